@@ -1,0 +1,1 @@
+"""What every service process needs: settings, topics, the feed of commits and a way to run."""
