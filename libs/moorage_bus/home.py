@@ -9,7 +9,9 @@ import platformdirs
 def home_dir() -> Path:
     """`$MOORAGE_HOME`, or the user's state directory."""
     stated = os.environ.get("MOORAGE_HOME")
-    return Path(stated).expanduser().resolve() if stated else platformdirs.user_state_path("moorage")
+    return (
+        Path(stated).expanduser().resolve() if stated else platformdirs.user_state_path("moorage")
+    )
 
 
 def endpoints_file(home: Path) -> Path:

@@ -1,0 +1,69 @@
+"""The records of one instance: what it is, and what is free on it."""
+
+from typing import Any
+
+import msgspec
+
+from moorage_core.lifecycle import Instant
+from moorage_core.resources import Resources
+
+ZONE = "ecs.availability-zone"
+INSTANCE_TYPE = "ecs.instance-type"
+
+
+class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    id: str
+    version: int
+    registered_at: Instant
+    hostname: str
+    agent_version: str
+    attributes: dict[str, str]
+    simulated: bool = False
+
+    capacity: Resources
+    reserved_ports: tuple[str, ...] = ()
+    """Host ports that something other than a task holds."""
+
+    epoch: int
+    """Counts the agent's connections. Only the latest may change anything."""
+    gateway: str = ""
+    """The replica that holds the connection, or nothing while the agent is away."""
+    gateway_url: str = ""
+    lease_ends: Instant = 0
+    """While the agent is away: when its tasks will be written off."""
+    leaving: bool = False
+
+    faults: int = 0
+    """Platform faults since a task last started here."""
+    quarantined_until: Instant = 0
+
+    @property
+    def connected(self) -> bool:
+        return bool(self.gateway)
+
+    @property
+    def open(self) -> bool:
+        """Whether new tasks may be placed here."""
+        return self.connected and not self.leaving and not self.quarantined_until
+
+    @property
+    def zone(self) -> str:
+        return self.attributes.get(ZONE, "")
+
+    def revise(self, **changes: Any) -> "Instance":
+        """The next version of this instance."""
+        return msgspec.structs.replace(self, version=self.version + 1, **changes)
+
+
+class Room(Resources, frozen=True, kw_only=True, gc=False):
+    """An instance's counters: its capacity less its reservations. Only the ledger writes them.
+
+    The version rises with every change to the counters or to the instance.
+    """
+
+    instance: str
+    version: int
+    open: bool
+    reservations: int
+    ports: tuple[str, ...]
+    """The host ports that are taken, reserved ones included."""

@@ -1,0 +1,122 @@
+"""The record of one task."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from moorage_core.lifecycle import (
+    ENDING,
+    STOPPED,
+    STOPPING,
+    WAITING,
+    Fault,
+    Health,
+    Instant,
+    State,
+    StopCode,
+    after,
+)
+from moorage_core.resources import Demand
+
+STOP_GRACE = 15
+"""Seconds that a stop may take beyond the containers' own timeouts before it counts as stuck."""
+
+
+class Binding(msgspec.Struct, frozen=True, gc=False):
+    container_port: int
+    host_port: int
+    protocol: str
+
+
+class ContainerStatus(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    status: Literal["PENDING", "RUNNING", "STOPPED"]
+    exit_code: int | None = None
+    reason: str = ""
+    health: Health = Health.UNKNOWN
+    runtime_id: str = ""
+    bindings: tuple[Binding, ...] = ()
+    gpu_ids: tuple[str, ...] = ()
+
+
+class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
+    """A task at one version. An instant of 0 means "not yet", or "none"."""
+
+    id: str
+    version: int
+    group: str
+    definition: str
+    """"family:revision"."""
+    template: str
+    """Tasks with equal templates are interchangeable."""
+    deployment: str
+    demand: Demand
+    queue: str
+    priority: int = 0
+
+    state: State
+    since: Instant
+    reason: str
+    """Why it is in this state. Once it is ending, this is ECS's `stoppedReason`."""
+    deadline: Instant = 0
+    blocker: str = ""
+    """While it waits: what keeps it from being placed, such as "RESOURCE:ENI"."""
+
+    attempt: int = 1
+    instance: str = ""
+    zone: str = ""
+    simulated: bool = False
+    avoid: str = ""
+    """An instance that failed this task or the one that it replaces."""
+
+    containers: tuple[ContainerStatus, ...] = ()
+    health: Health = Health.UNKNOWN
+    address: str = ""
+    stop_code: StopCode | None = None
+    fault: Fault | None = None
+
+    created_at: Instant
+    started_at: Instant = 0
+    stopping_at: Instant = 0
+
+    @property
+    def service(self) -> str:
+        return service_of(self.group)
+
+    @property
+    def claim(self) -> str:
+        return claim(self.id, self.attempt)
+
+    def revise(self, **changes: Any) -> "Task":
+        """The next version of this task."""
+        return msgspec.structs.replace(self, version=self.version + 1, **changes)
+
+    def enter(
+        self, state: State, now: Instant, reason: str, deadline: Instant = 0, **changes: Any
+    ) -> "Task":
+        if state in ENDING and not self.stopping_at:
+            changes["stopping_at"] = now
+        return self.revise(
+            state=state, since=now, reason=reason, deadline=deadline, blocker="", **changes
+        )
+
+    def stop(self, now: Instant, reason: str, stop_timeout: float) -> "Task":
+        """Ask it to stop. One that holds no room has no agent to wait for."""
+        code = StopCode.SCHEDULER_INITIATED
+        if self.state is WAITING:
+            return self.enter(STOPPED, now, reason, stop_code=code, fault=None)
+        deadline = after(now, stop_timeout + STOP_GRACE)
+        return self.enter(STOPPING, now, reason, deadline, stop_code=code, fault=None)
+
+
+def claim(task: str, attempt: int) -> str:
+    """Names one attempt of one task: what a reservation is for, and what an agent runs."""
+    return f"{task}/{attempt}"
+
+
+def group_of(service: str) -> str:
+    return f"service:{service}"
+
+
+def service_of(group: str) -> str:
+    return group.removeprefix("service:")
