@@ -1,0 +1,1 @@
+"""The `moorage` command. Its modules import heavy things late, to keep `--help` quick."""

@@ -1,0 +1,1 @@
+"""Fetches, starts and supervises Redis, Kafka, Jaeger and the services."""

@@ -1,0 +1,55 @@
+"""Gathers the commands, and turns the errors that a user can put right into plain messages."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from moorage_core.errors import MoorageError
+
+app = typer.Typer(
+    name="moorage",
+    help="A self-hosted task orchestrator that speaks Amazon ECS's formats.",
+    no_args_is_help=True,
+    # Plain help and plain tracebacks: Rich would read a user's text as markup, could show
+    # credentials among a frame's locals, and takes longer to import than all the rest.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"moorage {version('moorage')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        try:
+            app(prog_name="moorage")
+        finally:
+            sys.stdout.flush()  # here, where a closed pipe can still be caught
+    except MoorageError as error:
+        sys.exit(f"moorage: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain of the pipe again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)

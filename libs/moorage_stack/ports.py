@@ -1,0 +1,67 @@
+"""Chooses ports for servers that will bind them only some seconds later."""
+
+import errno
+import json
+import socket
+from pathlib import Path
+
+from moorage_core.errors import MoorageError
+from moorage_stack.files import write_private
+
+LOOPBACK = "127.0.0.1"
+
+
+class Ports:
+    """Named ports, remembered in a file and held against other takers until released.
+
+    Two sockets hold each port. One is bound to it and never listens: that keeps the kernel from
+    lending the port to an outgoing connection, yet lets in the server, which sets SO_REUSEADDR.
+    It would let in another home's server too, so the other is an abstract Unix socket named after
+    the port, which only one process can bind and which goes when that process does.
+    """
+
+    def __init__(self, file: Path, *, prefer_usual: bool = False) -> None:
+        self._file = file
+        self._prefer_usual = prefer_usual
+        self._remembered: dict[str, int] = json.loads(file.read_bytes()) if file.exists() else {}
+        self._sockets: list[socket.socket] = []
+
+    def claim(self, name: str, usual: int = 0, host: str = LOOPBACK) -> int:
+        """The port that this name had before, or else its usual one, or else any that is free."""
+        wishes = [self._remembered.get(name), usual if self._prefer_usual else None]
+        port = next(filter(None, (self._hold(host, wish) for wish in wishes if wish)), None)
+        while port is None:
+            port = self._hold(host, 0)
+        self._remembered[name] = port
+        write_private(self._file, json.dumps(self._remembered, indent=2))
+        return port
+
+    def claim_exactly(self, port: int, host: str) -> int:
+        if self._hold(host, port) is None:
+            raise MoorageError(f"Port {port} on {host} is in use.")
+        return port
+
+    def descriptors(self) -> list[int]:
+        """A process that inherits these goes on holding the ports."""
+        return [held.fileno() for held in self._sockets]
+
+    def release(self) -> None:
+        while self._sockets:
+            self._sockets.pop().close()
+
+    def _hold(self, host: str, wish: int) -> int | None:
+        placeholder, claim = socket.socket(), socket.socket(socket.AF_UNIX)
+        port = wish
+        try:
+            placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            placeholder.bind((host, wish))
+            port = placeholder.getsockname()[1]
+            claim.bind(f"\0moorage-port-{port}")
+        except OSError as error:
+            placeholder.close()
+            claim.close()
+            if error.errno == errno.EADDRINUSE and port:
+                return None
+            raise MoorageError(f"Cannot listen on {host}:{wish}: {error.strerror}.") from None
+        self._sockets += [placeholder, claim]
+        return port

@@ -1,0 +1,101 @@
+"""Checks of whether a process is doing its work. They are data, so that any command can run them.
+
+Each `problem()` returns what is wrong, or None, within a few seconds.
+"""
+
+import asyncio
+import http.client
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+TIMEOUT = 3.0
+HEALTH_FILE_AGE = 5.0
+
+
+class HealthFile(msgspec.Struct, frozen=True, tag=True):
+    path: str
+
+    def problem(self) -> str | None:
+        try:
+            age = time.time() - Path(self.path).stat().st_mtime
+        except FileNotFoundError:
+            return "it has not reported that it is ready"
+        return f"it last reported {age:.0f} s ago" if age > HEALTH_FILE_AGE else None
+
+
+class RedisPing(msgspec.Struct, frozen=True, tag=True):
+    url: str
+
+    def problem(self) -> str | None:
+        import redis
+
+        try:
+            with redis.Redis.from_url(
+                self.url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT
+            ) as client:
+                client.ping()
+        except (redis.RedisError, ValueError) as error:
+            return str(error)
+        return None
+
+
+class KafkaMetadata(msgspec.Struct, frozen=True, tag=True):
+    bootstrap: str
+    username: str
+    password: str
+
+    def problem(self) -> str | None:
+        from aiokafka.errors import KafkaError
+
+        # Without a handler, aiokafka would print each failed attempt on the user's terminal.
+        logger = logging.getLogger("aiokafka")
+        if not logger.handlers:
+            logger.addHandler(logging.NullHandler())
+        try:
+            brokers = asyncio.run(asyncio.wait_for(self._count_brokers(), TIMEOUT))
+        except (KafkaError, OSError, ValueError):
+            return f"{self.bootstrap} does not answer, or refuses the credentials"
+        return None if brokers else "no broker has registered"
+
+    async def _count_brokers(self) -> int:
+        from aiokafka import AIOKafkaClient
+
+        client = AIOKafkaClient(
+            bootstrap_servers=self.bootstrap,
+            security_protocol="SASL_PLAINTEXT" if self.username else "PLAINTEXT",
+            sasl_plain_username=self.username,
+            sasl_plain_password=self.password,
+        )
+        try:
+            await client.bootstrap()
+            return len(client.cluster.brokers())
+        finally:
+            await client.close()
+
+
+class HttpGet(msgspec.Struct, frozen=True, tag=True):
+    address: str
+
+    def problem(self) -> str | None:
+        try:
+            with closing(http.client.HTTPConnection(self.address, timeout=TIMEOUT)) as connection:
+                connection.request("GET", "/")
+                status = connection.getresponse().status
+        except (OSError, http.client.HTTPException) as error:
+            return f"{self.address} does not answer: {error}"
+        return None if status == 200 else f"{self.address} answers {status}"
+
+
+Probe = HealthFile | RedisPing | KafkaMetadata | HttpGet
+
+
+def problems(probes: Sequence[Probe]) -> list[str | None]:
+    """Run the probes at once, each in a thread, which also suits a caller inside an event loop."""
+    with ThreadPoolExecutor(len(probes) or 1) as pool:
+        return list(pool.map(lambda probe: probe.problem(), probes))

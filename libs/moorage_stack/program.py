@@ -1,0 +1,51 @@
+"""What it takes to run one process of the stack."""
+
+import os
+import subprocess
+from enum import IntEnum
+from pathlib import Path
+
+import msgspec
+
+from moorage_stack import logs
+from moorage_stack.probes import Probe
+
+
+class Tier(IntEnum):
+    """In the order of stopping: each needs the later ones in order to stop cleanly."""
+
+    AGENT = 1
+    SERVICE = 2
+    SERVER = 3
+
+    @property
+    def grace(self) -> float:
+        """Seconds from SIGTERM to SIGKILL. An agent first gives its tasks 30."""
+        return {Tier.AGENT: 40, Tier.SERVICE: 10, Tier.SERVER: 20}[self]
+
+
+class Program(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    tier: Tier
+    argv: list[str]
+    directory: str
+    log: str
+    probe: Probe
+    environment: dict[str, str] = {}
+    low_priority: bool = False
+
+    def spawn(self) -> subprocess.Popen[bytes]:
+        # Whatever this shell exported for clients says nothing about this stack.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("MOORAGE_")}
+        log = logs.open_for_appending(Path(self.log))
+        try:
+            return subprocess.Popen(
+                ["nice", "-n", "10", *self.argv] if self.low_priority else self.argv,
+                cwd=self.directory,
+                env=inherited | self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        finally:
+            os.close(log)

@@ -1,0 +1,41 @@
+"""Redis as the ledger needs it: every write synced, and nothing evicted."""
+
+from moorage_stack import software
+from moorage_stack.files import kept_secret, write_private
+from moorage_stack.ports import LOOPBACK
+from moorage_stack.probes import RedisPing
+from moorage_stack.program import Program, Tier
+from moorage_stack.servers.base import Server
+
+CONFIGURATION = """\
+bind {host}
+port {port}
+requirepass {password}
+appendonly yes
+appendfsync always
+save ""
+maxmemory-policy noeviction
+"""
+
+
+class RedisServer(Server):
+    name = "redis"
+
+    def _choose_endpoints(self) -> None:
+        self.port = self._ports.claim("redis", usual=6379)
+        self.password = kept_secret(self.directory / "password")
+        self.url = f"redis://:{self.password}@{LOOPBACK}:{self.port}/0"
+
+    def prepare(self) -> Program:
+        text = CONFIGURATION.format(host=LOOPBACK, port=self.port, password=self.password)
+        configuration = write_private(self.directory / "redis.conf", text)
+        return Program(
+            name=self.name,
+            tier=Tier.SERVER,
+            argv=[str(software.redis()), str(configuration)],
+            # Redis exits if the user's locale is not installed.
+            environment={"LC_ALL": "C"},
+            directory=str(self.directory),
+            log=str(self.log),
+            probe=RedisPing(self.url),
+        )
