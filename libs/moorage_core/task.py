@@ -51,6 +51,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     """Tasks with equal templates are interchangeable."""
     deployment: str
     demand: Demand
+    stop_timeout: int = 30
+    health_checked: bool = False
     queue: str
     priority: int = 0
 
@@ -87,6 +89,11 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     def claim(self) -> str:
         return claim(self.id, self.attempt)
 
+    @property
+    def live(self) -> bool:
+        """Whether it is running or meant to run."""
+        return self.state not in ENDING
+
     def revise(self, **changes: Any) -> "Task":
         """The next version of this task."""
         return msgspec.structs.replace(self, version=self.version + 1, **changes)
@@ -100,12 +107,12 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
             state=state, since=now, reason=reason, deadline=deadline, blocker="", **changes
         )
 
-    def stop(self, now: Instant, reason: str, stop_timeout: float) -> "Task":
+    def stop(self, now: Instant, reason: str) -> "Task":
         """Ask it to stop. One that holds no room has no agent to wait for."""
         code = StopCode.SCHEDULER_INITIATED
         if self.state is WAITING:
             return self.enter(STOPPED, now, reason, stop_code=code, fault=None)
-        deadline = after(now, stop_timeout + STOP_GRACE)
+        deadline = after(now, self.stop_timeout + STOP_GRACE)
         return self.enter(STOPPING, now, reason, deadline, stop_code=code, fault=None)
 
 

@@ -1,0 +1,48 @@
+"""Asks agents, through the gateway, for what is not state: logs, and their own count."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.protocol import Census
+
+LOGS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/logs"
+CENSUS_ROUTE = "/v1/clusters/{cluster}/census"
+MAX_LOG_LINES = 100_000
+
+T = TypeVar("T")
+
+
+class GatewayClient:
+    """Any replica answers, asking the others for agents that it does not hold unless `local`."""
+
+    def __init__(self, urls: str, operator_token: str, *, local: bool = False) -> None:
+        self._urls: Sequence[str] = [url.strip().rstrip("/") for url in urls.split(",")]
+        self._headers = {"Authorization": f"Bearer {operator_token}"}
+        self._query = {"local": "1"} if local else {}
+
+    async def logs(self, cluster: str, task: str, container: str, lines: int) -> dict[str, str]:
+        """The last lines of each container by name, or of the one named."""
+        path = LOGS_ROUTE.format(cluster=cluster, task=task)
+        return await self._get(path, {"container": container, "lines": str(lines)}, dict[str, str])
+
+    async def census(self, cluster: str) -> dict[str, Census]:
+        """By instance, of the agents that answered."""
+        return await self._get(CENSUS_ROUTE.format(cluster=cluster), {}, dict[str, Census])
+
+    async def _get(self, path: str, query: Mapping[str, str], kind: type[T]) -> T:
+        failure = ""
+        timeout = aiohttp.ClientTimeout(total=15, connect=3)
+        async with aiohttp.ClientSession(headers=self._headers, timeout=timeout) as session:
+            for url in self._urls:
+                try:
+                    async with session.get(url + path, params={**self._query, **query}) as reply:
+                        if reply.status != 200:
+                            raise MoorageError(await reply.text())
+                        return msgspec.json.decode(await reply.read(), type=kind)
+                except (aiohttp.ClientError, TimeoutError) as error:
+                    failure = f"{url} does not answer ({str(error) or 'timed out'})"
+        raise Unavailable(f"The agent gateway at {failure}. Is Moorage up?")

@@ -1,0 +1,130 @@
+"""Moorage's topics, and clients for them that give up in good time."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from moorage_bus.settings import Endpoints
+from moorage_core.errors import Unavailable
+
+DEPLOYMENTS = "moorage.deployments"
+TRANSITIONS = "moorage.transitions"
+TASK_STATE = "moorage.task-state"
+CLUSTER_EVENTS = "moorage.cluster-events"
+
+KIND_HEADER = "detail-type"
+"""On the public streams, so that a reader can skip an event without parsing it."""
+
+MAX_RECORD_BYTES = 8 * 2**20
+_HOUR = 3600 * 1000
+_GIB = 2**30
+
+TOPICS = {
+    # Kafka does not sync to disk by default, and an acknowledged deployment must not be lost.
+    DEPLOYMENTS: {"retention.ms": 7 * 24 * _HOUR, "flush.messages": 1},
+    TRANSITIONS: {"retention.ms": 6 * _HOUR, "retention.bytes": _GIB},
+    TASK_STATE: {"retention.ms": 7 * 24 * _HOUR, "retention.bytes": 4 * _GIB},
+    CLUSTER_EVENTS: {"retention.ms": 7 * 24 * _HOUR, "retention.bytes": _GIB},
+}
+_EVERY_TOPIC = {"max.message.bytes": MAX_RECORD_BYTES, "segment.bytes": 128 * 2**20}
+
+
+def client_options(endpoints: Endpoints) -> dict[str, Any]:
+    options: dict[str, Any] = {"bootstrap_servers": endpoints.require("kafka_bootstrap")}
+    if endpoints.kafka_username:
+        options |= {
+            "security_protocol": "SASL_PLAINTEXT",
+            "sasl_mechanism": "PLAIN",
+            "sasl_plain_username": endpoints.kafka_username,
+            "sasl_plain_password": endpoints.kafka_password,
+        }
+    return options
+
+
+@contextlib.contextmanager
+def as_unavailable(endpoints: Endpoints) -> Iterator[None]:
+    """Turns Kafka's failures, and a deadline that passed while waiting for it, into words."""
+    try:
+        yield
+    except (KafkaError, TimeoutError) as error:
+        raise Unavailable(
+            f"Kafka at {endpoints.kafka_bootstrap} does not answer, or refused the credentials "
+            f"({str(error) or 'timed out'}). Is Moorage up?"
+        ) from error
+
+
+@contextlib.asynccontextmanager
+async def _started(client: Any, endpoints: Endpoints, timeout: float) -> AsyncIterator[Any]:
+    stop = client.close if isinstance(client, AIOKafkaAdminClient) else client.stop
+    try:
+        with as_unavailable(endpoints):
+            await asyncio.wait_for(client.start(), timeout)
+        yield client
+    finally:
+        # With the broker down, a producer would wait for ever to flush.
+        with contextlib.suppress(TimeoutError, KafkaError):
+            await asyncio.wait_for(stop(), 1)
+
+
+def producer(
+    endpoints: Endpoints, *, timeout: float = 5
+) -> contextlib.AbstractAsyncContextManager[Any]:
+    """Idempotent, so a retry neither repeats nor reorders. Put a deadline on each send."""
+    client = AIOKafkaProducer(
+        **client_options(endpoints),
+        enable_idempotence=True,
+        max_request_size=MAX_RECORD_BYTES - 1024,
+        max_batch_size=2**20,
+    )
+    return _started(client, endpoints, timeout)
+
+
+def consumer(
+    endpoints: Endpoints, *, timeout: float = 5, **options: Any
+) -> contextlib.AbstractAsyncContextManager[Any]:
+    defaults = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
+    client = AIOKafkaConsumer(**client_options(endpoints), **defaults | options)
+    return _started(client, endpoints, timeout)
+
+
+async def partitions_of(client: Any, topic: str) -> list[TopicPartition]:
+    """`client` is a consumer."""
+    # `topics` would fetch the same metadata, and then discard it.
+    numbers = (await client._client.fetch_all_metadata()).partitions_for_topic(topic)
+    if not numbers:
+        raise Unavailable(f"Kafka has no topic {topic}. Have Moorage's services been started?")
+    return [TopicPartition(topic, number) for number in sorted(numbers)]
+
+
+async def follow_from_now(client: Any, topic: str) -> None:
+    """Once this returns, the consumer will see every later record. It joins no group."""
+    partitions = await partitions_of(client, topic)
+    client.assign(partitions)
+    for partition, offset in (await client.end_offsets(partitions)).items():
+        client.seek(partition, offset)
+
+
+async def create_topics(endpoints: Endpoints, replication: int) -> None:
+    """Each with one partition. A topic that exists is left as its operator made it."""
+    admin = AIOKafkaAdminClient(**client_options(endpoints))
+    async with _started(admin, endpoints, 10):
+        with as_unavailable(endpoints):
+            existing = await admin.list_topics()
+            missing = [
+                NewTopic(name, 1, replication, topic_configs=_as_text(_EVERY_TOPIC | config))
+                for name, config in TOPICS.items()
+                if name not in existing
+            ]
+            outcomes = (await admin.create_topics(missing)).topic_errors if missing else []
+        for name, code, *detail in outcomes:
+            if code and for_code(code) is not TopicAlreadyExistsError:
+                raise Unavailable(f"Kafka would not create {name}: {for_code(code)(*detail)}")
+
+
+def _as_text(config: dict[str, int]) -> dict[str, str]:
+    return {name: str(value) for name, value in config.items()}

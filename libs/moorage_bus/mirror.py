@@ -1,0 +1,112 @@
+"""A service's live copy of one cluster, and the loop that acts on it."""
+
+import asyncio
+import contextlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+
+from moorage_bus.replica import RETRY_SECONDS, Replica
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Booking, Change, Commit, Verdict
+from moorage_core.errors import Unavailable
+from moorage_ledger import Outcome
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.25
+
+
+class Mirror(ABC):
+    """A service subclasses this: it notices commits, decides in memory, and commits.
+
+    `work` runs after every commit, and at least every tick. There are no timers: a deadline is
+    a field of a record, which `work` compares with the ledger's clock.
+    """
+
+    def __init__(self, replica: Replica, snapshot: Commit) -> None:
+        self.replica = replica
+        self.settings = replica.settings
+        self.ledger = replica.ledger.cluster(snapshot.cluster)
+        self.cluster = Cluster(snapshot)
+        self._woken = asyncio.Event()
+        self._advanced = asyncio.Event()
+
+    @abstractmethod
+    def notice(self, commit: Commit) -> None:
+        """Note what the commit may have made worth a look. `cluster` already includes it."""
+
+    @abstractmethod
+    def reconsider(self) -> None:
+        """Note that anything may have changed, ownership included."""
+
+    @abstractmethod
+    async def work(self) -> None:
+        """Act on what was noted, and on any deadline that has passed."""
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        peers: frozenset[str] | None = None
+        while True:
+            self._woken.clear()
+            if peers != self.replica.peers:
+                peers = self.replica.peers
+                self.reconsider()
+            try:
+                await self.work()
+            except Unavailable as error:
+                # What was being committed may or may not have been. The feed will tell.
+                log.warning("%s", error)
+                peers = None
+                await asyncio.sleep(RETRY_SECONDS)
+            if self._woken.is_set():
+                await asyncio.sleep(0)
+                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await self._woken.wait()
+
+    def apply(self, commit: Commit) -> None:
+        if self.cluster.apply(commit):
+            self.notice(commit)
+            self._advanced.set()
+            self.wake()
+
+    async def reload(self) -> None:
+        self.cluster = Cluster(await self.ledger.snapshot())
+        self.reconsider()
+        self._advanced.set()
+        self.wake()
+
+    async def catch_up(self, sequence: int) -> None:
+        """Waits until the feed, or the sweep that backs it up, has brought that commit."""
+        seen = self.cluster
+        while self.cluster.sequence < sequence:
+            self._advanced.clear()
+            await self._advanced.wait()
+            if self.cluster is not seen and self.cluster.sequence < seen.sequence:
+                return  # The ledger was restored to an earlier state, without that commit.
+
+    async def commit(self, changes: Sequence[Change]) -> list[Verdict]:
+        return await self._follow(self.ledger.commit(changes))
+
+    async def reserve(self, bookings: Sequence[Booking]) -> list[Verdict]:
+        return await self._follow(self.ledger.reserve(bookings))
+
+    async def _follow(self, outcomes: AsyncIterator[Outcome]) -> list[Verdict]:
+        """After a refusal, returns only once `cluster` shows the cause, so no retry is in vain."""
+        verdicts: list[Verdict] = []
+        sequence = 0
+        async for outcome in outcomes:
+            verdicts += outcome.verdicts
+            sequence = outcome.sequence
+            if outcome.commit:
+                self.apply(outcome.commit)
+        if Verdict.OUTBOX_FULL in verdicts:
+            log.warning("The outbox of %s is full: new work waits for the relay", self.ledger.name)
+            await asyncio.sleep(RETRY_SECONDS)
+        elif any(verdict is not Verdict.DONE for verdict in verdicts):
+            await self.catch_up(sequence)
+        return verdicts

@@ -1,0 +1,145 @@
+"""One process of a service: how it starts, what it owns, and how it stops."""
+
+import asyncio
+import contextlib
+import gc
+import hashlib
+import logging
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+
+from moorage_bus import kafka
+from moorage_bus.settings import Endpoints, Settings
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.lifecycle import Instant
+from moorage_ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+RETRY_SECONDS = 0.5
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Tries until the servers answer, and logs each distinct complaint once."""
+    complaint = ""
+    while True:
+        try:
+            return await attempt()
+        except Unavailable as error:
+            if str(error) != complaint:
+                log.warning("%s", complaint := str(error))
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+class Replica:
+    """Replicas divide the work by hashing each key over those whose lease is live.
+
+    Two may briefly disagree on who owns a key. That wastes work, and harms nothing: the ledger
+    checks every commit.
+    """
+
+    def __init__(self, service: str, endpoints: Endpoints, settings: Settings) -> None:
+        self.service = service
+        self.endpoints = endpoints
+        self.settings = settings
+        self.id = f"{service}-{secrets.token_hex(4)}"
+        self.ledger = Ledger(
+            endpoints.require("redis_url"), stopped_retention=settings.stopped_retention
+        )
+        self.peers: frozenset[str] = frozenset({self.id})
+        """The live replicas of this service, this one included."""
+        self.clusters: list[str] = []
+        self.healthy_since: Instant = 0
+        """Since when this process has run, and reached the ledger, without a break."""
+        self.ready = False
+        """The service sets this once it can do its work."""
+        self._beat_interval = min(1.0, settings.replica_lease / 4)
+        self._last_beat = float("-inf")
+
+    def owns(self, key: str) -> bool:
+        if len(self.peers) == 1:
+            return True
+        scores = {peer: hashlib.blake2s(f"{peer} {key}".encode()).digest() for peer in self.peers}
+        return max(scores, key=scores.__getitem__) == self.id
+
+    def healthy_for(self, seconds: float) -> bool:
+        """Silence from others counts against them only if this process was there to listen."""
+        return self._beating() and self.ledger.now() - self.healthy_since >= seconds * 1000
+
+    def _beating(self) -> bool:
+        return time.monotonic() - self._last_beat < 3 * self._beat_interval
+
+    async def join(self) -> None:
+        await patiently(self.ledger.open)
+        if not await patiently(self.ledger.prepare_to_write):
+            log.warning("Redis hides its config; make sure of appendfsync always and noeviction")
+        replication = self.settings.kafka_replication
+        await patiently(lambda: kafka.create_topics(self.endpoints, replication))
+        await patiently(self._beat)
+
+    async def keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(self._beat_interval if self.ready else self._beat_interval / 10)
+            await patiently(self._beat)
+
+    async def _beat(self) -> None:
+        self.peers = await self.ledger.beat(self.service, self.id, self.settings.replica_lease)
+        self.clusters = await self.ledger.clusters()
+        if not self._beating():
+            self.healthy_since = self.ledger.now()
+        self._last_beat = time.monotonic()
+        if self.ready:
+            self.settings.report_health()
+
+    async def leave(self) -> None:
+        """Hands the work to the others at once, rather than when the lease ends."""
+        with contextlib.suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self.ledger.leave(self.service, self.id), 1)
+        await self.ledger.close()
+
+
+Serve = Callable[[Replica], Coroutine[Any, Any, None]]
+
+
+async def serve_as(replica: Replica, serve: Serve) -> None:
+    """Runs until cancelled."""
+    try:
+        await replica.join()
+        log.info("%s has started", replica.id)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(replica.keep_alive())
+            group.create_task(serve(replica))
+    finally:
+        await replica.leave()
+
+
+def run_service(service: str, serve: Serve) -> None:
+    """The whole of a service's `__main__`. SIGTERM and SIGINT end it cleanly."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs every retry.
+    # Services hold many small records and make few cycles, so frequent collection is pure cost.
+    gc.set_threshold(50_000, 20, 100)
+
+    async def main() -> None:
+        replica = Replica(service, Endpoints.from_env(), Settings.from_env())
+        running = asyncio.create_task(serve_as(replica, serve))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await running
+
+    try:
+        uvloop.run(main())
+    except* MoorageError as errors:
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        log.error("%s", error)
+        sys.exit(1)

@@ -1,0 +1,122 @@
+"""What a service asks the ledger to do, and what the ledger then tells everyone that it did."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import msgspec
+
+from moorage_core.instance import Instance, Room
+from moorage_core.lifecycle import Instant
+from moorage_core.notices import Answer, Notice
+from moorage_core.resources import Demand
+from moorage_core.service import Revision, Service
+from moorage_core.task import Task
+
+FORMAT = 1
+"""The format of the ledger's records, and of the commits on `moorage.transitions`."""
+
+
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
+    """Remembers an event's id, so that a repeat is not applied again."""
+
+    service: str
+    id: str
+    digest: str
+    answer: Answer | None = None
+
+
+class Position(msgspec.Struct, frozen=True, kw_only=True):
+    """The last event of one partition of `moorage.deployments` that a cluster applied."""
+
+    partition: int
+    version: int
+    ordinal: int
+    """Counts the partition's events over all clusters, so the highest marks where to go on."""
+    offset: int
+    timestamp: int
+    """The record's own. Another record at this offset means that the topic was replaced."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Change:
+    """Writes that stand or fall together.
+
+    Each record must be the version after the stored one, or the whole change is stale. So
+    nothing is written on the strength of a state that has since changed, and nothing twice.
+    """
+
+    tasks: list[Task] = field(default_factory=list)
+    retire: list[str] = field(default_factory=list)
+    """Stopped tasks that no service needs to see any more."""
+    service: Service | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    host: Instance | None = None
+    """The instance that `release` and `adopt` are about. It must still be at this version."""
+    instance: Instance | None = None
+    """The instance's next version. Writing it recounts its room from its reservations."""
+    release: list[str] = field(default_factory=list)
+    adopt: dict[str, Demand] = field(default_factory=dict)
+    """Claims that the agent holds without a reservation. They get one, whether or not they fit."""
+
+    revision: Revision | None = None
+    receipts: list[Receipt] = field(default_factory=list)
+    position: Position | None = None
+
+    def announce(self, notice: Notice) -> None:
+        self.notices.append(notice)
+        if isinstance(notice, Answer) and notice.request.digest:
+            request = notice.request
+            self.receipts.append(
+                Receipt(service=notice.service, id=request.id, digest=request.digest, answer=notice)
+            )
+
+    @property
+    def adds_work(self) -> bool:
+        return self.position is not None or any(task.version == 1 for task in self.tasks)
+
+
+@dataclass(slots=True)
+class Booking:
+    """Tasks of one group, each in its ASSIGNED version, to reserve room for."""
+
+    group: str
+    round: int
+    """One more than the group's bookings so far, or another placer has changed its spread."""
+    tasks: list[Task]
+
+
+class Verdict(StrEnum):
+    DONE = "done"
+    STALE = "stale"
+    OUTBOX_FULL = "outbox full"
+    CLOSED = "closed"
+    NO_ROOM = "no room"
+
+
+class Round(msgspec.Struct, frozen=True, gc=False):
+    group: str
+    number: int
+
+
+class Commit(msgspec.Struct, frozen=True, kw_only=True):
+    """One record of `moorage.transitions`: the whole new state of all that one script changed.
+
+    A task may be listed more than once, in the order of its versions.
+    """
+
+    format: int = FORMAT
+    cluster: str
+    sequence: int
+    """Counts the cluster's commits, so that a reader can tell a repeat and a gap."""
+    at: Instant
+    tasks: tuple[Task, ...] = ()
+    retired: tuple[str, ...] = ()
+    services: tuple[Service, ...] = ()
+    instances: tuple[Instance, ...] = ()
+    rooms: tuple[Room, ...] = ()
+    rounds: tuple[Round, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+decode_commit = msgspec.msgpack.Decoder(Commit).decode

@@ -1,0 +1,263 @@
+"""Moorage's records in ECS's shapes. Events and commands both use these, so they cannot differ."""
+
+import json
+import uuid
+from collections import Counter
+from collections.abc import Collection
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from moorage_core.instance import Instance, Room
+from moorage_core.lifecycle import (
+    LIFECYCLE,
+    RUNNING,
+    STOPPED,
+    WAITING,
+    Health,
+    Instant,
+)
+from moorage_core.resources import Resources
+from moorage_core.service import Service, Status
+from moorage_core.task import ContainerStatus, Task
+from moorage_core.task_definition import Container, TaskDefinition
+
+REGION = "us-east-1"
+ACCOUNT = "000000000000"
+_ARN = f"arn:aws:ecs:{REGION}:{ACCOUNT}"
+
+Json = dict[str, Any]
+
+
+def cluster_arn(cluster: str) -> str:
+    return f"{_ARN}:cluster/{cluster}"
+
+
+def task_arn(cluster: str, task: str) -> str:
+    return f"{_ARN}:task/{cluster}/{task}"
+
+
+def service_arn(cluster: str, service: str) -> str:
+    return f"{_ARN}:service/{cluster}/{service}"
+
+
+def instance_arn(cluster: str, instance: str) -> str:
+    return f"{_ARN}:container-instance/{cluster}/{instance}"
+
+
+def definition_arn(definition: str) -> str:
+    return f"{_ARN}:task-definition/{definition}"
+
+
+@lru_cache(maxsize=4096)
+def timestamp(instant: Instant) -> str:
+    seconds, millis = divmod(instant, 1000)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{millis:03}Z"
+
+
+def describe_task(cluster: str, task: Task, definition: TaskDefinition, updated: Instant) -> Json:
+    arn = task_arn(cluster, task.id)
+    reported = {status.name: status for status in task.containers}
+    shape: Json = {
+        "taskArn": arn,
+        "clusterArn": cluster_arn(cluster),
+        "taskDefinitionArn": definition_arn(task.definition),
+        "group": task.group,
+        "startedBy": task.deployment,
+        "launchType": "EC2",
+        "cpu": str(task.demand.cpu),
+        "memory": str(task.demand.memory),
+        "lastStatus": LIFECYCLE[task.state].last_status,
+        "desiredStatus": "RUNNING" if task.live else "STOPPED",
+        "healthStatus": task.health.value,
+        "attachments": [_attachment(task)] if task.demand.eni else [],
+        "containers": [
+            _container(arn, task, container, reported.get(container.name))
+            for container in definition.container_definitions
+        ],
+        "overrides": {"containerOverrides": []},
+        "createdAt": timestamp(task.created_at),
+        "updatedAt": timestamp(updated),
+        "version": task.version,
+        "moorage": _task_extras(task),
+    }
+    if task.instance:
+        shape["containerInstanceArn"] = instance_arn(cluster, task.instance)
+        shape["availabilityZone"] = task.zone
+    if task.started_at:
+        shape["startedAt"] = timestamp(task.started_at)
+    if not task.live:
+        shape["stoppingAt"] = timestamp(task.stopping_at)
+        shape["stoppedReason"] = task.reason
+    if task.stop_code:
+        shape["stopCode"] = task.stop_code.value
+    if task.state is STOPPED:
+        shape["stoppedAt"] = timestamp(task.since)
+    return shape
+
+
+def _task_extras(task: Task) -> Json:
+    extras: Json = {
+        "state": task.state.value,
+        "reason": task.reason,
+        "deadline": timestamp(task.deadline) if task.deadline else None,
+        "owner": LIFECYCLE[task.state].owner or None,
+        "queue": task.queue,
+        "attempt": task.attempt,
+        "simulated": task.simulated,
+    }
+    if task.blocker:
+        extras["blocker"] = task.blocker
+    if task.fault:
+        extras["fault"] = task.fault.value
+    return extras
+
+
+def _attachment(task: Task) -> Json:
+    status = "DELETED" if task.state is STOPPED else "ATTACHED" if task.address else "PRECREATED"
+    details = [{"name": "privateIPv4Address", "value": task.address}] if task.address else []
+    return {"id": str(uuid.UUID(task.id)), "type": "eni", "status": status, "details": details}
+
+
+def _container(arn: str, task: Task, container: Container, status: ContainerStatus | None) -> Json:
+    last_status = status.status if status else "PENDING"
+    shape: Json = {
+        "containerArn": f"{arn.replace(':task/', ':container/')}/{container.name}",
+        "taskArn": arn,
+        "name": container.name,
+        "image": container.image,
+        "cpu": str(container.cpu),
+        "lastStatus": "STOPPED" if task.state is STOPPED else last_status,
+        "healthStatus": (status.health if status else Health.UNKNOWN).value,
+        "networkInterfaces": [{"privateIpv4Address": task.address}] if task.address else [],
+    }
+    if status is None:
+        return shape
+    shape["networkBindings"] = [
+        {
+            "bindIP": "0.0.0.0",
+            "containerPort": binding.container_port,
+            "hostPort": binding.host_port,
+            "protocol": binding.protocol,
+        }
+        for binding in status.bindings
+    ]
+    if status.exit_code is not None:
+        shape["exitCode"] = status.exit_code
+    if status.reason:
+        shape["reason"] = status.reason
+    if status.runtime_id:
+        shape["runtimeId"] = status.runtime_id
+    if status.gpu_ids:
+        shape["gpuIds"] = list(status.gpu_ids)
+    return shape
+
+
+def describe_instance(
+    cluster: str, instance: Instance, room: Room, tasks: Collection[Task] | None = None
+) -> Json:
+    """An event has no counts of tasks, so `tasks` may be left out."""
+    shape: Json = {
+        "containerInstanceArn": instance_arn(cluster, instance.id),
+        "clusterArn": cluster_arn(cluster),
+        "ec2InstanceId": instance.hostname,
+        "status": "ACTIVE",
+        "agentConnected": instance.connected,
+        "attributes": [{"name": name, "value": text} for name, text in instance.attributes.items()],
+        "registeredResources": _resources(instance.capacity, instance.reserved_ports),
+        "remainingResources": _resources(room, room.ports),
+        "versionInfo": {"agentVersion": instance.agent_version},
+        "registeredAt": timestamp(instance.registered_at),
+        "version": room.version,
+        "moorage": {
+            "simulated": instance.simulated,
+            "open": instance.open,
+            "leaseEnds": timestamp(instance.lease_ends) if instance.lease_ends else None,
+            "quarantinedUntil": (
+                timestamp(instance.quarantined_until) if instance.quarantined_until else None
+            ),
+        },
+    }
+    if tasks is not None:
+        running, pending = _counts(tasks)
+        shape |= {"runningTasksCount": running, "pendingTasksCount": pending}
+    return shape
+
+
+def _resources(amounts: Resources, ports: Collection[str]) -> list[Json]:
+    """As on ECS, the ports listed are those taken, also among the remaining resources."""
+    shapes: list[Json] = [
+        {"name": name, "type": "INTEGER", "integerValue": max(amount, 0)}
+        for name, amount in zip(("CPU", "MEMORY", "ENI", "GPU"), amounts.amounts, strict=True)
+    ]
+    for name, suffix in (("PORTS", "/tcp"), ("PORTS_UDP", "/udp")):
+        taken = [port.removesuffix(suffix) for port in ports if port.endswith(suffix)]
+        shapes.append({"name": name, "type": "STRINGSET", "stringSetValue": taken})
+    return shapes
+
+
+def _counts(tasks: Collection[Task]) -> tuple[int, int]:
+    """How many are running, and how many are on their way to it."""
+    states = Counter(task.state for task in tasks if task.live)
+    return states[RUNNING], states.total() - states[RUNNING]
+
+
+def describe_service(cluster: str, service: Service, tasks: Collection[Task]) -> Json:
+    stored = json.loads(service.stored)
+    running, pending = _counts(tasks)
+    return {
+        **stored,
+        "serviceArn": service_arn(cluster, service.name),
+        "serviceName": service.name,
+        "clusterArn": cluster_arn(cluster),
+        "status": service.status.value,
+        "schedulingStrategy": "REPLICA",
+        "taskDefinition": definition_arn(service.target.definition),
+        "desiredCount": service.desired,
+        "runningCount": running,
+        "pendingCount": pending,
+        "deploymentConfiguration": {
+            **stored.get("deploymentConfiguration", {}),
+            "minimumHealthyPercent": service.minimum_healthy_percent,
+            "maximumPercent": service.maximum_percent,
+        },
+        "deployments": _deployments(service, tasks) if service.status is Status.ACTIVE else [],
+        "createdAt": timestamp(service.created_at),
+        "moorage": {
+            "queue": service.target.queue,
+            "priority": service.target.priority,
+            "waitingCount": sum(task.state is WAITING for task in tasks),
+            "steady": service.steady,
+            "blocker": service.blocker or None,
+        },
+    }
+
+
+def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
+    """The current deployment, then each earlier one that still has tasks."""
+    members: dict[str, list[Task]] = {service.deployment: []}
+    for task in tasks:
+        if task.state is not STOPPED:
+            members.setdefault(task.deployment, []).append(task)
+    shapes = []
+    for deployment, own in members.items():
+        running, pending = _counts(own)
+        shape: Json = {"id": deployment, "runningCount": running, "pendingCount": pending}
+        if deployment == service.deployment:
+            shape |= {
+                "status": "PRIMARY",
+                "taskDefinition": definition_arn(service.target.definition),
+                "desiredCount": service.desired,
+                "failedTasks": service.failed_tasks,
+                "rolloutState": "IN_PROGRESS" if service.rolling_out else "COMPLETED",
+                "createdAt": timestamp(service.deployed_at),
+            }
+        else:
+            shape |= {
+                "status": "ACTIVE",
+                "taskDefinition": definition_arn(own[0].definition),
+                "desiredCount": running + pending,
+                "createdAt": timestamp(min(task.created_at for task in own)),
+            }
+        shapes.append(shape)
+    return shapes

@@ -1,0 +1,249 @@
+"""One cluster's part of the ledger."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from moorage_core.commit import (
+    FORMAT,
+    Booking,
+    Change,
+    Commit,
+    Position,
+    Receipt,
+    Round,
+    Verdict,
+    decode_commit,
+)
+from moorage_core.instance import Instance, Room
+from moorage_core.lifecycle import Instant
+from moorage_core.resources import Demand
+from moorage_core.service import Revision, Service
+from moorage_core.task import Task
+from moorage_ledger import wire
+from moorage_ledger.connection import Connection
+
+OUTBOX_LIMIT = 50_000
+"""Commits that may wait for the relay before new deployments and new tasks have to."""
+RECEIPT_RETENTION = 24 * 3600
+_CACHED_REVISIONS = 4096
+_TABLES = ("tasks", "services", "instances", "rounds", "rooms")
+
+R = TypeVar("R")
+
+Reservations = dict[str, dict[str, Demand]]
+"""By instance, then by claim."""
+
+
+class Stored(msgspec.Struct, Generic[R], frozen=True, array_like=True, gc=False):
+    version: int
+    updated_at: Instant
+    record: R
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What one run of a script did."""
+
+    verdicts: list[Verdict]
+    sequence: int
+    """The cluster's latest commit. Whoever has seen up to it knows why a verdict was stale."""
+    commit: Commit | None
+
+
+@cache
+def _decoder(kind: type) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(Stored[kind])  # type: ignore[valid-type]
+
+
+def _stored(kind: type[R], blobs: Iterable[bytes | None]) -> list[Stored[R]]:
+    decode = _decoder(kind).decode  # type: ignore[arg-type]
+    return [decode(blob) for blob in blobs if blob]
+
+
+def _records(kind: type[R], blobs: Iterable[bytes | None]) -> tuple[R, ...]:
+    return tuple(stored.record for stored in _stored(kind, blobs))
+
+
+_decode_room = msgspec.msgpack.Decoder(Room).decode
+_decode_demand = msgspec.msgpack.Decoder(Demand).decode
+_decode_receipt = msgspec.msgpack.Decoder(Receipt).decode
+
+
+class ClusterLedger:
+    def __init__(self, redis: Connection, name: str, stopped_retention: float) -> None:
+        self.name = name
+        self._redis = redis
+        self._prefix = f"moorage:{{{name}}}:"
+        self._revisions: dict[str, Revision] = {}
+        self._terms = {
+            "format": FORMAT,
+            "cluster": name,
+            "outbox_limit": OUTBOX_LIMIT,
+            "stopped_retention": round(stopped_retention * 1000),
+            "receipt_retention": RECEIPT_RETENTION * 1000,
+        }
+
+    def _key(self, name: str) -> str:
+        return self._prefix + name
+
+    # Writing
+
+    def commit(self, changes: Iterable[Change]) -> AsyncIterator[Outcome]:
+        """One verdict for each change, over as many runs of the script as their size needs."""
+        return self._run("commit", "changes", map(wire.change, changes))
+
+    def reserve(self, bookings: Iterable[Booking]) -> AsyncIterator[Outcome]:
+        """One verdict for each task, likewise."""
+        return self._run("reserve", "bookings", map(wire.booking, bookings))
+
+    async def _run(
+        self, script: str, field: str, items: Iterable[wire.Wire]
+    ) -> AsyncIterator[Outcome]:
+        for batch in wire.batches(items):
+            request = wire.pack(self._terms | {field: batch})
+            sequence, commit, verdicts = await self._redis.script(
+                script, self._key("sequence"), request
+            )
+            yield Outcome(
+                [Verdict(verdict.decode()) for verdict in verdicts],
+                sequence,
+                decode_commit(commit) if commit else None,
+            )
+
+    # The whole cluster
+
+    async def sequence(self) -> int:
+        return int(await self._redis.call("GET", self._key("sequence")) or 0)
+
+    async def snapshot(self) -> Commit:
+        """All that is not retired, at one instant, as if a single commit had written it."""
+        return (await self.snapshot_with_reservations(()))[0]
+
+    async def snapshot_with_reservations(
+        self, instances: Sequence[str]
+    ) -> tuple[Commit, Reservations]:
+        sequence, tasks, services, hosts, rounds, rooms, *held = await self._redis.at_once(
+            ("GET", self._key("sequence")),
+            *(("HVALS", self._key(table)) for table in _TABLES),
+            *(("HGETALL", self._key(f"reservations:{instance}")) for instance in instances),
+        )
+        snapshot = Commit(
+            cluster=self.name,
+            sequence=int(sequence or 0),
+            at=self._redis.now(),
+            tasks=_records(Task, tasks),
+            services=_records(Service, services),
+            instances=_records(Instance, hosts),
+            rounds=_records(Round, rounds),
+            rooms=tuple(map(_decode_room, rooms)),
+        )
+        return snapshot, _by_instance(instances, held)
+
+    async def reservations(self, instances: Sequence[str]) -> tuple[int, Reservations]:
+        """With the sequence number at which they were read."""
+        sequence, *held = await self._redis.at_once(
+            ("GET", self._key("sequence")),
+            *(("HGETALL", self._key(f"reservations:{instance}")) for instance in instances),
+        )
+        return int(sequence or 0), _by_instance(instances, held)
+
+    # Records by name. Those that do not exist are left out.
+
+    async def _get(self, table: str, names: Collection[str]) -> list[bytes | None]:
+        return await self._redis.call("HMGET", self._key(table), *names) if names else []
+
+    async def _get_each(self, kind: str, names: Collection[str]) -> list[bytes | None]:
+        keys = [self._key(f"{kind}:{name}") for name in names]
+        return await self._redis.call("MGET", *keys) if keys else []
+
+    async def tasks(self, ids: Sequence[str]) -> list[Stored[Task]]:
+        """Stopped ones too, until they expire."""
+        found = await self._get("tasks", ids)
+        missing = [task_id for task_id, blob in zip(ids, found, strict=True) if blob is None]
+        return _stored(Task, [*found, *await self._get_each("stopped", missing)])
+
+    async def all_tasks(self, *, stopped: bool) -> list[Stored[Task]]:
+        """Oldest first. With `stopped`, also those that have stopped and not yet expired."""
+        blobs = await self._redis.call("HVALS", self._key("tasks"))
+        if stopped:
+            ids = await self._redis.call("ZRANGE", self._key("stopped"), 0, -1)
+            blobs += await self._get_each("stopped", [task_id.decode() for task_id in ids])
+        by_id = {each.record.id: each for each in _stored(Task, blobs)}
+        wanted = (each for each in by_id.values() if stopped or each.record.state != "STOPPED")
+        return sorted(wanted, key=lambda each: (each.record.created_at, each.record.id))
+
+    async def services(self, names: Collection[str]) -> dict[str, Service]:
+        return {each.name: each for each in _records(Service, await self._get("services", names))}
+
+    async def instances(self, ids: Collection[str]) -> dict[str, Instance]:
+        return {each.id: each for each in _records(Instance, await self._get("instances", ids))}
+
+    async def revisions(self, names: Iterable[str]) -> dict[str, Revision]:
+        """By "family:revision"."""
+        wanted = set(names)
+        found = {name: self._revisions[name] for name in wanted & self._revisions.keys()}
+        for revision in _records(Revision, await self._get("revisions", wanted - found.keys())):
+            if len(self._revisions) >= _CACHED_REVISIONS:
+                del self._revisions[next(iter(self._revisions))]
+            found[revision.name] = self._revisions[revision.name] = revision
+        return found
+
+    async def find_revisions(
+        self, names: Collection[str], families: Collection[str], digests: Collection[str]
+    ) -> list[Revision]:
+        """Those named, the latest of each family, and those with the given content."""
+        aliases = await self._get("aliases", [*families, *map(wire.digest_alias, digests)])
+        found = await self.revisions([*names, *(name.decode() for name in aliases if name)])
+        return list(found.values())
+
+    async def receipts(self, requests: Iterable[tuple[str, str]]) -> list[Receipt]:
+        """By service and request id."""
+        names = [wire.receipt_name(*request) for request in requests]
+        return [_decode_receipt(blob) for blob in await self._get_each("receipt", names) if blob]
+
+    async def position(self, partition: int) -> Position | None:
+        return next(iter(_records(Position, await self._get("positions", [str(partition)]))), None)
+
+    # Alarms: when each task that is not yet running, or not yet stopped, counts as stuck
+
+    async def due_alarms(self, now: Instant, limit: int) -> list[str]:
+        key = self._key("alarms")
+        ids = await self._redis.call("ZRANGE", key, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
+        return [task_id.decode() for task_id in ids]
+
+    async def snooze_alarms(self, until: Mapping[str, Instant]) -> None:
+        """An alarm that was cleared meanwhile stays cleared."""
+        scored = [part for task_id, instant in until.items() for part in (instant, task_id)]
+        if scored:
+            await self._redis.call("ZADD", self._key("alarms"), "XX", *scored)
+
+    # The outbox: commits that the relay has yet to publish
+
+    async def read_outbox(self, limit: int, wait: float) -> list[tuple[str, bytes]]:
+        """The oldest entries, each with its id."""
+        streams = await self._redis.call(
+            *("XREAD", "COUNT", limit, "BLOCK", round(wait * 1000)),
+            *("STREAMS", self._key("outbox"), "0"),
+        )
+        entries = streams[0][1] if streams else []
+        return [(entry_id.decode(), fields[b"commit"]) for entry_id, fields in entries]
+
+    async def trim_outbox(self, through: str) -> None:
+        millis, count = through.split("-")
+        await self._redis.call("XTRIM", self._key("outbox"), "MINID", f"{millis}-{int(count) + 1}")
+
+    async def outbox_since(self) -> Instant | None:
+        """When the oldest unpublished commit was made."""
+        entries = await self._redis.call("XRANGE", self._key("outbox"), "-", "+", "COUNT", 1)
+        return int(entries[0][0].split(b"-")[0]) if entries else None
+
+
+def _by_instance(instances: Sequence[str], held: Sequence[dict[bytes, bytes]]) -> Reservations:
+    return {
+        instance: {claim.decode(): _decode_demand(demand) for claim, demand in claims.items()}
+        for instance, claims in zip(instances, held, strict=True)
+    }

@@ -1,0 +1,95 @@
+"""The ledger as a whole: its format, its clusters, and the replicas that work on it."""
+
+from typing import Self
+
+from moorage_core.cluster import DEFAULT_CLUSTER
+from moorage_core.commit import FORMAT
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.fields import NAME_PATTERN, did_you_mean
+from moorage_core.lifecycle import Instant
+from moorage_ledger.cluster import ClusterLedger
+from moorage_ledger.connection import Connection
+
+_FORMAT_KEY = "moorage:format"
+_CLUSTERS_KEY = "moorage:clusters"
+_REQUIRED_CONFIG = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+
+
+class Ledger:
+    """Use it as `async with Ledger(url) as ledger`, or call `open` and `close`."""
+
+    def __init__(self, url: str, *, timeout: float = 5, stopped_retention: float = 3600) -> None:
+        self._redis = Connection(url, timeout)
+        self._stopped_retention = stopped_retention
+        self._clusters: dict[str, ClusterLedger] = {}
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def open(self) -> None:
+        """Sets the clock, and refuses a ledger that a later release wrote. Writes nothing."""
+        (seconds, micros), stored = await self._redis.at_once(("TIME",), ("GET", _FORMAT_KEY))
+        self._redis.set_clock(seconds * 1000 + micros // 1000)
+        if stored is not None and int(stored) > FORMAT:
+            raise MoorageError(
+                f"The ledger is in format {int(stored)}, and this release reads format {FORMAT}. "
+                "Upgrade Moorage."
+            )
+
+    async def close(self) -> None:
+        await self._redis.close()
+
+    async def prepare_to_write(self) -> bool:
+        """Refuses a Redis that could lose a reservation. False if it would not show its config."""
+        await self._redis.call("SET", _FORMAT_KEY, FORMAT, "NX")
+        try:
+            config = await self._redis.call("CONFIG GET", *_REQUIRED_CONFIG)
+        except Unavailable:
+            await self._redis.call("PING")
+            return False
+        for name, wanted in _REQUIRED_CONFIG.items():
+            if config.get(name) != wanted:
+                raise MoorageError(
+                    f"Redis has `{name} {config.get(name)}`, so it could lose a reservation and "
+                    f"book its room twice. Set `{name} {wanted}`."
+                )
+        return True
+
+    def now(self) -> Instant:
+        return self._redis.now()
+
+    def cluster(self, name: str) -> ClusterLedger:
+        if not NAME_PATTERN.fullmatch(name):
+            raise MoorageError(f"{name!r} is not the name of a cluster")
+        if name not in self._clusters:
+            self._clusters[name] = ClusterLedger(self._redis, name, self._stopped_retention)
+        return self._clusters[name]
+
+    async def existing_cluster(self, name: str) -> ClusterLedger:
+        if name not in (names := await self.clusters()):
+            raise MoorageError(f"There is no cluster named {name}{did_you_mean(name, names)}")
+        return self.cluster(name)
+
+    async def clusters(self) -> list[str]:
+        names = await self._redis.call("SMEMBERS", _CLUSTERS_KEY)
+        return sorted({DEFAULT_CLUSTER, *(name.decode() for name in names)})
+
+    async def create_cluster(self, name: str) -> None:
+        await self._redis.call("SADD", _CLUSTERS_KEY, self.cluster(name).name)
+
+    async def beat(self, service: str, replica: str, lease: float) -> frozenset[str]:
+        """Renews a replica's lease, and returns the live replicas of its service."""
+        key, millis = f"moorage:replicas:{service}", round(lease * 1000)
+        [replicas] = await self._redis.script("beat", key, replica, millis)
+        return frozenset(name.decode() for name in replicas)
+
+    async def leave(self, service: str, replica: str) -> None:
+        await self._redis.call("ZREM", f"moorage:replicas:{service}", replica)

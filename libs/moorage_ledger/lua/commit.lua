@@ -1,0 +1,156 @@
+-- Applies changes, each of them wholly or not at all.
+--
+-- request.changes  a list; moorage_ledger.wire says what is in each
+-- Verdicts         one for each change, in order: done, stale or outbox full
+-- Invariants       a record is written only over the version before it;
+--                  a room is its instance's capacity less its reservations;
+--                  a reservation gives back what its own record says, once
+--
+-- Run twice, it finds each change stale the second time, or finds nothing left to release.
+
+local outbox_full = redis.call('XLEN', prefix .. 'outbox') >= request.outbox_limit
+local retired, reservations = {}, {}
+
+local function is_current(change)
+  local written = {}
+  for _, task in ipairs(change.tasks) do
+    local id, version = task[1], task[2]
+    if retired[id] or (written[id] or version_of('tasks', id)) ~= version - 1 then
+      return false
+    end
+    if version == 1 and redis.call('EXISTS', prefix .. 'stopped:' .. id) == 1 then
+      return false
+    end
+    written[id] = version
+  end
+  for _, id in ipairs(change.retire) do
+    if retired[id] or not (written[id] or version_of('tasks', id) > 0) then
+      return false
+    end
+  end
+  for _, expected in ipairs(change.expect) do
+    if version_of(expected[1], expected[2]) ~= expected[3] then
+      return false
+    end
+  end
+  return true
+end
+
+local function write_task(id, version, record, alarm, stopped)
+  local stored = store('tasks', id, version, record)
+  tell('tasks', record)
+  if alarm > 0 then
+    stage('ZADD', prefix .. 'alarms', alarm, id)
+  elseif alarm == 0 then
+    stage('ZREM', prefix .. 'alarms', id)
+  end
+  if stopped then
+    stage('SET', prefix .. 'stopped:' .. id, stored, 'PX', request.stopped_retention)
+    stage_batched('ZADD', 'stopped', now, id)
+  end
+end
+
+-- An instance's reservations by claim, as they will be once the staged writes are made.
+local function reservations_on(instance)
+  if not reservations[instance] then
+    local held, flat = {}, redis.call('HGETALL', prefix .. 'reservations:' .. instance)
+    for index = 1, #flat, 2 do
+      held[flat[index]] = flat[index + 1]
+    end
+    reservations[instance] = held
+  end
+  return reservations[instance]
+end
+
+local function release(instance, claim)
+  local held = reservations_on(instance)
+  if not held[claim] then
+    return
+  end
+  local room, demand = room_of(instance), cmsgpack.unpack(held[claim])
+  held[claim] = nil
+  stage('HDEL', prefix .. 'reservations:' .. instance, claim)
+  for _, resource in ipairs(COUNTED) do
+    room[resource] = room[resource] + (demand[resource] or 0)
+  end
+  for _, port in ipairs(demand.ports or {}) do
+    for index, taken in ipairs(room.ports) do
+      if taken == port then
+        table.remove(room.ports, index)
+        break
+      end
+    end
+  end
+  room.reservations = room.reservations - 1
+  touched[instance] = room
+end
+
+local function adopt(instance, claim, demand)
+  local held = reservations_on(instance)
+  if not held[claim] then
+    held[claim] = demand
+    stage('HSET', prefix .. 'reservations:' .. instance, claim, demand)
+    take(room_of(instance), cmsgpack.unpack(demand))
+  end
+end
+
+-- `empty` is the room as it would be with no reservation.
+local function recount(empty)
+  local before = room_of(empty.instance)
+  empty.version = before and before.version or 0
+  rooms[empty.instance], touched[empty.instance] = empty, empty
+  for _, demand in pairs(reservations_on(empty.instance)) do
+    take(empty, cmsgpack.unpack(demand))
+  end
+end
+
+local function apply(change)
+  if change.adds_work and outbox_full then
+    return 'outbox full'
+  end
+  if not is_current(change) then
+    return 'stale'
+  end
+  for _, task in ipairs(change.tasks) do
+    write_task(unpack(task))
+  end
+  for _, id in ipairs(change.retire) do
+    retired[id] = true
+    tell('retired', cmsgpack.pack(id))
+  end
+  for _, record in ipairs(change.records) do
+    store(unpack(record))
+    tell(record[1], record[4]) -- Only the hashes named in SECTIONS are published.
+  end
+  if change.empty_room then
+    recount(change.empty_room)
+  end
+  for _, claim in ipairs(change.release) do
+    release(change.host, claim)
+  end
+  for _, stray in ipairs(change.adopt) do
+    adopt(change.host, stray[1], stray[2])
+  end
+  for _, alias in ipairs(change.aliases) do
+    stage_batched('HSET', 'aliases', alias[1], alias[2])
+  end
+  for _, receipt in ipairs(change.receipts) do
+    stage('SET', prefix .. 'receipt:' .. receipt[1], receipt[2], 'PX', request.receipt_retention)
+  end
+  for _, notice in ipairs(change.notices) do
+    tell('notices', notice)
+  end
+  return 'done'
+end
+
+local verdicts = {}
+for index, change in ipairs(request.changes) do
+  verdicts[index] = apply(change)
+end
+for id in pairs(retired) do -- Last, so that it follows the batched writes of the same tasks.
+  stage_batched('HDEL', 'tasks', id)
+end
+if next(retired) then
+  stage('ZREMRANGEBYSCORE', prefix .. 'stopped', '-inf', now - request.stopped_retention)
+end
+return finish(verdicts)

@@ -1,0 +1,121 @@
+-- Shared by commit.lua and reserve.lua, each of which is appended to this file.
+--
+-- KEYS[1]  the cluster's sequence counter. Its other keys begin the same, so share its hash tag
+-- ARGV[1]  the request, in msgpack
+--
+-- Records pass through unparsed, since cmsgpack would mangle them, and are stored as
+-- [version, time of commit, record]. Scripts do not roll back, so writes are staged, and nothing
+-- reaches Redis until `finish`: a script that fails has changed nothing.
+
+local request = cmsgpack.unpack(ARGV[1])
+local prefix = string.sub(KEYS[1], 1, -#'sequence' - 1)
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local COUNTED = { 'cpu', 'memory', 'eni', 'gpu' }
+local SECTIONS = { 'tasks', 'retired', 'services', 'instances', 'rooms', 'rounds', 'notices' }
+
+-- Staged writes. Those to one hash or sorted set go as one command, for speed.
+local commands, batches = {}, {}
+
+local function stage(...)
+  commands[#commands + 1] = { ... }
+end
+
+local function stage_batched(command, key, first, second)
+  local name = command .. key
+  local batch = batches[name]
+  if not batch or #batch > 2000 then -- `unpack` has a limit.
+    batch = { command, prefix .. key }
+    batches[name] = batch
+    commands[#commands + 1] = batch
+  end
+  batch[#batch + 1] = first
+  batch[#batch + 1] = second
+end
+
+-- The commit that will be appended to the outbox, by section.
+local news = {}
+
+local function tell(section, record)
+  local records = news[section] or {}
+  news[section] = records
+  records[#records + 1] = record
+end
+
+-- Versioned records, as they will be once the staged writes are made.
+local versions = {}
+
+local function version_of(hash, id)
+  local name = hash .. ' ' .. id
+  if not versions[name] then
+    local stored = redis.call('HGET', prefix .. hash, id)
+    versions[name] = stored and select(2, cmsgpack.unpack_one(stored, 1)) or 0
+  end
+  return versions[name]
+end
+
+local function store(hash, id, version, record)
+  local stored = '\147' .. cmsgpack.pack(version, now) .. record
+  versions[hash .. ' ' .. id] = version
+  stage_batched('HSET', hash, id, stored)
+  return stored
+end
+
+-- Rooms: each instance's capacity less its reservations.
+local rooms, touched = {}, {}
+
+local function room_of(instance)
+  if not rooms[instance] then
+    local stored = redis.call('HGET', prefix .. 'rooms', instance)
+    rooms[instance] = stored and cmsgpack.unpack(stored)
+  end
+  return rooms[instance]
+end
+
+local function take(room, demand)
+  for _, resource in ipairs(COUNTED) do
+    room[resource] = room[resource] - (demand[resource] or 0)
+  end
+  for _, port in ipairs(demand.ports or {}) do
+    room.ports[#room.ports + 1] = port
+  end
+  room.reservations = room.reservations + 1
+  touched[room.instance] = room
+end
+
+-- Makes the staged writes, and appends the commit that tells of them to the outbox.
+-- Returns { now, the cluster's latest sequence number, the commit or '', verdicts }.
+local function finish(verdicts)
+  for instance, room in pairs(touched) do
+    room.version = room.version + 1
+    local record = cmsgpack.pack(room)
+    stage_batched('HSET', 'rooms', instance, record)
+    tell('rooms', record)
+  end
+  for _, command in ipairs(commands) do
+    redis.call(unpack(command))
+  end
+  if not next(news) then
+    return { now, tonumber(redis.call('GET', KEYS[1]) or 0), '', verdicts }
+  end
+
+  local sequence = redis.call('INCR', KEYS[1])
+  local fields = 4
+  local parts = {
+    '',
+    cmsgpack.pack('format', request.format, 'cluster', request.cluster),
+    cmsgpack.pack('sequence', sequence, 'at', now),
+  }
+  for _, section in ipairs(SECTIONS) do
+    if news[section] then
+      fields = fields + 1
+      parts[#parts + 1] = cmsgpack.pack(section) .. struct.pack('>BI4', 0xdd, #news[section])
+      parts[#parts + 1] = table.concat(news[section])
+    end
+  end
+  parts[1] = string.char(0x80 + fields) -- 0x80 opens a msgpack map, and 0xdd an array.
+  local commit = table.concat(parts)
+  redis.call('XADD', prefix .. 'outbox', '*', 'commit', commit)
+  return { now, sequence, commit, verdicts }
+end

@@ -1,0 +1,59 @@
+-- Reserves room for tasks, and moves them to ASSIGNED.
+--
+-- request.bookings  a list of { group, round, tasks }, each task
+--                   { id, version, record, instance, claim, demand }
+-- Verdicts          one for each task, in order: done, stale, closed or no room
+-- Invariant         no reservation takes a counter below zero, or a port that is taken
+--
+-- It checks fit, not the version of the room, so racing placers conflict only when room has really
+-- run out. Run twice, it finds every task stale the second time.
+
+local function fits(room, demand)
+  for _, resource in ipairs(COUNTED) do
+    if (demand[resource] or 0) > math.max(room[resource], 0) then
+      return false
+    end
+  end
+  for _, wanted in ipairs(demand.ports or {}) do
+    for _, taken in ipairs(room.ports) do
+      if wanted == taken then
+        return false
+      end
+    end
+  end
+  return true
+end
+
+local function reserve(id, version, record, instance, claim, packed_demand)
+  if version_of('tasks', id) ~= version - 1 then
+    return 'stale'
+  end
+  local room, demand = room_of(instance), cmsgpack.unpack(packed_demand)
+  if not room or not room.open then
+    return 'closed'
+  end
+  if not fits(room, demand) then
+    return 'no room'
+  end
+  take(room, demand)
+  stage_batched('HSET', 'reservations:' .. instance, claim, packed_demand)
+  store('tasks', id, version, record)
+  tell('tasks', record)
+  return 'done'
+end
+
+local verdicts = {}
+for _, booking in ipairs(request.bookings) do
+  local current, booked = version_of('rounds', booking.group) == booking.round - 1, false
+  for _, task in ipairs(booking.tasks) do
+    local verdict = current and reserve(unpack(task)) or 'stale'
+    verdicts[#verdicts + 1] = verdict
+    booked = booked or verdict == 'done'
+  end
+  if booked then
+    local record = cmsgpack.pack({ group = booking.group, number = booking.round })
+    store('rounds', booking.group, booking.round, record)
+    tell('rounds', record)
+  end
+end
+return finish(verdicts)

@@ -1,0 +1,121 @@
+"""Changes and bookings as the scripts read them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgpack
+import msgspec
+
+from moorage_core.commit import Booking, Change
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import RUNNING, STOPPED, STOPPING
+from moorage_core.task import Task
+
+MAX_TASKS_PER_SCRIPT = 500
+MAX_BYTES_PER_SCRIPT = 2**20
+
+_CLEAR_ALARM, _KEEP_ALARM = 0, -1
+
+encode = msgspec.msgpack.Encoder().encode
+
+Wire = dict[str, Any]
+
+
+def pack(request: Wire) -> bytes:
+    """Redis's cmsgpack cannot read msgpack's binary type, so records travel as raw strings."""
+    packed: bytes = msgpack.packb(request, use_bin_type=False)
+    return packed
+
+
+def receipt_name(service: str, request_id: str) -> str:
+    return f"{service}/{request_id}"
+
+
+def digest_alias(digest: str) -> str:
+    """Begins with a character that no family can."""
+    return f"#{digest}"
+
+
+def booking(booked: Booking) -> Wire:
+    return {
+        "group": booked.group,
+        "round": booked.round,
+        "tasks": [
+            (task.id, task.version, encode(task), task.instance, task.claim, encode(task.demand))
+            for task in booked.tasks
+        ],
+    }
+
+
+def change(wanted: Change) -> Wire:
+    records: list[tuple[str, str, int, bytes]] = []
+    aliases: list[tuple[str, str]] = []
+    if service := wanted.service:
+        records.append(("services", service.name, service.version, encode(service)))
+    if instance := wanted.instance:
+        records.append(("instances", instance.id, instance.version, encode(instance)))
+    if position := wanted.position:
+        records.append(("positions", str(position.partition), position.version, encode(position)))
+    if revision := wanted.revision:
+        records.append(("revisions", revision.name, 1, encode(revision)))
+        aliases = [(revision.family, revision.name), (digest_alias(revision.digest), revision.name)]
+    expect = [(table, name, version - 1) for table, name, version, _ in records]
+    if wanted.host:
+        expect.append(("instances", wanted.host.id, wanted.host.version))
+    host = wanted.instance or wanted.host
+    return {
+        "adds_work": wanted.adds_work,
+        "expect": expect,
+        "tasks": [
+            (task.id, task.version, encode(task), _alarm(task), task.state is STOPPED)
+            for task in wanted.tasks
+        ],
+        "retire": wanted.retire,
+        "records": records,
+        "host": host.id if host else "",
+        "empty_room": _empty_room(wanted.instance) if wanted.instance else False,
+        "release": wanted.release,
+        "adopt": [(claim, encode(demand)) for claim, demand in wanted.adopt.items()],
+        "aliases": aliases,
+        "receipts": [(receipt_name(r.service, r.id), encode(r)) for r in wanted.receipts],
+        "notices": [encode(notice) for notice in wanted.notices],
+    }
+
+
+def _alarm(task: Task) -> int:
+    """When the task will count as stuck. Until it runs, that is counted from its creation."""
+    if task.state is RUNNING or task.state is STOPPED:
+        return _CLEAR_ALARM
+    return task.deadline if task.version == 1 or task.state is STOPPING else _KEEP_ALARM
+
+
+def _empty_room(instance: Instance) -> Wire:
+    return {
+        **msgspec.structs.asdict(instance.capacity),
+        "instance": instance.id,
+        "open": instance.open,
+        "reservations": 0,
+        "ports": instance.reserved_ports,
+    }
+
+
+def batches(items: Iterable[Wire]) -> Iterator[list[Wire]]:
+    """Runs short enough not to stall Redis, whose commit is small enough for one Kafka record."""
+    batch: list[Wire] = []
+    count = size = 0
+    for item in items:
+        item_count = max(len(item["tasks"]), 1)
+        item_size = (
+            sum(len(task[2]) for task in item["tasks"])
+            + sum(len(record[3]) for record in item.get("records", ()))
+            + sum(map(len, item.get("notices", ())))
+        )
+        too_long = count + item_count > MAX_TASKS_PER_SCRIPT
+        if batch and (too_long or size + item_size > MAX_BYTES_PER_SCRIPT):
+            yield batch
+            batch, count, size = [], 0, 0
+        batch.append(item)
+        count += item_count
+        size += item_size
+    if batch:
+        yield batch
