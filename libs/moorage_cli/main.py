@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from moorage_cli import stack
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -19,6 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+app.command()(stack.up)
+app.command()(stack.down)
+app.command()(stack.status)
+app.command()(stack.env)
 
 
 def _show_version(wanted: bool) -> None:

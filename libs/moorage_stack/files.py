@@ -10,8 +10,10 @@ from pathlib import Path
 
 
 def private_directory(path: Path) -> Path:
+    """Make a directory for its owner alone. One already in use, such as /tmp, keeps its mode."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.chmod(0o700)
+    if not any(path.iterdir()):
+        path.chmod(0o700)
     return path
 
 

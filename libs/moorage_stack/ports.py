@@ -55,7 +55,7 @@ class Ports:
         try:
             placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             placeholder.bind((host, wish))
-            port = placeholder.getsockname()[1]
+            port = int(placeholder.getsockname()[1])
             claim.bind(f"\0moorage-port-{port}")
         except OSError as error:
             placeholder.close()

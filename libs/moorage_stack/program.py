@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from moorage_stack import logs
-from moorage_stack.probes import Probe
+from moorage_stack.probes import HealthFile, Probe
 
 
 class Tier(IntEnum):
@@ -35,6 +35,8 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
     low_priority: bool = False
 
     def spawn(self) -> subprocess.Popen[bytes]:
+        if isinstance(self.probe, HealthFile):
+            Path(self.probe.path).unlink(missing_ok=True)  # the last run's word is not this one's
         # Whatever this shell exported for clients says nothing about this stack.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("MOORAGE_")}
         log = logs.open_for_appending(Path(self.log))

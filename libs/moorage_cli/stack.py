@@ -1,0 +1,204 @@
+"""The commands that manage a home's stack: up, down, status and env."""
+
+import json
+import math
+import os
+import shlex
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage_core.errors import Invalid, Unavailable
+
+if TYPE_CHECKING:
+    from moorage_stack.layout import Home
+    from moorage_stack.options import Options
+    from moorage_stack.processes import Process
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def up(
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Return when the stack is ready.")
+    ] = False,
+    no_agent: Annotated[
+        bool, typer.Option("--no-agent", help="Run no tasks on this host.")
+    ] = False,
+    demo: Annotated[bool, typer.Option("--demo", help="Then deploy an example.")] = False,
+    replicas: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SERVICE=N", help="Run several of a service, as in placement=3."),
+    ] = None,
+    gateway_listen: Annotated[
+        str,
+        typer.Option(metavar="HOST[:PORT]", help="Where agents join. 0.0.0.0 admits other hosts."),
+    ] = "127.0.0.1",
+    redis_url: Annotated[str, typer.Option(metavar="URL", help="Use your own Redis.")] = "",
+    redis_password_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its password.")
+    ] = None,
+    kafka_bootstrap: Annotated[
+        str, typer.Option(metavar="HOST:PORT,...", help="Use your own Kafka.")
+    ] = "",
+    kafka_username: Annotated[str, typer.Option(metavar="NAME", help="Its SASL PLAIN user.")] = "",
+    kafka_password_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="That user's password.")
+    ] = None,
+    zipkin_endpoint: Annotated[
+        str, typer.Option(metavar="URL", help="Send spans to your own Zipkin collector.")
+    ] = "",
+    otlp_endpoint: Annotated[
+        str, typer.Option(metavar="URL", help="Send spans to your own OTLP/HTTP collector.")
+    ] = "",
+    jaeger_url: Annotated[
+        str, typer.Option(metavar="URL", help="Your own Jaeger's UI, for links to traces.")
+    ] = "",
+) -> None:
+    """Start Redis, Kafka, Jaeger, the services and an agent."""
+    from moorage_stack import control
+    from moorage_stack.options import Listen, Options, parse_replicas, with_password
+
+    if redis_password_file:
+        redis_url = with_password(redis_url, _read_password(redis_password_file))
+    options = Options(
+        agent=not no_agent,
+        replicas=parse_replicas(replicas or []),
+        gateway=Listen.parse(gateway_listen),
+        redis_url=redis_url,
+        kafka_bootstrap=kafka_bootstrap,
+        kafka_username=kafka_username,
+        kafka_password=_read_password(kafka_password_file) if kafka_password_file else "",
+        jaeger_url=jaeger_url,
+        zipkin_endpoint=zipkin_endpoint,
+        otlp_endpoint=otlp_endpoint,
+    )
+    _interrupt_on_termination()
+    home = _home()
+    supervisor = control.up(home, options, _say)
+    in_foreground = None if detach else supervisor
+    try:
+        if supervisor:
+            _announce(home, options)
+        else:
+            _say(f"Moorage is already up in {home.root}. Other options need `moorage down` first.")
+        if demo:
+            _run_demo()
+        if in_foreground:
+            _attend(home, in_foreground)
+    finally:
+        if in_foreground:
+            control.down(home, _say, only=in_foreground)
+
+
+def down() -> None:
+    """Stop everything that `up` started. Its data is kept."""
+    from moorage_stack import control
+
+    home = _home()
+    stopped = control.down(home, _say)
+    _say("Moorage is down." if stopped else f"Moorage is not running in {home.root}.")
+
+
+def status(as_json: AsJson = False) -> None:
+    """Show each process of the stack, and whether it is healthy."""
+    from moorage_stack.status import rows
+
+    found = rows(_home())
+    if as_json:
+        listing = [{"name": row.name, "pid": row.pid, "healthy": row.healthy} for row in found]
+        print(json.dumps(listing, indent=2))
+        return
+    print(f"{'NAME':15}{'PID':9}{'RESTARTS':10}HEALTH")
+    for row in found:
+        health = "healthy" if row.healthy else f"unhealthy: {row.problem}"
+        print(f"{row.name:15}{row.pid or '-':<9}{row.restarts:<10}{health}")
+
+
+def env(as_json: AsJson = False) -> None:
+    """Print the addresses and credentials, for eval "$(moorage env)"."""
+    from moorage_stack.status import environment
+
+    variables = environment(_home())
+    if as_json:
+        print(json.dumps(variables, indent=2))
+        return
+    for name, value in variables.items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+def _home() -> "Home":
+    from moorage_bus.home import home_dir
+    from moorage_stack.layout import Home
+
+    return Home(home_dir())
+
+
+def _say(message: str) -> None:
+    # The stack must still be stopped when the terminal, or the reader of a pipe, has gone.
+    with suppress(OSError):
+        print(message, flush=True)
+
+
+def _read_password(path: Path) -> str:
+    try:
+        password = path.read_text().rstrip("\r\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Invalid(f"Cannot read a password from {path}: {error}") from None
+    if not password:
+        raise Invalid(f"Cannot read a password from {path}: it is empty")
+    return password
+
+
+def _interrupt_on_termination() -> None:
+    """Clean up after `kill` and after a closed terminal as after Ctrl-C, but respect nohup."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+def _announce(home: "Home", options: "Options") -> None:
+    from moorage_bus.settings import Endpoints
+    from moorage_stack.status import environment
+
+    endpoints = Endpoints.from_env(environment(home))
+    gateway = endpoints.gateway_url
+    if options.gateway.everywhere:
+        gateway += ", and on this host's other addresses"
+    if options.own_tracing:
+        traces = endpoints.jaeger_url or "sent to your collector"
+    else:
+        traces = endpoints.jaeger_url or (
+            "off: Jaeger has no build for this processor; see --otlp-endpoint"
+        )
+    _say("Moorage is up.")
+    _say(f"  Gateway  {gateway}")
+    _say(f"  Traces   {traces}")
+    _say(f"  Logs     {home.log('supervisor').parent}")
+
+
+def _run_demo() -> None:
+    from moorage_bus.settings import Endpoints, variable
+    from moorage_cli.demo import run_demo
+
+    # The demo belongs in this home, whichever stack the shell's variables point at.
+    for field in Endpoints.__struct_fields__:
+        os.environ.pop(variable(field), None)
+    run_demo()
+
+
+def _attend(home: "Home", supervisor: "Process") -> None:
+    """Stay until Ctrl-C, or until the stack ends in some other way."""
+    from moorage_stack.processes import wait_for_exit
+    from moorage_stack.roster import Roster
+
+    _say("Press Ctrl-C to stop.")
+    with suppress(KeyboardInterrupt):
+        wait_for_exit([supervisor], timeout=math.inf)
+        roster = Roster.load(home.roster)
+        if roster and roster.supervisor == supervisor:  # an orderly stop removes it
+            raise Unavailable(f"The supervisor died; see {home.log('supervisor')}")

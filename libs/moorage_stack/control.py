@@ -1,0 +1,146 @@
+"""Brings a home's stack up and down. One lock per home keeps two such commands apart."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_stack import logs, processes
+from moorage_stack.files import locked, write_private
+from moorage_stack.layout import Home
+from moorage_stack.options import Options
+from moorage_stack.plan import PYTHON_MODULE, Plan, inherited_settings, make_plan, own_servers
+from moorage_stack.ports import Ports
+from moorage_stack.probes import problems
+from moorage_stack.processes import Process
+from moorage_stack.program import Tier
+from moorage_stack.roster import Member, Roster
+
+READY_TIMEOUT = 120.0
+STOP_TIMEOUT = sum(tier.grace for tier in Tier) + processes.KILL_TIMEOUT
+
+Say = Callable[[str], None]
+
+
+def up(home: Home, options: Options, say: Say) -> Process | None:
+    """Start the stack and return its supervisor once all is ready, or None if it was up already.
+
+    If this fails or is interrupted, nothing is left running.
+    """
+    settings = inherited_settings(os.environ)
+    home.create()
+    with locked(home.lock, lambda: say("Waiting for another `up` or `down` in this home")):
+        if roster := Roster.load(home.roster):
+            if roster.is_supervised():
+                return None
+            if roster.survivors():
+                say("The supervisor has died; stopping what it left behind")
+            _stop(home)
+        _check_own_servers(options)
+        ports = Ports(home.ports, prefer_usual=True)
+        try:
+            plan = make_plan(home, options, ports, settings)
+            say(f"Starting Moorage in {home.root}")
+            return launch(home, plan, ports.descriptors())
+        finally:
+            ports.release()
+
+
+def down(home: Home, say: Say, only: Process | None = None) -> bool:
+    """Stop the stack, or `only` that of one supervisor. Returns whether anything was running."""
+    if not home.run.is_dir():
+        return False
+    with locked(home.lock, lambda: say("Waiting for another `up` or `down` in this home")):
+        roster = Roster.load(home.roster)
+        if only and roster and roster.supervisor != only:
+            return False
+        running = bool(roster and roster.survivors())
+        if running:
+            say(f"Stopping Moorage in {home.root}")
+        _stop(home)
+        return running
+
+
+def launch(home: Home, plan: Plan, held_ports: Sequence[int] = ()) -> Process:
+    """Hand the plan to a new supervisor, and wait until every program is ready."""
+    Roster([Member(program) for program in plan.programs], plan.own_servers).save(home.roster)
+    write_private(home.endpoints, json.dumps(plan.endpoints.as_env(), indent=2))
+    supervisor = None
+    try:
+        supervisor = _spawn_supervisor(home, held_ports)
+        _wait_until_ready(home, supervisor)
+    except BaseException:
+        _stop(home, supervisor)
+        raise
+    return supervisor
+
+
+def _check_own_servers(options: Options) -> None:
+    probes = own_servers(options)
+    for name, problem in zip(probes, problems(list(probes.values())), strict=True):
+        if problem:
+            raise Unavailable(f"Cannot use your {name}: {problem}")
+
+
+def _spawn_supervisor(home: Home, held_ports: Sequence[int]) -> Process:
+    with os.fdopen(logs.open_for_appending(home.log("supervisor")), "ab") as log:
+        child = subprocess.Popen(
+            [*PYTHON_MODULE, "moorage_stack.supervisor", str(home.root)],
+            cwd=home.run,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=held_ports,
+            # Ctrl-C must not reach the members all at once, but through `down`, in order.
+            start_new_session=True,
+        )
+    if supervisor := Process.find(child.pid):
+        return supervisor
+    raise _supervisor_failed(home)
+
+
+def _wait_until_ready(home: Home, supervisor: Process) -> None:
+    deadline = time.monotonic() + READY_TIMEOUT
+    ready: set[str] = set()
+    while (roster := Roster.load(home.roster)) and supervisor.is_alive():
+        for member in roster.members:
+            if member.last_exit:
+                raise _failed(member, f"{member.last_exit} while starting")
+        # Members are in the order in which they need each other, so the first to be late is to
+        # blame. Probing only that one also leaves the processors to those that are starting.
+        late = next((m for m in roster.members if m.program.log not in ready), None)
+        if late is None:
+            return
+        problem = problems([late.program.probe])[0] if late.process else "it has not started"
+        if problem is None:
+            ready.add(late.program.log)
+        elif time.monotonic() > deadline:
+            raise _failed(late, f"was not ready after {READY_TIMEOUT:g} s: {problem}")
+        else:
+            time.sleep(0.1)
+    raise _supervisor_failed(home)
+
+
+def _failed(member: Member, how: str) -> MoorageError:
+    return Unavailable(f"{member.program.name} {how}.\n{logs.tail(Path(member.program.log))}")
+
+
+def _supervisor_failed(home: Home) -> MoorageError:
+    return Unavailable(f"The supervisor ended.\n{logs.tail(home.log('supervisor'))}")
+
+
+def _stop(home: Home, supervisor: Process | None = None) -> None:
+    """Have the supervisor stop its members; then do whatever it could not, from its roster."""
+    roster = Roster.load(home.roster)
+    if supervisor := supervisor or (roster.supervisor if roster else None):
+        processes.stop([supervisor], STOP_TIMEOUT)
+    if roster := Roster.load(home.roster):
+        roster.stop_members()
+        if survivors := roster.survivors():
+            pids = ", ".join(str(process.pid) for process in survivors)
+            raise MoorageError(f"These processes could not be stopped: {pids}")
+    home.endpoints.unlink(missing_ok=True)
+    home.roster.unlink(missing_ok=True)

@@ -1,0 +1,53 @@
+"""Where the stack keeps what in a home."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage_bus.home import endpoints_file
+from moorage_core.errors import MoorageError
+from moorage_stack.files import private_directory
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    def create(self) -> None:
+        try:
+            for directory in self.root, self.run, self.root / "logs", self.root / "credentials":
+                private_directory(directory)
+        except OSError as error:
+            raise MoorageError(f"Cannot use {self.root} as a home: {error.strerror}.") from None
+
+    @property
+    def endpoints(self) -> Path:
+        return endpoints_file(self.root)
+
+    @property
+    def ports(self) -> Path:
+        return self.root / "ports.json"
+
+    @property
+    def run(self) -> Path:
+        """What matters only while the stack is up."""
+        return self.root / "run"
+
+    @property
+    def lock(self) -> Path:
+        return self.run / "lock"
+
+    @property
+    def roster(self) -> Path:
+        return self.run / "roster.json"
+
+    def health(self, process: str) -> Path:
+        return self.run / f"{process}.health"
+
+    def log(self, process: str) -> Path:
+        return self.root / "logs" / f"{process}.log"
+
+    def credential(self, name: str) -> Path:
+        return self.root / "credentials" / name
+
+    def data(self, process: str) -> Path:
+        return self.root / process

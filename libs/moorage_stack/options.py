@@ -1,0 +1,100 @@
+"""What a user may ask of `moorage up`, checked before anything starts."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlsplit
+
+from moorage_core.errors import Invalid
+from moorage_stack.ports import LOOPBACK
+
+SERVICES = {
+    "deployment": "moorage_deployment",
+    "placement": "moorage_placement",
+    "agent-gateway": "moorage_agent_gateway",
+    "relay": "moorage_relay",
+    "watchdog": "moorage_watchdog",
+}
+MOST_REPLICAS = 32
+
+
+@dataclass(frozen=True)
+class Listen:
+    host: str = LOOPBACK
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Listen":
+        match = re.fullmatch(r"([\w.-]+)(?::([0-9]{1,5}))?", text)
+        if not match or match[1].isdigit() or not 0 < int(match[2] or 1) < 65536:
+            raise Invalid(f"--gateway-listen: {text!r} is not HOST or HOST:PORT, as in 0.0.0.0")
+        return cls(match[1], int(match[2]) if match[2] else None)
+
+    @property
+    def everywhere(self) -> bool:
+        return self.host == "0.0.0.0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Where a server's address is empty, the stack runs that server itself."""
+
+    agent: bool = True
+    replicas: Mapping[str, int] = field(default_factory=dict)
+    gateway: Listen = field(default_factory=Listen)
+    redis_url: str = field(default="", repr=False)
+    kafka_bootstrap: str = ""
+    kafka_username: str = ""
+    kafka_password: str = field(default="", repr=False)
+    jaeger_url: str = ""
+    zipkin_endpoint: str = ""
+    otlp_endpoint: str = ""
+
+    def __post_init__(self) -> None:
+        _check_url("--redis-url", self.redis_url, "redis", "rediss", "unix")
+        _check_url("--jaeger-url", self.jaeger_url, "http", "https")
+        _check_url("--zipkin-endpoint", self.zipkin_endpoint, "http", "https")
+        _check_url("--otlp-endpoint", self.otlp_endpoint, "http", "https")
+        if bool(self.kafka_username) != bool(self.kafka_password):
+            raise Invalid("--kafka-username and --kafka-password-file go together")
+        if self.kafka_username and not self.kafka_bootstrap:
+            raise Invalid("--kafka-username: needs --kafka-bootstrap")
+        if self.jaeger_url and not self.own_tracing:
+            raise Invalid("--jaeger-url: needs --zipkin-endpoint or --otlp-endpoint, for the spans")
+
+    @property
+    def own_tracing(self) -> bool:
+        return bool(self.zipkin_endpoint or self.otlp_endpoint)
+
+
+def parse_replicas(values: Iterable[str]) -> dict[str, int]:
+    """Read `placement=3`, several of which may share a value, between commas."""
+    replicas = {}
+    for item in (item for value in values for item in value.split(",")):
+        name, _, count = item.strip().partition("=")
+        if name not in SERVICES:
+            raise Invalid(f"--replicas: {name!r} is not one of {', '.join(SERVICES)}")
+        if not re.fullmatch(r"[0-9]{1,3}", count) or not 1 <= int(count) <= MOST_REPLICAS:
+            raise Invalid(f"--replicas: {name} needs a count from 1 to {MOST_REPLICAS}: {name}=3")
+        replicas[name] = int(count)
+    return replicas
+
+
+def with_password(redis_url: str, password: str) -> str:
+    _check_url("--redis-url", redis_url, "redis", "rediss", "unix")
+    if not redis_url:
+        raise Invalid("--redis-password-file: needs --redis-url")
+    url = urlsplit(redis_url)
+    location = f"{url.username or ''}:{quote(password, safe='')}@{url.netloc.rpartition('@')[2]}"
+    return url._replace(netloc=location).geturl()
+
+
+def _check_url(option: str, url: str, *schemes: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in schemes and (parts.hostname or parts.path) and parts.port != 0
+    except ValueError:
+        valid = False
+    if url and not valid:
+        # The value is not repeated, since it may hold a password.
+        raise Invalid(f"{option}: expected a URL such as {schemes[0]}://HOST:PORT")

@@ -1,0 +1,157 @@
+"""Turns the options of `up` into the programs to run, with their ports and credentials."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import msgspec
+
+from moorage_bus.settings import Endpoints, Settings, variable
+from moorage_stack import software
+from moorage_stack.files import kept_secret
+from moorage_stack.layout import Home
+from moorage_stack.options import SERVICES, Options
+from moorage_stack.ports import LOOPBACK, Ports
+from moorage_stack.probes import HealthFile, KafkaMetadata, Probe, RedisPing
+from moorage_stack.program import Program, Tier
+from moorage_stack.servers import JaegerServer, KafkaServer, RedisServer, Server
+
+GATEWAY_PORT = 7400
+
+# -P keeps the working directory off sys.path.
+PYTHON_MODULE = [sys.executable, "-P", "-m"]
+
+# Settings that say how the stack is wired, which only the options of `up` may decide.
+WIRING = {"gateway_listen", "gateway_advertise", "zipkin_endpoint", "otlp_endpoint", "health_file"}
+
+
+class Plan(msgspec.Struct, frozen=True):
+    programs: list[Program]
+    own_servers: dict[str, Probe]
+    endpoints: Endpoints
+
+
+def inherited_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    """The user's settings for the services. Raises if one is not valid."""
+    names = [variable(field) for field in Settings.__struct_fields__ if field not in WIRING]
+    settings = {name: environ[name] for name in names if name in environ}
+    Settings.from_env(settings)
+    return settings
+
+
+def own_servers(options: Options) -> dict[str, Probe]:
+    """The servers that the user runs, which the stack only watches."""
+    probes: dict[str, Probe] = {}
+    if options.redis_url:
+        probes["redis"] = RedisPing(options.redis_url)
+    if options.kafka_bootstrap:
+        probes["kafka"] = KafkaMetadata(
+            options.kafka_bootstrap, options.kafka_username, options.kafka_password
+        )
+    return probes
+
+
+def make_plan(home: Home, options: Options, ports: Ports, settings: dict[str, str]) -> Plan:
+    watched = own_servers(options)
+    servers, options = _fill_in_servers(home, options, ports)
+    gateway_ports = list(_gateway_ports(options, ports))
+    gateway_host = LOOPBACK if options.gateway.everywhere else options.gateway.host
+    endpoints = Endpoints(
+        redis_url=options.redis_url,
+        kafka_bootstrap=options.kafka_bootstrap,
+        kafka_username=options.kafka_username,
+        kafka_password=options.kafka_password,
+        jaeger_url=options.jaeger_url.rstrip("/"),
+        gateway_url=",".join(f"http://{gateway_host}:{port}" for port in gateway_ports),
+        join_token=kept_secret(home.credential("join-token")),
+        operator_token=kept_secret(home.credential("operator-token")),
+    )
+    environment = settings | endpoints.as_env() | _tracing(options)
+    programs = [server.prepare() for server in servers]
+    programs += _services(home, options, environment, gateway_ports)
+    if options.agent:
+        programs.append(_agent(home, endpoints))
+    return Plan(programs, watched, endpoints)
+
+
+def _fill_in_servers(home: Home, options: Options, ports: Ports) -> tuple[list[Server], Options]:
+    """The servers that the user does not bring, and the options as if they had been brought."""
+    servers: list[Server] = []
+    if not options.redis_url:
+        servers.append(redis := RedisServer(home.data("redis"), ports, home.log("redis")))
+        options = replace(options, redis_url=redis.url)
+    if not options.kafka_bootstrap:
+        servers.append(kafka := KafkaServer(home.data("kafka"), ports, home.log("kafka")))
+        options = replace(
+            options,
+            kafka_bootstrap=kafka.bootstrap,
+            kafka_username=kafka.username,
+            kafka_password=kafka.password,
+        )
+    if not options.own_tracing and software.jaeger_is_available():
+        servers.append(jaeger := JaegerServer(home.data("jaeger"), ports, home.log("jaeger")))
+        options = replace(options, jaeger_url=jaeger.url, zipkin_endpoint=jaeger.zipkin_endpoint)
+    return servers, options
+
+
+def _gateway_ports(options: Options, ports: Ports) -> Iterator[int]:
+    host, first = options.gateway.host, options.gateway.port
+    for index, replica in enumerate(_replicas(options, "agent-gateway")):
+        if first:
+            yield ports.claim_exactly(first + index, host)
+        else:
+            yield ports.claim(replica, GATEWAY_PORT + index, host)
+
+
+def _tracing(options: Options) -> dict[str, str]:
+    # A proxy in the user's environment must not be sent the spans meant for the local Jaeger.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    environment = {
+        variable("zipkin_endpoint"): options.zipkin_endpoint,
+        variable("otlp_endpoint"): options.otlp_endpoint,
+        "no_proxy": f"{direct},{LOOPBACK}" if direct else LOOPBACK,
+    }
+    return {name: value for name, value in environment.items() if value}
+
+
+def _replicas(options: Options, service: str) -> list[str]:
+    """What the files of a service's replicas are called: placement, placement-2, and so on."""
+    count = options.replicas.get(service, 1)
+    return [service, *(f"{service}-{number}" for number in range(2, count + 1))]
+
+
+def _services(
+    home: Home, options: Options, environment: dict[str, str], gateway_ports: list[int]
+) -> Iterator[Program]:
+    for service, package in SERVICES.items():
+        for index, replica in enumerate(_replicas(options, service)):
+            own = {variable("health_file"): str(home.health(replica))}
+            if service == "agent-gateway":
+                own[variable("gateway_listen")] = f"{options.gateway.host}:{gateway_ports[index]}"
+            yield Program(
+                name=service,
+                tier=Tier.SERVICE,
+                argv=[*PYTHON_MODULE, package],
+                environment=environment | own,
+                directory=str(home.run),
+                log=str(home.log(replica)),
+                probe=HealthFile(str(home.health(replica))),
+                low_priority=service == "watchdog",
+            )
+
+
+def _agent(home: Home, endpoints: Endpoints) -> Program:
+    """The agent runs users' commands, so it is told nothing of Redis or Kafka."""
+    joining = Endpoints(gateway_url=endpoints.gateway_url, join_token=endpoints.join_token)
+    health_file = str(home.health("agent"))
+    own = {variable("health_file"): health_file, variable("home"): str(home.root)}
+    return Program(
+        name="agent",
+        tier=Tier.AGENT,
+        argv=[*PYTHON_MODULE, "moorage_cli", "agent", "--state-dir", str(home.data("agent"))],
+        environment=joining.as_env() | own,
+        directory=str(home.run),
+        log=str(home.log("agent")),
+        probe=HealthFile(health_file),
+    )

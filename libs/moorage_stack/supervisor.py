@@ -1,0 +1,174 @@
+"""Keeps the members of a home's roster running until it gets SIGTERM, then stops them in order.
+
+`moorage up` runs it as `python -m moorage_stack.supervisor HOME`.
+"""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from moorage_stack import logs, processes
+from moorage_stack.layout import Home
+from moorage_stack.processes import Process
+from moorage_stack.roster import Member, Roster
+
+TICK = 0.1
+HOUSEKEEPING_INTERVAL = 1.0
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10.0
+STEADY_AFTER = 10.0
+PR_SET_CHILD_SUBREAPER = 36
+
+log = logging.getLogger("supervisor")
+
+
+def next_backoff(previous: float, uptime: float) -> float:
+    """Doubles while a process keeps dying young."""
+    if uptime >= STEADY_AFTER:
+        return FIRST_BACKOFF
+    return min(max(2 * previous, FIRST_BACKOFF), LONGEST_BACKOFF)
+
+
+def describe_exit(code: int) -> str:
+    return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+@contextmanager
+def _despite_a_full_disk() -> Iterator[None]:
+    """Failing to write a record is no reason to stop the users' tasks."""
+    try:
+        yield
+    except OSError as error:
+        log.error("%s", error)
+
+
+@dataclass
+class Child:
+    """One member, through all its restarts."""
+
+    member: Member
+    popen: subprocess.Popen[bytes] | None = None
+    start_at: float = 0.0
+    backoff: float = 0.0
+
+    def tend(self, now: float) -> bool:
+        """Start the process if it is due, or notice its end. Returns whether either happened."""
+        if self.popen is None and now >= self.start_at:
+            self._start(now)
+            return True
+        if self.popen is not None and self.popen.poll() is not None:
+            self._ended(describe_exit(self.popen.returncode), now)
+            return True
+        return False
+
+    def _start(self, now: float) -> None:
+        self.start_at = now
+        try:
+            self.popen = self.member.program.spawn()
+        except OSError as error:
+            self._ended(f"could not be run ({error})", now)
+            return
+        self.member.process = Process.find(self.popen.pid)
+        if self.member.last_exit:
+            self.member.restarts += 1
+        log.info("%s started as pid %d", self.member.program.name, self.popen.pid)
+
+    def _ended(self, how: str, now: float) -> None:
+        self.backoff = next_backoff(self.backoff, uptime=now - self.start_at)
+        self.popen, self.start_at = None, now + self.backoff
+        self.member.process, self.member.last_exit = None, how
+        log.warning("%s %s; restarting in %g s", self.member.program.name, how, self.backoff)
+
+
+class Supervisor:
+    def __init__(self, home: Home, roster: Roster, me: Process) -> None:
+        self._home, self._roster, self._me = home, roster, me
+        self._children = [Child(member) for member in roster.members]
+        self._saved = b""
+        self._stopping = False
+        roster.supervisor = me
+
+    def run(self) -> None:
+        for signum in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            signal.signal(signum, self._ask_to_stop)
+        # Orphans now fall to this process and not to init, so even a task that has detached
+        # itself, or whose agent was killed, can be found when the stack goes down.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._record()
+        try:
+            self._supervise()
+        finally:
+            self._shut_down()
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _supervise(self) -> None:
+        housekeeping_at = 0.0
+        # A home that was deleted can never be brought down by a command.
+        while not self._stopping and self._home.run.exists():
+            now = time.monotonic()
+            for child in self._children:
+                if child.tend(now):
+                    self._record()
+            if now >= housekeeping_at:
+                housekeeping_at = now + HOUSEKEEPING_INTERVAL
+                self._keep_house()
+            time.sleep(TICK)
+
+    def _record(self) -> None:
+        current = msgspec.json.encode(self._roster)
+        if current != self._saved:
+            with _despite_a_full_disk():
+                self._roster.save(self._home.roster)
+                self._saved = current
+
+    def _keep_house(self) -> None:
+        self._reap_orphans()
+        members = {member.process for member in self._roster.members}
+        self._roster.offspring = {each for each in self._me.descendants() if each not in members}
+        self._record()
+        paths = [Path(member.program.log) for member in self._roster.members]
+        for path in *paths, self._home.log("supervisor"):
+            with _despite_a_full_disk():
+                logs.rotate(path)
+
+    def _reap_orphans(self) -> None:
+        spawned = {child.popen.pid for child in self._children if child.popen}
+        for child in psutil.Process().children():
+            if child.pid not in spawned:
+                os.waitpid(child.pid, os.WNOHANG)
+
+    def _shut_down(self) -> None:
+        log.info("stopping")
+        self._roster.stop_members()
+        processes.kill(self._me.descendants())
+        self._children.clear()
+        self._reap_orphans()
+        self._home.endpoints.unlink(missing_ok=True)
+        if not self._me.descendants():
+            self._home.roster.unlink(missing_ok=True)
+        log.info("stopped")
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    home = Home(Path(sys.argv[1]))
+    roster, me = Roster.load(home.roster), Process.find(os.getpid())
+    if roster is None or me is None:
+        sys.exit(f"There is no roster in {home.root}.")
+    Supervisor(home, roster, me).run()
+
+
+if __name__ == "__main__":
+    main()
