@@ -1,0 +1,36 @@
+PYTHON ?= python3
+UV ?= uv
+BIN := .venv/bin
+
+.PHONY: install demo test faults lint bench lock
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml requirements.lock
+	$(PYTHON) deploy/make_venv.py .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes -r requirements.lock
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	touch $@
+
+demo: install
+	$(BIN)/moorage up --detach --demo
+
+test: install
+	$(BIN)/python -m pytest --ignore=tests/faults
+
+faults: install
+	$(BIN)/python -m pytest tests/faults
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m tests.bench.storm
+
+# The one target that needs uv: pip cannot resolve for every platform at once.
+lock:
+	$(UV) pip compile pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \
+		--custom-compile-command "make lock" --quiet --output-file requirements.lock

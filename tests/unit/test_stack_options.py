@@ -1,0 +1,109 @@
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from moorage_core.errors import Invalid, MoorageError
+from moorage_stack.layout import Home
+from moorage_stack.options import Listen, Options, parse_replicas, with_password
+from moorage_stack.plan import inherited_settings, make_plan
+from moorage_stack.ports import Ports
+
+OWN_SERVERS = {
+    "redis_url": "redis://:redis-secret@127.0.0.1:1",
+    "kafka_bootstrap": "127.0.0.1:2",
+    "kafka_username": "me",
+    "kafka_password": "kafka-secret",
+    "otlp_endpoint": "http://127.0.0.1:3/v1/traces",
+}
+
+
+@pytest.fixture
+def plan_for(tmp_path):
+    home = Home(tmp_path)
+    home.create()
+    ports = Ports(home.ports)
+    yield lambda **options: make_plan(home, Options(**OWN_SERVERS | options), ports, {})
+    ports.release()
+
+
+def test_replicas_may_be_repeated_or_joined_by_commas():
+    parsed = parse_replicas(["placement=3,relay=2", "deployment=1"])
+    assert parsed == {"placement": 3, "relay": 2, "deployment": 1}
+
+
+@pytest.mark.parametrize("text", ["placement", "placement=0", "placement=x", "kafka=2", "relay=99"])
+def test_bad_replicas_are_refused(text):
+    with pytest.raises(Invalid, match=r"^--replicas"):
+        parse_replicas([text])
+
+
+@pytest.mark.parametrize("text", ["", "7400", ":7400", "host:0", "host:70000", "http://host"])
+def test_a_bad_listen_address_is_refused(text):
+    with pytest.raises(Invalid, match=r"^--gateway-listen"):
+        Listen.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("options", "blamed"),
+    [
+        ({"redis_url": "localhost:6379"}, "--redis-url"),
+        ({"redis_url": "redis://:secret@host:port"}, "--redis-url"),
+        ({"kafka_bootstrap": "host:9092", "kafka_username": "me"}, "--kafka-username"),
+        ({"kafka_username": "me", "kafka_password": "secret"}, "--kafka-username"),
+        ({"jaeger_url": "http://host"}, "--jaeger-url"),
+    ],
+)
+def test_a_bad_option_is_named_without_its_secret(options, blamed):
+    with pytest.raises(Invalid, match=f"^{blamed}") as refusal:
+        Options(**options)
+    assert "secret" not in str(refusal.value)
+
+
+def test_any_password_survives_being_put_in_a_url():
+    url = urlsplit(with_password("rediss://me@host:7000/2", "p@ss/w:rd#"))
+    assert (url.username, unquote(url.password)) == ("me", "p@ss/w:rd#")
+    assert (url.hostname, url.port, url.path) == ("host", 7000, "/2")
+
+
+def test_behaviour_is_inherited_from_the_shell_and_wiring_is_not():
+    shell = {
+        "MOORAGE_STUCK_AFTER": "5",
+        "MOORAGE_REDIS_URL": "redis://127.0.0.1:1",
+        "MOORAGE_GATEWAY_LISTEN": "127.0.0.1:2",
+    }
+    assert inherited_settings(shell) == {"MOORAGE_STUCK_AFTER": "5"}
+
+
+def test_a_bad_setting_is_named():
+    with pytest.raises(MoorageError, match="MOORAGE_STUCK_AFTER"):
+        inherited_settings({"MOORAGE_STUCK_AFTER": "soon"})
+
+
+def test_own_servers_are_watched_and_not_run(plan_for):
+    plan = plan_for(agent=False)
+    assert list(plan.own_servers) == ["redis", "kafka"]
+    names = [program.name for program in plan.programs]
+    assert names == ["deployment", "placement", "agent-gateway", "relay", "watchdog"]
+
+
+def test_each_gateway_has_a_port_and_clients_are_told_of_all(plan_for):
+    plan = plan_for(replicas={"agent-gateway": 2})
+    gateways = [program for program in plan.programs if program.name == "agent-gateway"]
+    urls = [f"http://{gateway.environment['MOORAGE_GATEWAY_LISTEN']}" for gateway in gateways]
+    assert len(set(urls)) == len({gateway.log for gateway in gateways}) == 2
+    assert plan.endpoints.gateway_url == ",".join(urls)
+
+
+def test_the_agent_is_told_only_how_to_join(plan_for):
+    assert set(plan_for().programs[-1].environment) == {
+        "MOORAGE_GATEWAY_URL",
+        "MOORAGE_JOIN_TOKEN",
+        "MOORAGE_HEALTH_FILE",
+        "MOORAGE_HOME",
+    }
+
+
+def test_tokens_are_kept_from_one_start_to_the_next(plan_for):
+    first, second = plan_for().endpoints, plan_for().endpoints
+    assert (first.join_token, first.operator_token) == (second.join_token, second.operator_token)
+    assert first.join_token != first.operator_token
