@@ -1,0 +1,81 @@
+"""The agent's own count of its room. It never queues: an attempt fits now, or is refused now."""
+
+from enum import StrEnum
+from itertools import islice
+from typing import NamedTuple
+
+from moorage_core.resources import COUNTED, Demand, Resource, Resources
+
+ECS_RESERVED_PORTS = frozenset(f"{port}/tcp" for port in (22, 2375, 2376, 51678, 51679, 51680))
+SHAREABLE = frozenset({Resource.CPU, Resource.MEMORY})
+
+
+class Oversubscription(StrEnum):
+    """What to do with an attempt that lacks only CPU or memory."""
+
+    REFUSE = "refuse"
+    RUN = "run"
+
+
+class Verdict(NamedTuple):
+    admitted: bool
+    misfit: str = ""
+    """What the attempt lacked, if anything. It may have been admitted all the same."""
+    gpu_ids: tuple[str, ...] = ()
+
+
+class Admission:
+    def __init__(
+        self, capacity: Resources, oversubscription: Oversubscription = Oversubscription.REFUSE
+    ) -> None:
+        self.capacity = capacity
+        self.reserved_ports = set(ECS_RESERVED_PORTS)
+        self.misfits = 0
+        self.held = Resources()
+        self.peak = Resources()
+        self._oversubscription = oversubscription
+        self._demands: dict[str, Demand] = {}
+        self._ports: set[str] = set()
+        self._gpus: dict[str, tuple[str, ...]] = {}
+
+    @property
+    def free(self) -> Resources:
+        return self.capacity.less([self.held])
+
+    def admit(self, claim: str, demand: Demand) -> Verdict:
+        taken_ports = self._ports | self.reserved_ports if demand.ports else set()
+        lacks = demand.lacks(self.free, taken_ports)
+        misfit = ""
+        if lacks:
+            self.misfits += 1
+            details = (self._shortage(demand, resource, taken_ports) for resource in lacks)
+            misfit = f"{', '.join(lacks)}: the task needs {'; '.join(details)}"
+            if self._oversubscription is Oversubscription.REFUSE or not set(lacks) <= SHAREABLE:
+                return Verdict(False, misfit)
+
+        self._demands[claim] = demand
+        self._ports.update(demand.ports)
+        self.held = Resources(*map(sum, zip(self.held.amounts, demand.amounts, strict=True)))
+        self.peak = Resources(*map(max, self.peak.amounts, self.held.amounts))
+        if demand.gpu:
+            self._gpus[claim] = self._idle_gpus(demand.gpu)
+        return Verdict(True, misfit, self._gpus.get(claim, ()))
+
+    def release(self, claim: str) -> None:
+        """Gives back what the claim holds, once."""
+        if (demand := self._demands.pop(claim, None)) is not None:
+            self.held = self.held.less([demand])
+            self._ports.difference_update(demand.ports)
+            self._gpus.pop(claim, None)
+
+    def _idle_gpus(self, count: int) -> tuple[str, ...]:
+        busy = {gpu for gpus in self._gpus.values() for gpu in gpus}
+        idle = (gpu for gpu in map(str, range(self.capacity.gpu)) if gpu not in busy)
+        return tuple(islice(idle, count))
+
+    def _shortage(self, demand: Demand, resource: Resource, taken_ports: set[str]) -> str:
+        if resource is Resource.PORTS:
+            return f"host port {min(taken_ports.intersection(demand.ports))}, which is taken"
+        index = COUNTED.index(resource)
+        free, total = max(self.free.amounts[index], 0), self.capacity.amounts[index]
+        return f"{demand.describe(resource)}, with {free} of {total} free"

@@ -1,0 +1,244 @@
+"""One instance's agent: it obeys the gateway's orders, and reports what comes of them."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Coroutine
+from importlib.metadata import version
+from typing import Any
+
+from moorage_agent import endings
+from moorage_agent.admission import Admission, Oversubscription
+from moorage_agent.attempt import Attempt
+from moorage_agent.endings import Ending, clip
+from moorage_agent.holdings import Holdings
+from moorage_agent.host import Host
+from moorage_agent.link import Gateway, Link, Request
+from moorage_agent.runtime import Network, Runtime
+from moorage_core import protocol
+from moorage_core.lifecycle import STOPPED, WAITING, Fault, State
+from moorage_core.protocol import (
+    Assignment,
+    Census,
+    Hello,
+    Inventory,
+    Logs,
+    Orders,
+    ReadLogs,
+    Report,
+    Stop,
+    TakeCensus,
+)
+from moorage_core.task import claim
+from moorage_core.task_definition import parse_definition
+
+log = logging.getLogger(__name__)
+
+VERSION = version("moorage")
+PORT_RECHECK = 2.0
+FAREWELL_TIMEOUT = 3.0
+"""How long an agent that is leaving waits for the ledger to record its last reports."""
+
+
+class Agent:
+    def __init__(
+        self,
+        gateway: Gateway,
+        host: Host,
+        runtime: Runtime,
+        network: Network,
+        oversubscription: Oversubscription = Oversubscription.REFUSE,
+    ) -> None:
+        self.host = host
+        self.instance_id = protocol.instance_id(host.key)
+        self.admission = Admission(host.capacity, oversubscription)
+        self._runtime = runtime
+        self._network = network
+        self._link = Link(gateway, self._hello, self._obey)
+        self._holdings = Holdings()
+        self._attempts: dict[str, Attempt] = {}
+        self._assignments = 0
+        self._work: set[asyncio.Task[None]] = set()
+        self._leaving = asyncio.Event()
+        self._settled = asyncio.Event()
+        """Pulses when an attempt stops or is forgotten."""
+
+    @property
+    def joined(self) -> asyncio.Event:
+        """Set while the gateway has this agent connected."""
+        return self._link.joined
+
+    async def run(self) -> None:
+        """Serves until `leave` is called, or raises `Unavailable` if the gateway turns it away.
+
+        Either way it stops its tasks first. Cancelling it is like a crash: nothing is stopped.
+        """
+        link = asyncio.create_task(self._link.run())
+        link.add_done_callback(lambda _: self.leave())
+        try:
+            await self._leaving.wait()
+            await self._shut_down()
+            if link.done():
+                link.result()
+        finally:
+            for task in (link, *self._work):
+                task.cancel()
+            await asyncio.gather(link, *self._work, return_exceptions=True)
+
+    def leave(self) -> None:
+        self._leaving.set()
+
+    def inventory(self) -> Inventory:
+        return Inventory(
+            capacity=self.admission.capacity,
+            holdings=tuple(self._holdings),
+            reserved_ports=tuple(sorted(self.admission.reserved_ports)),
+            leaving=self._leaving.is_set(),
+        )
+
+    def census(self, request: int = 0) -> Census:
+        return Census(
+            request=request,
+            inventory=self.inventory(),
+            assignments=self._assignments,
+            misfits=self.admission.misfits,
+            peak=self.admission.peak,
+        )
+
+    def _hello(self) -> Hello:
+        return Hello(
+            protocol=protocol.PROTOCOL,
+            key=self.host.key,
+            cluster=self.host.cluster,
+            hostname=self.host.hostname,
+            agent_version=VERSION,
+            attributes=dict(self.host.attributes),
+            simulated=self.host.simulated,
+            inventory=self.inventory(),
+        )
+
+    def _obey(self, request: Request) -> None:
+        match request:
+            case Orders():
+                self._carry_out(request)
+            case ReadLogs():
+                self._spawn(self._send_logs(request))
+            case TakeCensus():
+                self._link.send(self.census(request.request))
+
+    def _carry_out(self, orders: Orders) -> None:
+        misfits = self.admission.misfits
+        answers = [*map(self._stop, orders.stop), *map(self._assign, orders.assign)]
+        # The ledger must be corrected before it hears of a refusal, or it would choose us again.
+        if self.admission.misfits > misfits:
+            self._link.send(self.inventory())
+        for answer in filter(None, answers):
+            self._link.send(answer)
+        self._holdings.forget(orders.forget)
+        self._settled.set()
+
+    def _stop(self, order: Stop) -> Report | None:
+        name = claim(order.task, order.attempt)
+        if attempt := self._attempts.get(name):
+            attempt.end(endings.ORDERED)
+        return None if name in self._holdings else self._decline(order, STOPPED, endings.NOT_HERE)
+
+    def _assign(self, order: Assignment) -> Report | None:
+        """Starts the attempt, or returns the report that says why not."""
+        if order.claim in self._holdings:
+            return None
+        if self._holdings.was_forgotten(order.claim):
+            return self._decline(order, STOPPED, endings.ALREADY_ENDED)
+        self._assignments += 1
+        if self._leaving.is_set():
+            return self._decline(order, WAITING, Ending("The agent is leaving", Fault.PLATFORM))
+        try:
+            definition = parse_definition(order.definition)
+        except ValueError as error:
+            reason = f"Agent {VERSION} cannot read the task definition: {error}"
+            return self._decline(order, STOPPED, endings.platform_failed_start(reason))
+
+        verdict = self.admission.admit(order.claim, definition.demand)
+        if not verdict.admitted:
+            return self._decline(order, WAITING, Ending(verdict.misfit, Fault.PLATFORM))
+        attempt = self._attempts[order.claim] = Attempt(
+            order,
+            definition,
+            verdict.gpu_ids,
+            runtime=self._runtime,
+            network=self._network,
+            on_report=self._on_report,
+            on_port_taken=self._on_port_taken,
+        )
+        self._holdings.add(attempt.report, definition.demand)
+        self._spawn(attempt.run())
+        return None
+
+    def _decline(self, order: Assignment | Stop, state: State, why: Ending) -> Report:
+        report = Report(
+            task=order.task,
+            attempt=order.attempt,
+            state=state,
+            reason=clip(why.reason),
+            fault=why.fault,
+            stop_code=why.stop_code,
+        )
+        self._holdings.add(report)
+        self._log(report)
+        return report
+
+    def _on_report(self, report: Report) -> None:
+        if report.state is STOPPED:
+            self.admission.release(report.claim)
+            del self._attempts[report.claim]
+            self._settled.set()
+        self._holdings.update(report)
+        self._link.send(report)
+        self._log(report)
+
+    def _log(self, report: Report) -> None:
+        if not self.host.simulated:
+            log.info("Task %s is %s: %s", report.task, report.state, report.reason)
+
+    def _on_port_taken(self, port: str) -> None:
+        self.admission.reserved_ports.add(port)
+        self._link.send(self.inventory())
+        self._spawn(self._offer_again(port))
+
+    async def _offer_again(self, port: str) -> None:
+        while port in self.admission.reserved_ports:
+            await asyncio.sleep(PORT_RECHECK)
+            if self._network.is_free(port):
+                self.admission.reserved_ports.discard(port)
+        self._link.send(self.inventory())
+
+    async def _send_logs(self, asked: ReadLogs) -> None:
+        try:
+            output = await self._runtime.logs(asked.task, asked.container, asked.lines)
+        except OSError as error:
+            self._link.send(Logs(request=asked.request, error=f"Cannot read the logs: {error}"))
+            return
+        subject = f"container {asked.container} of task" if asked.container else "task"
+        absent = f"This instance has no logs of {subject} {asked.task}"
+        self._link.send(Logs(request=asked.request, output=output, error="" if output else absent))
+
+    async def _shut_down(self) -> None:
+        self._link.send(self.inventory())
+        for attempt in self._attempts.values():
+            attempt.end(endings.SHUT_DOWN)
+        while self._attempts:
+            await self._next_settlement()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FAREWELL_TIMEOUT):
+                await self._link.flush()
+                while self._holdings and self.joined.is_set():
+                    await self._next_settlement()
+
+    async def _next_settlement(self) -> None:
+        self._settled.clear()
+        await self._settled.wait()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._work.add(task)
+        task.add_done_callback(self._work.discard)

@@ -1,0 +1,243 @@
+"""The life of one admitted attempt, from attaching its network to giving everything back.
+
+Whatever happens to a container is written into `Progress`, and `_advance` acts on what follows.
+The first `Ending` wins, wherever it comes from, and there is one way down from there.
+"""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from itertools import islice
+from typing import Any
+
+from moorage_agent import endings
+from moorage_agent.endings import Ending, clip
+from moorage_agent.progress import Progress
+from moorage_agent.runtime import CannotStart, Launch, Network, PortTaken, Runtime, Started
+from moorage_core.lifecycle import (
+    ASSIGNED,
+    RUNNING,
+    STARTING,
+    STOPPED,
+    STOPPING,
+    Fault,
+    State,
+    StopCode,
+    may_move,
+)
+from moorage_core.protocol import Assignment, Report
+from moorage_core.task_definition import Container, TaskDefinition
+
+log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(
+        self,
+        assignment: Assignment,
+        definition: TaskDefinition,
+        gpu_ids: tuple[str, ...],
+        *,
+        runtime: Runtime,
+        network: Network,
+        on_report: Callable[[Report], None],
+        on_port_taken: Callable[[str], None],
+    ) -> None:
+        self.report = Report(task=assignment.task, attempt=assignment.attempt, state=ASSIGNED)
+        self._assignment = assignment
+        self._definition = definition
+        self._gpu_ids = gpu_ids
+        self._runtime = runtime
+        self._network = network
+        self._on_report = on_report
+        self._on_port_taken = on_port_taken
+
+        self._progress = Progress(definition)
+        self._address = ""
+        self._launches: dict[str, Launch] = {}
+        self._started: dict[str, Started] = {}
+        self._exits: dict[str, asyncio.Task[None]] = {}
+        self._activities: set[asyncio.Task[None]] = set()
+        """All that is cut short when the attempt ends. Waiting for an exit is not."""
+        self._start_deadlines: list[asyncio.TimerHandle] = []
+        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        """Its last report is STOPPED. If it is cancelled, it leaves the containers as they are."""
+        try:
+            self._begin(self._attach())
+            await self._ending
+            await self._wind_down()
+        finally:
+            self._cancel_deadlines()
+            for task in (*self._activities, *self._exits.values()):
+                task.cancel()
+
+    def end(self, ending: Ending | None) -> None:
+        if ending and not self._ending.done():
+            self._ending.set_result(ending)
+            for activity in self._activities:
+                activity.cancel()
+
+    # The way up
+
+    async def _attach(self) -> None:
+        timeout = self._assignment.attach_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                attachment = await self._network.attach(self._assignment.claim, self._definition)
+        except TimeoutError:
+            reason = f"The network interface was not attached within {timeout:g} s"
+            self.end(endings.platform_failed_start(reason))
+            return
+        except PortTaken as taken:
+            self._on_port_taken(taken.port)
+            reason = f"Host port {taken.port} is held by another process on this instance"
+            self.end(endings.platform_failed_start(reason))
+            return
+
+        self._address = attachment.address
+        task, claim, gpus = self._assignment.task, self._assignment.claim, iter(self._gpu_ids)
+        for each in self._definition.container_definitions:
+            bindings = attachment.bindings.get(each.name, ())
+            gpu_ids = tuple(islice(gpus, each.gpus))
+            self._launches[each.name] = Launch(task, claim, each, bindings, gpu_ids)
+        self._deadline(self._assignment.start_timeout, self._too_slow)
+        self._advance()
+
+    async def _launch(self, container: Container) -> None:
+        name, launch = container.name, self._launches[container.name]
+        if container.start_timeout:
+            self._deadline(container.start_timeout, lambda: self._progress.overdue(container))
+        try:
+            started = self._started[name] = await self._runtime.start(launch)
+        except CannotStart as cause:
+            self._update(name, status="STOPPED", reason=clip(str(cause)))
+            return
+        self._exits[name] = self._spawn(self._await_exit(name, started))
+        self._update(
+            name,
+            status="RUNNING",
+            runtime_id=started.runtime_id,
+            bindings=launch.bindings,
+            gpu_ids=launch.gpu_ids,
+        )
+        if container.health_check:
+            async for health in started.health():
+                self._update(name, health=health)
+
+    async def _await_exit(self, name: str, started: Started) -> None:
+        self._update(name, status="STOPPED", exit_code=await started.wait())
+
+    def _update(self, name: str, **changes: Any) -> None:
+        self._progress.update(name, **changes)
+        self._advance()
+
+    def _advance(self) -> None:
+        self.end(self._progress.ending)
+        if self._ending.done():
+            return
+        for container in self._progress.take_ready():
+            self._begin(self._launch(container))
+        if awaited := self._progress.awaited:
+            self._publish(STARTING, awaited)
+        else:
+            self._cancel_deadlines()
+            self._publish(RUNNING, "Every container has started")
+
+    def _too_slow(self) -> Ending:
+        return endings.user_failed_start(
+            f"The task did not start within {self._assignment.start_timeout:g} s. "
+            + self._progress.awaited
+        )
+
+    def _deadline(self, seconds: float, verdict: Callable[[], Ending | None]) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, lambda: self.end(verdict()))
+        self._start_deadlines.append(timer)
+
+    def _cancel_deadlines(self) -> None:
+        while self._start_deadlines:
+            self._start_deadlines.pop().cancel()
+
+    # The way down
+
+    async def _wind_down(self) -> None:
+        ending = self._ending.result()
+        if self._activities:
+            await asyncio.wait(self._activities)
+        alive = [
+            launch.container
+            for name, launch in self._launches.items()
+            if name in self._exits and not self._has_exited(name)
+        ]
+        if alive or self._address:
+            self._publish(STOPPING, *ending)
+        await asyncio.gather(*(self._despite_errors(self._stop(each)) for each in alive))
+        claim = self._assignment.claim
+        await self._despite_errors(self._runtime.release(self._assignment.task, claim))
+        await self._despite_errors(self._network.detach(claim))
+        self._progress.finish()
+        self._publish(STOPPED, *ending)
+
+    async def _stop(self, container: Container) -> None:
+        name, started = container.name, self._started[container.name]
+        for dependent in self._progress.dependents(name) & self._exits.keys():
+            await asyncio.wait([self._exits[dependent]])
+        await self._despite_errors(started.send(signal.SIGTERM))
+        await asyncio.wait([self._exits[name]], timeout=container.stop_timeout)
+        if not self._has_exited(name):
+            await started.send(signal.SIGKILL)
+            await asyncio.wait([self._exits[name]])
+
+    def _has_exited(self, name: str) -> bool:
+        """A wait that failed says nothing of the container, which must then still be stopped."""
+        return self._exits[name].done() and not self._exits[name].exception()
+
+    async def _despite_errors(self, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except Exception:
+            log.exception("Task %s could not be cleaned up", self._assignment.task)
+
+    # Both ways
+
+    def _publish(
+        self,
+        state: State,
+        reason: str,
+        fault: Fault | None = None,
+        stop_code: StopCode | None = None,
+    ) -> None:
+        report = Report(
+            task=self.report.task,
+            attempt=self.report.attempt,
+            state=state,
+            reason=clip(reason),
+            fault=fault,
+            stop_code=stop_code,
+            containers=self._progress.statuses,
+            health=self._progress.health,
+            address=self._address,
+        )
+        allowed = state is self.report.state or may_move(self.report.state, state)
+        if allowed and report != self.report:
+            self.report = report
+            self._on_report(report)
+
+    def _begin(self, work: Coroutine[Any, Any, None]) -> None:
+        activity = self._spawn(work)
+        self._activities.add(activity)
+        if self._ending.done():  # A stop can come before `run` has had its first turn.
+            activity.cancel()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._activities.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("Task %s failed in the agent", self._assignment.task, exc_info=error)
+            self.end(endings.agent_failed(error, started=self.report.state is RUNNING))

@@ -1,0 +1,48 @@
+"""The attempts that an agent answers for, and those that it lately did."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+
+from moorage_core.lifecycle import LIFECYCLE
+from moorage_core.protocol import Holding, Report
+from moorage_core.resources import Demand
+
+REMEMBERED = 4096
+NOTHING = Demand()
+
+
+class Holdings:
+    """An attempt stays, finished or not, until the gateway says that the ledger has its end."""
+
+    def __init__(self, remembered: int = REMEMBERED) -> None:
+        self._by_claim: dict[str, Holding] = {}
+        self._forgotten: OrderedDict[str, None] = OrderedDict()
+        self._remembered = remembered
+
+    def __iter__(self) -> Iterator[Holding]:
+        return iter(self._by_claim.values())
+
+    def __len__(self) -> int:
+        return len(self._by_claim)
+
+    def __contains__(self, claim: str) -> bool:
+        return claim in self._by_claim
+
+    def add(self, report: Report, demand: Demand = NOTHING) -> None:
+        self._by_claim[report.claim] = Holding(report, demand)
+
+    def update(self, report: Report) -> None:
+        self.add(report, self._by_claim[report.claim].demand)
+
+    def forget(self, claims: Iterable[str]) -> None:
+        """An attempt that still holds room is kept, whatever the gateway believes."""
+        for claim in claims:
+            holding = self._by_claim.get(claim)
+            if holding and not LIFECYCLE[holding.report.state].holds_room:
+                del self._by_claim[claim]
+                self._forgotten[claim] = None
+        while len(self._forgotten) > self._remembered:
+            self._forgotten.popitem(last=False)
+
+    def was_forgotten(self, claim: str) -> bool:
+        return claim in self._forgotten

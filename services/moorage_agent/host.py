@@ -1,0 +1,84 @@
+"""What an agent says of the instance that it speaks for."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from moorage_core.errors import Invalid
+from moorage_core.instance import ZONE
+from moorage_core.resources import Resources
+
+OS_TYPE = "ecs.os-type"
+ARCHITECTURE = "ecs.cpu-architecture"
+MAX_STATED_ATTRIBUTES = 90
+"""A `Hello` takes 100, the built-in ones included."""
+
+_ATTRIBUTE_NAME = re.compile(r"[A-Za-z0-9_./\\-]{1,128}")
+_ATTRIBUTE_VALUE = re.compile(r"(?! )[A-Za-z0-9_.@/\\: -]{0,128}(?<! )")
+
+
+class Host(NamedTuple):
+    key: str
+    """The secret that the instance is named after."""
+    cluster: str
+    hostname: str
+    capacity: Resources
+    attributes: Mapping[str, str]
+    simulated: bool = False
+
+
+class StatedSize(NamedTuple):
+    """The amounts that an operator gave in place of a host's own."""
+
+    cpu: int | None = None
+    memory: int | None = None
+    eni: int | None = None
+    gpu: int | None = None
+
+    def over(self, found: Resources) -> Resources:
+        pairs = zip(self, found.amounts, strict=True)
+        return Resources(*(own if stated is None else stated for stated, own in pairs))
+
+
+def this_machine(key: str, cluster: str, size: StatedSize, attributes: Mapping[str, str]) -> Host:
+    found = Resources(
+        cpu=1024 * len(os.sched_getaffinity(0)),
+        memory=psutil.virtual_memory().total // 2**20,
+        gpu=len(list(Path("/dev").glob("nvidia[0-9]*"))),
+    )
+    built_in = {
+        ZONE: "local",
+        OS_TYPE: platform.system().lower(),
+        ARCHITECTURE: platform.machine().replace("aarch64", "arm64"),
+    }
+    return Host(key, cluster, platform.node(), size.over(found), {**built_in, **attributes})
+
+
+def parse_attributes(pairs: Iterable[str]) -> dict[str, str]:
+    """Reads NAME=VALUE pairs, by ECS's rules for the two."""
+    attributes = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or not _ATTRIBUTE_NAME.fullmatch(name):
+            raise Invalid(
+                f"--attribute: {pair!r} must be NAME=VALUE, "
+                "with a name of 1 to 128 letters, digits and _ . / \\ -"
+            )
+        attributes[name] = attribute_value(f"--attribute {name}", value)
+    if len(attributes) > MAX_STATED_ATTRIBUTES:
+        raise Invalid(f"--attribute: an instance can have at most {MAX_STATED_ATTRIBUTES}")
+    return attributes
+
+
+def attribute_value(option: str, value: str) -> str:
+    if not _ATTRIBUTE_VALUE.fullmatch(value):
+        raise Invalid(
+            f"{option}: {value!r} must be at most 128 letters, digits, inner spaces "
+            "and _ . @ / \\ : -"
+        )
+    return value

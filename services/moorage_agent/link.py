@@ -1,0 +1,186 @@
+"""An agent's connection to the gateway, which is made again whenever it breaks."""
+
+import asyncio
+import contextlib
+import logging
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from moorage_core import protocol
+from moorage_core.errors import Invalid, Unavailable
+from moorage_core.protocol import (
+    FromAgent,
+    Hello,
+    Orders,
+    ReadLogs,
+    Report,
+    Reports,
+    TakeCensus,
+    TurnedAway,
+    Welcome,
+)
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT = 20
+CONNECT_TIMEOUT = 10
+CLOSE_TIMEOUT = 2
+FIRST_BACKOFF, LAST_BACKOFF = 0.1, 2.0
+CONCURRENT_CONNECTS = 64
+REPORTS_PER_FRAME = 250
+
+Request = Orders | ReadLogs | TakeCensus
+Outgoing = FromAgent | Report
+
+
+class Gateway:
+    """The gateway's replicas. Agents in one process share this, and so log an outage only once."""
+
+    def __init__(self, urls: str | Sequence[str], token: str) -> None:
+        stated = urls.split(",") if isinstance(urls, str) else urls
+        self.urls = [_base_url(url.strip()) for url in stated]
+        self._token = token
+        self._connects = asyncio.Semaphore(CONCURRENT_CONNECTS)
+        self._away = False
+
+    async def connect(
+        self, session: aiohttp.ClientSession, url: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        try:
+            async with self._connects, asyncio.timeout(CONNECT_TIMEOUT):
+                return await session.ws_connect(
+                    url + protocol.AGENT_ROUTE,
+                    headers={"Authorization": f"Bearer {self._token}"},
+                    heartbeat=HEARTBEAT,
+                    max_msg_size=protocol.MAX_FRAME_BYTES,
+                )
+        except aiohttp.WSServerHandshakeError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED:
+                raise
+            raise Unavailable(
+                f"The gateway at {url} refused the join token. "
+                "Set MOORAGE_JOIN_TOKEN to the one that `moorage env` prints on its host."
+            ) from None
+
+    def failed(self, url: str, cause: str) -> None:
+        if not self._away:
+            log.warning("Cannot reach the gateway at %s (%s). Trying again.", url, cause)
+        self._away = True
+
+    def answered(self, url: str) -> None:
+        if self._away:
+            log.info("Reached the gateway at %s", url)
+        self._away = False
+
+
+class Link:
+    def __init__(
+        self, gateway: Gateway, hello: Callable[[], Hello], obey: Callable[[Request], None]
+    ) -> None:
+        self.joined = asyncio.Event()
+        """Set from each `Welcome` until that connection ends."""
+        self._gateway = gateway
+        self._hello = hello
+        self._obey = obey
+        self._outbox: asyncio.Queue[Outgoing] | None = None
+        self._backoff = FIRST_BACKOFF
+
+    def send(self, message: Outgoing) -> None:
+        """In order. With no connection it is dropped, since the next `Hello` says it all."""
+        if self._outbox is not None:
+            self._outbox.put_nowait(message)
+
+    async def flush(self) -> None:
+        if self._outbox is not None:
+            await self._outbox.join()
+
+    async def run(self) -> None:
+        """Ends only by raising `Unavailable`, when the gateway will not have this agent."""
+        async with aiohttp.ClientSession() as session:
+            while True:
+                for url in random.sample(self._gateway.urls, len(self._gateway.urls)):
+                    try:
+                        await self._converse(await self._gateway.connect(session, url), url)
+                        self._gateway.failed(url, "the connection was closed")
+                    except (aiohttp.ClientError, OSError) as error:
+                        self._gateway.failed(url, str(error) or "it did not answer")
+                    await asyncio.sleep(self._backoff * random.uniform(0.5, 1))
+                self._backoff = min(self._backoff * 2, LAST_BACKOFF)
+
+    async def _converse(self, socket: aiohttp.ClientWebSocketResponse, url: str) -> None:
+        # No await between opening the outbox and taking the inventory, or a change could be lost.
+        self._outbox = asyncio.Queue()
+        self.send(self._hello())
+        halves = (
+            asyncio.create_task(self._read(socket, url)),
+            asyncio.create_task(_write(socket, self._outbox)),
+        )
+        try:
+            await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._outbox = None
+            self.joined.clear()
+            for half in halves:
+                half.cancel()
+            outcomes = await asyncio.gather(*halves, return_exceptions=True)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(socket.close(), CLOSE_TIMEOUT)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def _read(self, socket: aiohttp.ClientWebSocketResponse, url: str) -> None:
+        async for frame in socket:
+            if frame.type is aiohttp.WSMsgType.ERROR:
+                return
+            try:
+                match protocol.from_gateway(frame.data):
+                    case Welcome():
+                        self._backoff = FIRST_BACKOFF
+                        self._gateway.answered(url)
+                        self.joined.set()
+                    case TurnedAway(reason):
+                        raise Unavailable(f"The gateway at {url} turned this agent away: {reason}")
+                    case request:
+                        self._obey(request)
+            except Unavailable:
+                raise
+            except Exception as error:
+                log.error("Ignored a message from the gateway: %r", error)
+
+
+async def _write(socket: aiohttp.ClientWebSocketResponse, outbox: asyncio.Queue[Outgoing]) -> None:
+    while True:
+        batch = [await outbox.get()]
+        batch += (outbox.get_nowait() for _ in range(outbox.qsize()))
+        for message in _framed(batch):
+            await socket.send_bytes(protocol.encode(message))
+        for _ in batch:
+            outbox.task_done()
+
+
+def _framed(batch: Iterable[Outgoing]) -> Iterator[FromAgent]:
+    """Reports that follow one another share a frame."""
+    reports: list[Report] = []
+    for message in batch:
+        if reports and (not isinstance(message, Report) or len(reports) == REPORTS_PER_FRAME):
+            yield Reports(tuple(reports))
+            reports.clear()
+        if isinstance(message, Report):
+            reports.append(message)
+        else:
+            yield message
+    if reports:
+        yield Reports(tuple(reports))
+
+
+def _base_url(url: str) -> str:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.rstrip("/")
+    raise Invalid(f"MOORAGE_GATEWAY_URL: {url!r} must be like http://host:7400")

@@ -1,0 +1,45 @@
+"""A network that hands out addresses and ports, and carries nothing."""
+
+import itertools
+import random
+from ipaddress import IPv4Network
+
+from moorage_agent.runtime import Attachment, bind_ports
+from moorage_core.task_definition import TaskDefinition
+
+SUBNET = IPv4Network("10.0.0.0/8")
+DYNAMIC_PORTS = range(32768, 51678)
+
+# All instances of a process draw from this. The random start keeps processes apart.
+_addresses = itertools.count(random.randrange(SUBNET.num_addresses))
+
+
+class SimulatedNetwork:
+    def __init__(self) -> None:
+        self.interfaces: dict[str, str] = {}
+        """The address of each attached interface, by claim."""
+        self._ports: dict[str, set[int]] = {}
+        self._next_port = 0
+
+    async def attach(self, claim: str, definition: TaskDefinition) -> Attachment:
+        if definition.network_mode == "awsvpc":
+            self.interfaces[claim] = str(SUBNET[next(_addresses) % SUBNET.num_addresses])
+            return Attachment(self.interfaces[claim], {})
+        self._ports[claim] = {int(port.partition("/")[0]) for port in definition.demand.ports}
+        return Attachment("", bind_ports(definition, lambda _: self._lend_port(claim)))
+
+    async def detach(self, claim: str) -> None:
+        self.interfaces.pop(claim, None)
+        self._ports.pop(claim, None)
+
+    def is_free(self, port: str) -> bool:
+        return True
+
+    def _lend_port(self, claim: str) -> int:
+        for _ in DYNAMIC_PORTS:
+            port = DYNAMIC_PORTS[self._next_port % len(DYNAMIC_PORTS)]
+            self._next_port += 1
+            if not any(port in held for held in self._ports.values()):
+                self._ports[claim].add(port)
+                return port
+        raise OSError("no dynamic port is free")

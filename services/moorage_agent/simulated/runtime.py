@@ -1,0 +1,100 @@
+"""Containers that run nothing, and behave as their SIM_* environment variables say."""
+
+import asyncio
+import signal
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+import msgspec
+
+from moorage_agent.runtime import CannotStart, Launch
+from moorage_core.lifecycle import Health
+from moorage_core.task_definition import Container
+
+STOPPED_TASKS_WITH_LOGS = 100
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
+
+
+class Script(msgspec.Struct, frozen=True, rename=lambda field: f"SIM_{field.upper()}"):
+    start_seconds: Seconds = 0
+    stop_seconds: Seconds = 0
+    exit_after_seconds: Seconds | None = None
+    exit_code: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0
+    health: Literal["healthy", "unhealthy"] = "healthy"
+
+
+EXPECTED = {
+    "SIM_START_SECONDS": "a number of seconds",
+    "SIM_STOP_SECONDS": "a number of seconds",
+    "SIM_EXIT_AFTER_SECONDS": "a number of seconds",
+    "SIM_EXIT_CODE": "a whole number from 0 to 255",
+    "SIM_HEALTH": "healthy or unhealthy",
+}
+
+
+def script_of(container: Container) -> Script:
+    stated = {each.name: each.value for each in container.environment if each.name in EXPECTED}
+    try:
+        return msgspec.convert(stated, Script, strict=False)
+    except msgspec.ValidationError as error:
+        name = next(name for name in stated if f"$.{name}" in str(error))
+        raise CannotStart(f"{name} must be {EXPECTED[name]}, not {stated[name]!r}") from None
+
+
+class SimulatedContainer:
+    runtime_id = "simulated"
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._timers: list[asyncio.TimerHandle] = []
+        if script.exit_after_seconds is not None:
+            self._exit_in(script.exit_after_seconds, script.exit_code)
+
+    async def wait(self) -> int:
+        return await self._exit_code
+
+    async def send(self, number: signal.Signals) -> None:
+        if number is signal.SIGKILL:
+            self._exit(128 + number)
+        else:
+            self._exit_in(self._script.stop_seconds, self._script.exit_code)
+
+    async def health(self) -> AsyncIterator[Health]:
+        yield Health(self._script.health.upper())
+
+    def _exit_in(self, seconds: float, code: int) -> None:
+        self._timers.append(asyncio.get_running_loop().call_later(seconds, self._exit, code))
+
+    def _exit(self, code: int) -> None:
+        while self._timers:
+            self._timers.pop().cancel()
+        if not self._exit_code.done():
+            self._exit_code.set_result(code)
+
+
+class SimulatedRuntime:
+    def __init__(self) -> None:
+        self._containers: dict[str, list[str]] = {}
+        self._stopped: deque[str] = deque()
+
+    async def start(self, launch: Launch) -> SimulatedContainer:
+        script = script_of(launch.container)
+        if script.start_seconds:
+            await asyncio.sleep(script.start_seconds)
+        self._containers.setdefault(launch.task, []).append(launch.container.name)
+        return SimulatedContainer(script)
+
+    async def release(self, task: str, claim: str) -> None:
+        self._stopped.append(task)
+        if len(self._stopped) > STOPPED_TASKS_WITH_LOGS:
+            self._containers.pop(self._stopped.popleft(), None)
+
+    async def logs(self, task: str, container: str, lines: int) -> dict[str, bytes]:
+        return {
+            name: f"Container {name} is simulated: it runs nothing, and has no output.\n".encode()
+            for name in self._containers.get(task, ())
+            if container in ("", name)
+        }
