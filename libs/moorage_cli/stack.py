@@ -196,8 +196,8 @@ def _attend(home: "Home", supervisor: "Process") -> None:
     from moorage_stack.processes import wait_for_exit
     from moorage_stack.roster import Roster
 
-    _say("Press Ctrl-C to stop.")
     with suppress(KeyboardInterrupt):
+        _say("Press Ctrl-C to stop.")
         wait_for_exit([supervisor], timeout=math.inf)
         roster = Roster.load(home.roster)
         if roster and roster.supervisor == supervisor:  # an orderly stop removes it
