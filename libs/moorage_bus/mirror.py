@@ -31,6 +31,7 @@ class Mirror(ABC):
         self.cluster = Cluster(snapshot)
         self._woken = asyncio.Event()
         self._advanced = asyncio.Event()
+        self._refused_at = -1
 
     @abstractmethod
     def notice(self, commit: Commit) -> None:
@@ -108,5 +109,13 @@ class Mirror(ABC):
             log.warning("The outbox of %s is full: new work waits for the relay", self.ledger.name)
             await asyncio.sleep(RETRY_SECONDS)
         elif any(verdict is not Verdict.DONE for verdict in verdicts):
-            await self.catch_up(sequence)
+            await self._learn_cause(sequence)
         return verdicts
+
+    async def _learn_cause(self, sequence: int) -> None:
+        if sequence == self._refused_at:
+            log.warning("The ledger of %s changed without a commit; reloading", self.ledger.name)
+            await asyncio.sleep(RETRY_SECONDS)
+            await self.reload()
+        self._refused_at = sequence
+        await self.catch_up(sequence)

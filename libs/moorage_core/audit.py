@@ -44,7 +44,7 @@ def _counters(instance: Instance, room: Room | None, held: Held) -> Iterator[str
             yield f"{resource}: {-due} more is reserved than the instance has"
     booked = [port for demand in held.values() for port in demand.ports]
     if Counter(room.ports) != Counter([*instance.reserved_ports, *booked]):
-        yield f"the ports taken are {sorted(room.ports)}, but the reservations hold {sorted(booked)}"
+        yield f"counts ports {sorted(room.ports)} as taken, but {sorted(booked)} are reserved"
     for port, count in Counter(booked).items():
         if count > 1:
             yield f"port {port} is reserved {count} times"

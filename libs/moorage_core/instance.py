@@ -50,9 +50,8 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     def zone(self) -> str:
         return self.attributes.get(ZONE, "")
 
-    def revise(self, **changes: Any) -> "Instance":
-        """The next version of this instance."""
-        return msgspec.structs.replace(self, version=self.version + 1, **changes)
+    def amend(self, **changes: Any) -> "Instance":
+        return msgspec.structs.replace(self, **changes)
 
 
 class Room(Resources, frozen=True, kw_only=True, gc=False):

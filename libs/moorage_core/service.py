@@ -54,6 +54,7 @@ class Backoff(msgspec.Struct, frozen=True, omit_defaults=True):
     rounds: int = 0
     failed_at: Instant = 0
     retry_at: Instant = 0
+    cause: str = ""
 
 
 class Status(StrEnum):
@@ -83,12 +84,13 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     pending: tuple[Request, ...] = ()
 
     steady: bool = False
+    steady_at: Instant = 0
     blocker: str = ""
     """What was last announced as keeping it from its desired state."""
     backoff: Backoff = Backoff()
     failed_tasks: int = 0
     avoid: str = ""
-    """The instance that last failed one of its tasks, until the replacement has been created."""
+    """The instance that last failed one of its tasks, until it is steady again."""
 
     @property
     def group(self) -> str:

@@ -1,0 +1,1 @@
+"""Holds the agents' connections: sends them their tasks, and records what they report."""

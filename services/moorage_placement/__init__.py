@@ -1,0 +1,1 @@
+"""Chooses instances and reserves room. Owns the waiting tasks, their blockers and wake-ups."""

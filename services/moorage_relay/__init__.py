@@ -1,0 +1,1 @@
+"""Publishes the ledger's outbox to Kafka, at least once, and renders the public events."""

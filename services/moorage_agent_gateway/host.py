@@ -1,0 +1,160 @@
+"""Everything that the gateway decides about one instance, gathered into one change."""
+
+from collections.abc import Collection, Iterable
+
+from moorage_agent_gateway.reports import Policy, advance, has_let_go, write_off
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Change
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import ASSIGNED, RUNNING, STOPPED, Fault, Instant, after
+from moorage_core.protocol import Hello, Inventory, Report, Stop
+from moorage_core.task import Task
+
+MAX_QUARANTINE = 300
+
+
+def first_record(instance_id: str, hello: Hello, now: Instant) -> Instance:
+    """Version 0 of an instance, which is never stored: `Host.connect` amends it."""
+    return Instance(
+        id=instance_id,
+        version=0,
+        registered_at=now,
+        hostname=hello.hostname,
+        agent_version=hello.agent_version,
+        attributes=hello.attributes,
+        capacity=hello.inventory.capacity,
+        epoch=0,
+    )
+
+
+class Host:
+    """Room is released here only on the agent's word. Whatever else befalls a task, it is kept."""
+
+    def __init__(self, cluster: Cluster, instance: Instance, now: Instant, policy: Policy) -> None:
+        self.instance = instance
+        self._now, self._policy = now, policy
+        self._cluster = cluster
+        self._before = instance
+        self._revised: dict[str, Task] = {}
+        self._change = Change(host=instance)
+        self.strays: list[Stop] = []
+        """Attempts that the agent must stop, though no task asks it to."""
+        self.forgettable: list[str] = []
+        """Claims that the agent may forget once the change is committed."""
+
+    def change(self) -> Change | None:
+        change = self._change
+        if self.instance is not self._before:
+            change.instance = self.instance
+        return change if change.tasks or change.release or change.instance else None
+
+    def _amend(self, **changes: object) -> None:
+        self.instance = self.instance.amend(version=self._before.version + 1, **changes)
+
+    def _task(self, task_id: str) -> Task | None:
+        """If it is on this instance and has not stopped."""
+        task = self._revised.get(task_id) or self._cluster.tasks.get(task_id)
+        here = task and task.instance == self.instance.id and task.state is not STOPPED
+        return task if here else None
+
+    def _tasks(self) -> list[Task]:
+        listed = self._cluster.tasks_on(self.instance.id)
+        return [task for each in listed if (task := self._task(each.id))]
+
+    def _write(self, task: Task) -> None:
+        self._revised[task.id] = task
+        self._change.tasks.append(task)
+        if task.state is STOPPED and task.fault is None:  # A failure is its service's to count.
+            self._change.retire.append(task.id)
+
+    # What the agent says
+
+    def connect(self, hello: Hello, reserved: Collection[str], gateway: str, url: str) -> None:
+        """Makes the ledger agree with the agent, and opens the instance, in one step."""
+        self._amend(
+            epoch=self.instance.epoch + 1,
+            gateway=gateway,
+            gateway_url=url,
+            lease_ends=0,
+            hostname=hello.hostname,
+            agent_version=hello.agent_version,
+            attributes=hello.attributes,
+            simulated=hello.simulated,
+        )
+        self.take_stock(hello.inventory)
+        held = {holding.report.claim for holding in hello.inventory.holdings}
+        for task in self._tasks():
+            if task.claim not in held and task.state is not ASSIGNED:
+                reason = f"the agent on {hello.hostname} came back without it"
+                self._write(write_off(task, reason, self._now))
+        to_send = {task.claim for task in self._tasks()}
+        self._change.release += sorted(set(reserved) - held - to_send)
+
+    def take_stock(self, inventory: Inventory) -> None:
+        """Corrects the ledger. What is not listed is not freed, as it may be on its way."""
+        self._amend(
+            capacity=inventory.capacity,
+            reserved_ports=inventory.reserved_ports,
+            leaving=inventory.leaving,
+        )
+        for holding in inventory.holdings:
+            if not has_let_go(holding.report):
+                self._change.adopt[holding.report.claim] = holding.demand
+            self.hear(holding.report)
+
+    def hear(self, report: Report) -> None:
+        if has_let_go(report) and report.claim not in self.forgettable:
+            self._change.adopt.pop(report.claim, None)
+            self._change.release.append(report.claim)
+            self.forgettable.append(report.claim)
+        task = self._task(report.task)
+        if task is None or task.attempt != report.attempt:
+            if not has_let_go(report):
+                self.strays.append(Stop(report.task, report.attempt))
+            return
+        revised = advance(task, report, self.instance.hostname, self._now, self._policy)
+        if revised is None:
+            return
+        self._write(revised)
+        if revised.fault is Fault.PLATFORM and task.fault is None:
+            self._quarantine()
+        elif revised.state is RUNNING and task.state is not RUNNING:
+            self._trust()
+
+    # What its silence means
+
+    def disconnect(self) -> None:
+        self._amend(gateway="", gateway_url="", lease_ends=after(self._now, self._policy.lease))
+
+    def lose(self) -> None:
+        reason = (
+            f"the agent on {self.instance.hostname} was out of reach for {self._policy.lease:g} s"
+        )
+        for task in self._tasks():
+            self._write(write_off(task, reason, self._now))
+        self._amend(lease_ends=0)
+
+    def give_up_on(self, overdue: Iterable[Task]) -> None:
+        for task in overdue:
+            verb, limit = "start", self._policy.start_timeout
+            if task.state is ASSIGNED:
+                verb, limit = "take", self._policy.assign_timeout
+            reason = f"the agent on {self.instance.hostname} did not {verb} it within {limit:g} s"
+            self._write(write_off(task, reason, self._now))
+            self.strays.append(Stop(task.id, task.attempt))
+            self._quarantine()
+
+    # Quarantine
+
+    def _quarantine(self) -> None:
+        instance = self.instance
+        if not instance.quarantined_until and not instance.leaving:
+            seconds = min(self._policy.quarantine * 2 ** min(instance.faults, 30), MAX_QUARANTINE)
+            self._amend(faults=instance.faults + 1, quarantined_until=after(self._now, seconds))
+
+    def end_quarantine(self) -> None:
+        self._amend(quarantined_until=0)
+
+    def _trust(self) -> None:
+        if self.instance.faults and not self.instance.quarantined_until:
+            self._amend(faults=0)

@@ -1,0 +1,77 @@
+"""One agent's connection."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterable
+
+from moorage_core.lifecycle import Instant
+from moorage_core.protocol import (
+    Census,
+    FromGateway,
+    Hello,
+    Inventory,
+    Logs,
+    Orders,
+    Reports,
+    Stop,
+    instance_id,
+)
+from moorage_core.task import claim
+
+ANSWER_SECONDS = 8
+
+
+class Link:
+    """Sending only queues, so an agent that does not read delays no other."""
+
+    def __init__(self, hello: Hello) -> None:
+        self.instance = instance_id(hello.key)
+        self.hello: Hello | None = hello
+        """Until it has been welcomed."""
+        self.epoch = 0
+        self.closed = False
+        self.inbox: list[Inventory | Reports] = []
+        self.outbox: asyncio.Queue[FromGateway | None] = asyncio.Queue()
+        """None asks for the socket to be closed."""
+        self.assigned: dict[str, Instant] = {}
+        """When each claim that the agent knows of was sent."""
+        self._told_to_stop: set[str] = set()
+        self._requests = itertools.count(1)
+        self._awaited: dict[int, asyncio.Future[Logs | Census]] = {}
+
+    def send(self, message: FromGateway) -> None:
+        self.outbox.put_nowait(message)
+
+    def close(self) -> None:
+        self.closed = True
+        self.outbox.put_nowait(None)
+
+    def stop(self, attempts: Iterable[Stop]) -> None:
+        """Each is told once."""
+        stops = {claim(stop.task, stop.attempt): stop for stop in attempts}
+        if untold := stops.keys() - self._told_to_stop:
+            self._told_to_stop |= untold
+            self.send(Orders(stop=tuple(stops[name] for name in untold)))
+
+    def forget(self, claims: list[str]) -> None:
+        if claims:
+            self._told_to_stop.difference_update(claims)
+            for name in claims:
+                self.assigned.pop(name, None)
+            self.send(Orders(forget=tuple(claims)))
+
+    async def ask(self, question: Callable[[int], FromGateway]) -> Logs | Census | None:
+        """None if the agent does not answer in time."""
+        request = next(self._requests)
+        self._awaited[request] = asyncio.get_running_loop().create_future()
+        self.send(question(request))
+        try:
+            return await asyncio.wait_for(self._awaited[request], ANSWER_SECONDS)
+        except TimeoutError:
+            return None
+        finally:
+            del self._awaited[request]
+
+    def answer(self, reply: Logs | Census) -> None:
+        if (awaited := self._awaited.get(reply.request)) and not awaited.done():
+            awaited.set_result(reply)

@@ -1,0 +1,107 @@
+"""What an agent's report does to its task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from moorage_core.lifecycle import (
+    ASSIGNED,
+    ENDING,
+    LIFECYCLE,
+    RUNNING,
+    STARTING,
+    STOPPED,
+    STOPPING,
+    WAITING,
+    Fault,
+    Instant,
+    State,
+    StopCode,
+    after,
+    may_move,
+)
+from moorage_core.protocol import Report
+from moorage_core.task import STOP_GRACE, Task
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """In seconds."""
+
+    stuck_after: float
+    assign_timeout: float
+    start_timeout: float
+    lease: float
+    quarantine: float
+
+
+def has_let_go(report: Report) -> bool:
+    return not LIFECYCLE[report.state].holds_room
+
+
+def advance(task: Task, report: Report, host: str, now: Instant, policy: Policy) -> Task | None:
+    """The task's next version, or None if the report is a repeat or has been overtaken."""
+    facts: dict[str, Any] = {
+        "containers": report.containers or task.containers,
+        "health": report.health,
+        "address": report.address or task.address,
+    }
+    if task.state is STOPPING:  # The first reason for stopping stands.
+        return task.enter(STOPPED, now, task.reason, **facts) if has_let_go(report) else None
+    if report.state is WAITING and task.state is ASSIGNED:
+        return _refused(task, f"{report.reason} (refused by {host})", now, policy)
+
+    state = STOPPED if has_let_go(report) else report.state
+    reason = report.reason or _PLAIN_REASONS[state]
+    if state is task.state and state is not ASSIGNED:
+        facts["reason"] = reason
+        news = any(getattr(task, name) != value for name, value in facts.items())
+        return task.revise(**facts) if news else None
+    if not may_move(task.state, state):
+        return None
+    if state is RUNNING:
+        facts["started_at"] = now
+    if state in ENDING:  # Nobody asked for this, so it is somebody's fault.
+        facts["fault"] = report.fault or Fault.PLATFORM
+        facts["stop_code"] = report.stop_code or _stop_code(task)
+    return task.enter(state, now, reason, _deadline(task, state, now, policy), **facts)
+
+
+_PLAIN_REASONS = {
+    ASSIGNED: "",
+    STARTING: "starting its containers",
+    RUNNING: "its containers have started",
+    STOPPING: "its agent is stopping it",
+    STOPPED: "its agent stopped it",
+}
+
+
+def _deadline(task: Task, state: State, now: Instant, policy: Policy) -> Instant:
+    """The agent keeps these times itself. The grace lets its better reason arrive first."""
+    allowed = {STARTING: policy.start_timeout, STOPPING: task.stop_timeout}.get(state)
+    return 0 if allowed is None else after(now, allowed + STOP_GRACE)
+
+
+def _refused(task: Task, reason: str, now: Instant, policy: Policy) -> Task:
+    return task.enter(
+        WAITING,
+        now,
+        reason,
+        after(task.created_at, policy.stuck_after),
+        attempt=task.attempt + 1,
+        avoid=task.instance,
+        instance="",
+        zone="",
+        simulated=False,
+        fault=Fault.PLATFORM,
+    )
+
+
+def _stop_code(task: Task) -> StopCode:
+    return StopCode.INFRASTRUCTURE_HEALTH if task.started_at else StopCode.FAILED_TO_START
+
+
+def write_off(task: Task, reason: str, now: Instant) -> Task:
+    """STOPPED, without its agent's word."""
+    if task.state is STOPPING:
+        return task.enter(STOPPED, now, f"{task.reason}; {reason}")
+    return task.enter(STOPPED, now, reason, fault=Fault.PLATFORM, stop_code=_stop_code(task))

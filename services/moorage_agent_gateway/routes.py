@@ -1,0 +1,126 @@
+"""The gateway's HTTP routes: the agents' socket, and the operators' way to the agents."""
+
+import asyncio
+import contextlib
+import hmac
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from moorage_agent_gateway.conversation import converse
+from moorage_agent_gateway.gateway import Gateway
+from moorage_bus.feed import Feed
+from moorage_bus.gateway_client import CENSUS_ROUTE, LOGS_ROUTE, MAX_LOG_LINES, GatewayClient
+from moorage_bus.replica import Replica
+from moorage_core import protocol
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.protocol import Census, Logs
+
+
+class Routes:
+    def __init__(self, replica: Replica, feed: Feed[Gateway]) -> None:
+        self._replica = replica
+        self._feed = feed
+        self._join_token = replica.endpoints.require("join_token")
+        self._operator_token = replica.endpoints.require("operator_token")
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[_errors_as_text])
+        app.router.add_get(protocol.AGENT_ROUTE, self._agent)
+        app.router.add_get(LOGS_ROUTE, self._logs)
+        app.router.add_get(CENSUS_ROUTE, self._census)
+        return app
+
+    async def _agent(self, request: web.Request) -> web.WebSocketResponse:
+        _authorize(request, self._join_token, "join token")
+        socket = web.WebSocketResponse(
+            heartbeat=self._replica.settings.agent_heartbeat,
+            max_msg_size=protocol.MAX_FRAME_BYTES,
+            compress=False,
+            timeout=1,
+        )
+        await socket.prepare(request)
+        with contextlib.suppress(TimeoutError, ConnectionError, Unavailable):
+            await converse(socket, self._gateway_of)
+        await socket.close()
+        return socket
+
+    async def _gateway_of(self, cluster: str) -> Gateway:
+        """The first agent to name a cluster creates it."""
+        if cluster not in self._replica.clusters:
+            await self._replica.ledger.create_cluster(cluster)
+        return await self._feed.mirror(cluster)
+
+    async def _operated(self, request: web.Request) -> Gateway:
+        _authorize(request, self._operator_token, "operator token")
+        ledger = await self._replica.ledger.existing_cluster(request.match_info["cluster"])
+        return await self._feed.mirror(ledger.name)
+
+    def _peer(self, url: str) -> GatewayClient:
+        return GatewayClient(url, self._operator_token, local=True)
+
+    async def _logs(self, request: web.Request) -> web.Response:
+        gateway = await self._operated(request)
+        container, lines = request.query.get("container", ""), request.query.get("lines", "100")
+        if not (lines.isascii() and lines.isdigit() and 0 < int(lines[:9]) <= MAX_LOG_LINES):
+            raise MoorageError(f"lines: must be from 1 to {MAX_LOG_LINES}")
+        found = await gateway.ledger.tasks([request.match_info["task"]])
+        if not found:
+            raise web.HTTPNotFound(text="There is no such task, or it stopped too long ago")
+        task = found[0].record
+        instance = gateway.cluster.instances.get(task.instance)
+        if instance is None:
+            raise MoorageError(f"The task has no logs, since it was never placed: {task.reason}")
+        if link := gateway.links.get(instance.id):
+            reply = await link.ask(
+                lambda number: protocol.ReadLogs(
+                    request=number, task=task.id, container=container, lines=int(lines)
+                )
+            )
+            if not isinstance(reply, Logs):
+                raise Unavailable(f"The agent on {instance.hostname} did not answer")
+            if reply.error:
+                raise MoorageError(reply.error)
+            return _json({name: raw.decode(errors="replace") for name, raw in reply.output.items()})
+        if not instance.connected or "local" in request.query:
+            raise Unavailable(f"The logs are on {instance.hostname}, whose agent is not connected")
+        peer = self._peer(instance.gateway_url)
+        return _json(await peer.logs(gateway.cluster.name, task.id, container, int(lines)))
+
+    async def _census(self, request: web.Request) -> web.Response:
+        gateway = await self._operated(request)
+        links = list(gateway.links.values())
+        replies = await asyncio.gather(*(link.ask(protocol.TakeCensus) for link in links))
+        census = {
+            link.instance: reply
+            for link, reply in zip(links, replies, strict=True)
+            if isinstance(reply, Census)
+        }
+        others = {
+            instance.gateway_url
+            for instance in gateway.cluster.instances.values()
+            if instance.connected and instance.gateway != self._replica.id
+        }
+        for url in others if "local" not in request.query else ():
+            with contextlib.suppress(MoorageError):  # Its agents will be missed, and named.
+                census |= await self._peer(url).census(gateway.cluster.name)
+        return _json(census)
+
+
+def _authorize(request: web.Request, token: str, name: str) -> None:
+    offered = request.headers.get("Authorization", "").encode(errors="replace")
+    if not hmac.compare_digest(offered, f"Bearer {token}".encode()):
+        raise web.HTTPUnauthorized(text=f"The gateway refused the {name}")
+
+
+def _json(body: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+
+
+@web.middleware
+async def _errors_as_text(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except MoorageError as error:
+        return web.Response(status=503 if isinstance(error, Unavailable) else 400, text=str(error))

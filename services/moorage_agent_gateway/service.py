@@ -1,0 +1,38 @@
+"""Listens for agents, and runs a gateway for each cluster."""
+
+import asyncio
+import functools
+import resource
+
+from aiohttp import web
+
+from moorage_agent_gateway.gateway import Gateway
+from moorage_agent_gateway.routes import Routes
+from moorage_bus.feed import Feed
+from moorage_bus.replica import Replica
+from moorage_core.errors import MoorageError
+
+
+async def serve(replica: Replica) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # A socket for each agent.
+
+    listen = replica.settings.gateway_listen
+    host, _, port = listen.rpartition(":")
+    url = replica.settings.gateway_advertise or f"http://{listen}"
+    feed = Feed(replica, functools.partial(Gateway, url=url))
+    runner = web.AppRunner(
+        Routes(replica, feed).application(), access_log=None, shutdown_timeout=0.1
+    )
+    await runner.setup()
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(feed.run())
+            await feed.started.wait()
+            try:
+                await web.TCPSite(runner, host.strip("[]"), int(port), backlog=4096).start()
+            except (OSError, ValueError) as error:
+                raise MoorageError(f"Cannot listen on {listen}: {error}") from None
+            replica.ready = True
+    finally:
+        await runner.cleanup()

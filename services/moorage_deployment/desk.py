@@ -1,0 +1,218 @@
+"""What a deployment event does to its service's record, or why it is rejected."""
+
+import hashlib
+from collections.abc import Iterable
+
+from moorage_core.commit import Change, Receipt
+from moorage_core.deployment_event import DEFAULT_QUEUE, DeploymentEvent, digest
+from moorage_core.errors import Invalid
+from moorage_core.fields import did_you_mean
+from moorage_core.lifecycle import Instant
+from moorage_core.notices import Answer, DeploymentChange, Result
+from moorage_core.service import Backoff, Request, Revision, Service, Status, Target
+from moorage_core.task_definition import TaskDefinition, parse_definition
+from moorage_deployment.submission import Submission
+
+MAX_PENDING = 32
+"""Equal events that may await one service's convergence. Beyond that the oldest is superseded."""
+
+
+class Desk:
+    """Handles a run of one cluster's events in order, each seeing what those before it did."""
+
+    def __init__(
+        self,
+        cluster: str,
+        services: dict[str, Service],
+        revisions: Iterable[Revision],
+        receipts: Iterable[Receipt],
+    ) -> None:
+        self._cluster = cluster
+        self._services = services
+        self._receipts = {(receipt.service, receipt.id): receipt for receipt in receipts}
+        self._by_name: dict[str, Revision] = {}
+        self._by_digest: dict[str, Revision] = {}
+        for revision in sorted(revisions, key=lambda revision: revision.number):
+            self._file(revision)
+
+    def _file(self, revision: Revision) -> None:
+        self._by_name[revision.name] = self._by_name[revision.family] = revision
+        self._by_digest[revision.digest] = revision
+
+    def handle(self, submission: Submission, now: Instant) -> Change:
+        try:
+            change = self._accept(submission, now)
+        except Invalid as fault:
+            # With no digest there is no receipt, so the id may be used again for the mended event.
+            asked = submission.request
+            request = Request(id=asked.id, position=asked.position, traceparent=asked.traceparent)
+            answer = Answer(
+                request=request,
+                service=submission.service,
+                result=Result.REJECTED,
+                reason=str(fault)[:2000].encode(errors="replace").decode(),
+                cluster=submission.cluster,
+            )
+            return Change(notices=[answer])
+        if change.service:
+            self._services[change.service.name] = change.service
+        if change.revision:
+            self._file(change.revision)
+        self._receipts |= {(receipt.service, receipt.id): receipt for receipt in change.receipts}
+        return change
+
+    def _accept(self, submission: Submission, now: Instant) -> Change:
+        event, request = submission.content, submission.request
+        if isinstance(event, Invalid):
+            raise event
+        if event.cluster != self._cluster:
+            raise Invalid(
+                f"cluster: there is none named {event.cluster}; "
+                f"one is created when an agent joins with --cluster {event.cluster}"
+            )
+        change, service = Change(), self._services.get(event.service_name)
+        if request.digest and (receipt := self._receipts.get((event.service_name, request.id))):
+            _repeat(change, receipt, request, service)
+        elif event.action == "delete":
+            _settle(change, request, service, _deleted(event, service))
+        else:
+            _settle(change, request, service, self._applied(change, event, request, service, now))
+        return change
+
+    def _applied(
+        self,
+        change: Change,
+        event: DeploymentEvent,
+        request: Request,
+        service: Service | None,
+        now: Instant,
+    ) -> Service:
+        target = self._target(change, event)
+        bounds = event.deployment_configuration
+        active = service if service and service.status is Status.ACTIVE else None
+        wanted = (active or _fresh(event.service_name, service, target, now)).amend(
+            target=target,
+            minimum_healthy_percent=bounds.minimum_healthy_percent,
+            maximum_percent=bounds.maximum_percent,
+            stored=event.stored,
+        )
+        if event.desired_count is not None:
+            wanted = wanted.amend(desired=event.desired_count)
+        if active and active.target == target:
+            return wanted
+        deployment = _deployment_id(self._cluster, request, now)
+        reason = f"ECS deployment {deployment} in progress."
+        change.announce(
+            DeploymentChange(
+                service=wanted.name, deployment=deployment, state="IN_PROGRESS", reason=reason
+            )
+        )
+        return wanted.amend(
+            deployment=deployment,
+            deployed_at=now,
+            rolling_out=True,
+            backoff=Backoff(),
+            failed_tasks=0,
+        )
+
+    def _target(self, change: Change, event: DeploymentEvent) -> Target:
+        if event.queue != DEFAULT_QUEUE:
+            hint = did_you_mean(event.queue, [DEFAULT_QUEUE])
+            raise Invalid(f"queue: there is none named {event.queue}{hint}")
+        revision = self._revision(change, event.task_definition or "")
+        definition = parse_definition(revision.text)
+        return Target(
+            definition=revision.name,
+            template=revision.digest[:16],
+            demand=definition.demand,
+            stop_timeout=definition.stop_timeout,
+            health_checked=definition.has_health_check,
+            queue=event.queue,
+            priority=event.priority,
+        )
+
+    def _revision(self, change: Change, stated: TaskDefinition | str) -> Revision:
+        if isinstance(stated, str):
+            if stated not in self._by_name:
+                raise Invalid(f"taskDefinition: {stated} is not registered; give it inline")
+            return self._by_name[stated]
+        content = digest(stated)
+        if content in self._by_digest:
+            return self._by_digest[content]
+        latest = self._by_name.get(stated.family)
+        change.revision = Revision(
+            family=stated.family,
+            number=latest.number + 1 if latest else 1,
+            digest=content,
+            text=stated.model_dump_json(exclude_unset=True),
+        )
+        return change.revision
+
+
+def _fresh(name: str, deleted: Service | None, target: Target, now: Instant) -> Service:
+    """A new service. It carries on from the version and the unanswered events of a deleted one."""
+    return Service(
+        name=name,
+        version=deleted.version if deleted else 0,
+        pending=deleted.pending if deleted else (),
+        status=Status.ACTIVE,
+        created_at=now,
+        desired=1,
+        target=target,
+        minimum_healthy_percent=100,
+        maximum_percent=200,
+        deployment="",
+        deployed_at=now,
+        rolling_out=True,
+    )
+
+
+def _deleted(event: DeploymentEvent, service: Service | None) -> Service:
+    if service is None:
+        raise Invalid(f"serviceName: there is no service named {event.service_name} to delete")
+    if service.status is not Status.ACTIVE:
+        return service
+    return service.amend(status=Status.DRAINING, desired=0, rolling_out=False)
+
+
+def _settle(change: Change, request: Request, before: Service | None, wanted: Service) -> None:
+    """Answers the events that can be answered now, and leaves the rest with the service."""
+    if wanted == before and not wanted.pending:
+        _answer(change, request, wanted.name, Result.UNCHANGED, "the service already is as stated")
+        return
+    if request.digest:
+        change.receipts.append(Receipt(service=wanted.name, id=request.id, digest=request.digest))
+    _await(change, request, wanted, keep=MAX_PENDING if wanted == before else 1)
+
+
+def _repeat(change: Change, receipt: Receipt, request: Request, service: Service | None) -> None:
+    if receipt.digest != request.digest:
+        raise Invalid(f"id: {request.id} was used in the last 24 hours, for other content")
+    if receipt.answer:
+        answer = receipt.answer
+        change.notices.append(
+            Answer(
+                request=request, service=answer.service, result=answer.result, reason=answer.reason
+            )
+        )
+    elif service:
+        _await(change, request, service, keep=MAX_PENDING)
+
+
+def _await(change: Change, request: Request, service: Service, keep: int) -> None:
+    pending = (*service.pending, request)
+    for older in pending[:-keep]:
+        _answer(change, older, service.name, Result.SUPERSEDED, f"superseded by {request.id}")
+    # Forgetting the blocker has it announced again, for the sake of whoever waits for this event.
+    change.service = service.amend(
+        version=service.version + 1, pending=pending[-keep:], steady=False, blocker=""
+    )
+
+
+def _answer(change: Change, request: Request, service: str, result: Result, reason: str) -> None:
+    change.announce(Answer(request=request, service=service, result=result, reason=reason))
+
+
+def _deployment_id(cluster: str, request: Request, now: Instant) -> str:
+    seed = hashlib.sha256(f"{cluster} {request.position} {now}".encode()).digest()
+    return f"ecs-svc/{int.from_bytes(seed[:8]) % 10**19:019}"

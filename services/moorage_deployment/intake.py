@@ -1,0 +1,159 @@
+"""Reads one partition of `moorage.deployments` into the ledger, each event exactly once.
+
+How far it has read is committed with the effects of each event, not to a Kafka group. So a
+crash neither loses an event nor applies one twice.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from moorage_bus import kafka
+from moorage_bus.feed import Feed
+from moorage_bus.replica import Replica, patiently
+from moorage_core.cluster import DEFAULT_CLUSTER
+from moorage_core.commit import Position, Verdict
+from moorage_core.deployment_event import DeploymentEvent, digest
+from moorage_core.task_definition import TaskDefinition
+from moorage_deployment.desk import Desk
+from moorage_deployment.submission import Submission, read_submission
+from moorage_ledger import ClusterLedger
+
+log = logging.getLogger(__name__)
+
+EVENTS_PER_READ = 200
+POLL_SECONDS = 0.5
+
+
+class Intake:
+    def __init__(self, replica: Replica, feed: Feed[Any], partition: TopicPartition) -> None:
+        self._replica = replica
+        self._feed = feed
+        self._partition = partition
+        self._positions: dict[str, Position] = {}
+
+    @property
+    def _owned(self) -> bool:
+        return self._replica.owns(f"partition {self._partition.partition}")
+
+    @property
+    def _last(self) -> Position | None:
+        return max(self._positions.values(), key=lambda each: each.ordinal, default=None)
+
+    async def run(self) -> None:
+        while True:
+            if self._owned:
+                await patiently(self._read_while_owned)
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _read_while_owned(self) -> None:
+        endpoints = self._replica.endpoints
+        async with kafka.consumer(endpoints) as consumer:
+            with kafka.as_unavailable(endpoints):
+                consumer.assign([self._partition])
+                await self._resume(consumer)
+                while self._owned:
+                    fetched = await consumer.getmany(timeout_ms=500, max_records=EVENTS_PER_READ)
+                    records = fetched.get(self._partition, ())
+                    await self._apply_all([_submission(record) for record in records])
+
+    async def _load_positions(self) -> None:
+        ledger = self._replica.ledger
+        self._positions = {
+            cluster: position
+            for cluster in await ledger.clusters()
+            if (position := await ledger.cluster(cluster).position(self._partition.partition))
+        }
+
+    async def _resume(self, consumer: Any) -> None:
+        await self._load_positions()
+        last = self._last
+        if last and await self._still_holds(consumer, last):
+            consumer.seek(self._partition, last.offset + 1)
+            return
+        if last:
+            log.warning("%s was replaced; reading it from its start", kafka.DEPLOYMENTS)
+        await consumer.seek_to_beginning(self._partition)
+
+    async def _still_holds(self, consumer: Any, last: Position) -> bool:
+        """Whether this is the topic from which the last event was read."""
+        [start] = (await consumer.beginning_offsets([self._partition])).values()
+        [end] = (await consumer.end_offsets([self._partition])).values()
+        if not start <= last.offset < end:
+            return bool(last.offset < start)  # It has only expired.
+        consumer.seek(self._partition, last.offset)
+        record = await asyncio.wait_for(consumer.getone(), 10)
+        return bool(record.timestamp == last.timestamp)
+
+    async def _apply_all(self, submissions: list[Submission]) -> None:
+        while submissions:
+            clusters = set(await self._replica.ledger.clusters())
+            cluster, run = _first_run(submissions, clusters)
+            applied = await self._apply(cluster, run)
+            submissions = submissions[applied:]
+            if applied < len(run):
+                # Either a service changed meanwhile, or another replica is reading too.
+                before = self._last
+                await self._load_positions()
+                if (last := self._last) and last != before:
+                    submissions = [each for each in submissions if each.offset > last.offset]
+
+    async def _apply(self, cluster: str, run: Sequence[Submission]) -> int:
+        """How many were applied. Each position follows the one before, so none is skipped."""
+        mirror = await self._feed.mirror(cluster)
+        desk = await _desk_for(mirror.ledger, run)
+        version = held.version if (held := self._positions.get(cluster)) else 0
+        ordinal = last.ordinal if (last := self._last) else 0
+        changes = [desk.handle(submission, self._replica.ledger.now()) for submission in run]
+        for step, (change, submission) in enumerate(zip(changes, run, strict=True), start=1):
+            change.position = Position(
+                partition=self._partition.partition,
+                version=version + step,
+                ordinal=ordinal + step,
+                offset=submission.offset,
+                timestamp=submission.timestamp,
+            )
+        verdicts = await mirror.commit(changes)
+        applied = len(list(takewhile(lambda verdict: verdict is Verdict.DONE, verdicts)))
+        if applied and (position := changes[applied - 1].position):
+            self._positions[cluster] = position
+        return applied
+
+
+def _submission(record: Any) -> Submission:
+    traceparent = dict(record.headers).get("traceparent") or b""
+    return read_submission(
+        record.value or b"", record.partition, record.offset, record.timestamp, traceparent
+    )
+
+
+def _first_run(
+    submissions: Sequence[Submission], clusters: set[str]
+) -> tuple[str, list[Submission]]:
+    """The leading events that go to one cluster. The default one answers for unknown ones."""
+
+    def route(submission: Submission) -> str:
+        return submission.cluster if submission.cluster in clusters else DEFAULT_CLUSTER
+
+    cluster = route(submissions[0])
+    return cluster, list(takewhile(lambda each: route(each) == cluster, submissions))
+
+
+async def _desk_for(ledger: ClusterLedger, run: Sequence[Submission]) -> Desk:
+    events = [each.content for each in run if isinstance(each.content, DeploymentEvent)]
+    stated = [event.task_definition for event in events]
+    inline = [each for each in stated if isinstance(each, TaskDefinition)]
+    named = [each for each in stated if isinstance(each, str)]
+    # Services first: an answer changes both, so a receipt is never older than its service.
+    services = await ledger.services({event.service_name for event in events})
+    receipts = await ledger.receipts((event.service_name, event.id) for event in events if event.id)
+    revisions = await ledger.find_revisions(
+        names=named,
+        families={*named, *(definition.family for definition in inline)},
+        digests={digest(definition) for definition in inline},
+    )
+    return Desk(ledger.name, services, revisions, receipts)

@@ -1,0 +1,39 @@
+"""The public events that a run of commits gives rise to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from moorage_core import events
+from moorage_core.commit import Commit
+from moorage_core.ecs import Json
+from moorage_core.instance import Instance, Room
+from moorage_core.service import Revision
+from moorage_core.task_definition import parse_definition
+
+
+def task_events(commit: Commit, revisions: Mapping[str, Revision]) -> Iterator[Json]:
+    for task in commit.tasks:
+        definition = parse_definition(revisions[task.definition].text)
+        yield events.task_event(commit.cluster, task, definition, commit.at)
+
+
+def cluster_events(commits: Sequence[Commit], instances: dict[str, Instance]) -> Iterator[Json]:
+    """Brings `instances` up to date as it goes.
+
+    Every change to an instance is told. Of the changes to its room, which come with each task,
+    only the last in the run is.
+    """
+    untold: dict[str, tuple[Room, Commit]] = {}
+    for commit in commits:
+        changed = {instance.id: instance for instance in commit.instances}
+        instances |= changed
+        for room in commit.rooms:
+            if instance := changed.get(room.instance):
+                untold.pop(room.instance, None)
+                yield events.instance_event(commit.cluster, instance, room, commit.at)
+            else:
+                untold[room.instance] = room, commit
+        for index, notice in enumerate(commit.notices):
+            occasion = commit.at, commit.sequence, index
+            yield events.notice_event(commit.cluster, notice, occasion, commit.at)
+    for room, commit in untold.values():
+        yield events.instance_event(commit.cluster, instances[room.instance], room, commit.at)

@@ -1,0 +1,100 @@
+"""Reads each cluster's outbox, publishes it, and only then trims it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from aiokafka.errors import MessageSizeTooLargeError
+
+from moorage_bus import kafka
+from moorage_bus.replica import Replica, patiently
+from moorage_core.commit import Commit, decode_commit
+from moorage_core.ecs import Json
+from moorage_core.instance import Instance
+from moorage_relay import render
+
+log = logging.getLogger(__name__)
+
+COMMITS_PER_READ = 32
+POLL_SECONDS = 0.25
+_as_json = msgspec.json.Encoder().encode
+
+
+class Relay:
+    """For one cluster."""
+
+    def __init__(self, replica: Replica, cluster: str, producer: Any) -> None:
+        self._replica = replica
+        self._ledger = replica.ledger.cluster(cluster)
+        self._producer = producer
+        self._instances: dict[str, Instance] = {}
+
+    async def run(self) -> None:
+        while True:
+            if self._replica.owns(self._ledger.name):
+                await patiently(self._relay)
+            else:
+                self._instances.clear()  # Another replica sees the changes meanwhile.
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _relay(self) -> None:
+        entries = await self._ledger.read_outbox(COMMITS_PER_READ, wait=1)
+        if not entries or not self._replica.owns(self._ledger.name):
+            return
+        records = [record for _, record in entries]
+        # The services are waiting for these, so they do not queue behind the rendering.
+        await self._publish_transitions(records)
+        await self._publish_events([decode_commit(record) for record in records])
+        await self._ledger.trim_outbox(through=entries[-1][0])
+
+    async def _publish_transitions(self, records: Sequence[bytes]) -> None:
+        key = self._ledger.name.encode()
+        sent = []
+        for record in records:
+            try:
+                sent.append(await self._producer.send(kafka.TRANSITIONS, record, key=key))
+            except MessageSizeTooLargeError:
+                log.error("A commit is too large for Kafka; the services will reload instead")
+        await asyncio.gather(*sent)
+
+    async def _publish_events(self, commits: Sequence[Commit]) -> None:
+        revisions = await self._ledger.revisions(
+            task.definition for commit in commits for task in commit.tasks
+        )
+        hosts = {room.instance for commit in commits for room in commit.rooms}
+        self._instances |= await self._ledger.instances(hosts - self._instances.keys())
+        # An answer follows the task changes that it speaks of.
+        await self._publish(
+            kafka.TASK_STATE,
+            (event for commit in commits for event in render.task_events(commit, revisions)),
+        )
+        await self._publish(kafka.CLUSTER_EVENTS, render.cluster_events(commits, self._instances))
+
+    async def _publish(self, topic: str, events: Iterable[Json]) -> None:
+        sent = [
+            await self._producer.send(
+                topic,
+                _as_json(event),
+                key=event["resources"][0].encode(),
+                headers=[(kafka.KIND_HEADER, event["detail-type"].encode())],
+            )
+            for event in events
+        ]
+        await asyncio.gather(*sent)
+
+
+async def serve(replica: Replica) -> None:
+    """While Kafka is down a send waits, and the outbox grows.
+
+    A failure of the producer ends the process, to be restarted: the outbox still has it all.
+    """
+    async with kafka.producer(replica.endpoints) as producer, asyncio.TaskGroup() as relays:
+        started: set[str] = set()
+        replica.ready = True
+        while True:
+            for cluster in set(replica.clusters) - started:
+                started.add(cluster)
+                relays.create_task(Relay(replica, cluster, producer).run())
+            await asyncio.sleep(POLL_SECONDS)

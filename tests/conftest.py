@@ -1,0 +1,43 @@
+import pytest
+from hypothesis import settings
+
+from moorage_ledger import Ledger
+from moorage_stack.servers import JaegerServer, KafkaServer, RedisServer
+from tests.support.plane import Plane
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def jaeger(tmp_path_factory):
+    with JaegerServer(tmp_path_factory.mktemp("jaeger")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+async def ledger(redis):
+    async with Ledger(redis.url) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def plane(redis, kafka, tmp_path):
+    """An empty ledger, and no service running until `await plane.up()`.
+
+    When the test ends, the ledger is audited and the order of the task events is checked.
+    """
+    async with Plane(redis, kafka, tmp_path) as made:
+        yield made

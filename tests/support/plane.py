@@ -1,0 +1,263 @@
+"""A control plane on real Redis and Kafka, with a plain Kafka client to drive and watch it."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import socket
+import sys
+import uuid
+from collections import defaultdict
+from importlib import import_module
+
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+
+from moorage_agent.host import StatedSize
+from moorage_agent.link import Gateway
+from moorage_agent.simulated import simulated_agent
+from moorage_bus import kafka
+from moorage_bus.replica import Replica, serve_as
+from moorage_bus.settings import Endpoints, Settings, variable
+from moorage_core.audit import audit_ledger
+from moorage_core.cluster import Cluster
+from moorage_ledger import Ledger
+
+SERVICES = ("relay", "deployment", "placement", "agent-gateway")
+STATUSES = ["PROVISIONING", "PENDING", "RUNNING", "STOPPING", "STOPPED"]
+SHORT_TIMES = {"healthy_after": 0, "restart_backoff": 0.1, "quarantine": 0.2, "replica_lease": 3}
+
+
+async def until(condition, timeout=40):
+    """Returns the first true value of `condition`, which may be asynchronous."""
+    deadline = asyncio.get_running_loop().time() + timeout
+    while True:
+        value = condition()
+        if value := (await value if inspect.isawaitable(value) else value):
+            return value
+        if asyncio.get_running_loop().time() > deadline:
+            raise AssertionError(f"never held: {inspect.getsource(condition).strip()}")
+        await asyncio.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Plane:
+    def __init__(self, redis, kafka_server, directory):
+        self.redis, self.kafka, self.directory = redis, kafka_server, directory
+        self.gateway_port = free_port()
+        self.endpoints = Endpoints(
+            redis_url=redis.url,
+            kafka_bootstrap=kafka_server.bootstrap,
+            kafka_username=kafka_server.username,
+            kafka_password=kafka_server.password,
+            gateway_url=f"http://127.0.0.1:{self.gateway_port}",
+            join_token="join",
+            operator_token="operate",
+        )
+        self.settings = dict(SHORT_TIMES)
+        self.running = defaultdict(list)
+        """By service: its tasks in this process, or its processes."""
+        self.task_events, self.cluster_events = [], []
+        self.gateway_urls = []
+        self._background = []
+        self._stack = contextlib.AsyncExitStack()
+
+    async def __aenter__(self):
+        enter = self._stack.enter_async_context
+        await kafka.create_topics(self.endpoints, 1)
+        self.ledger = await enter(Ledger(self.redis.url))
+        self.producer = await enter(kafka.producer(self.endpoints))
+        await self._forget_earlier_deployments()
+        for topic, into in (
+            (kafka.TASK_STATE, self.task_events),
+            (kafka.CLUSTER_EVENTS, self.cluster_events),
+        ):
+            consumer = await enter(kafka.consumer(self.endpoints))
+            await kafka.follow_from_now(consumer, topic)
+            self.in_background(_record(consumer, into))
+        return self
+
+    async def _forget_earlier_deployments(self):
+        partition = TopicPartition(kafka.DEPLOYMENTS, 0)
+        admin = AIOKafkaAdminClient(**kafka.client_options(self.endpoints))
+        await admin.start()
+        try:
+
+            async def emptied():
+                with contextlib.suppress(kafka.KafkaError):  # A new topic has no leader yet.
+                    return await admin.delete_records({partition: RecordsToDelete(-1)})
+
+            await until(emptied)
+        finally:
+            await admin.close()
+
+    async def __aexit__(self, *_):
+        async with self._stack:
+            try:
+                await asyncio.gather(*(self.stop(service) for service in list(self.running)))
+            finally:
+                await _cancel(self._background)
+            assert await self.audit() == []
+            self._check_order()
+
+    def _check_order(self):
+        """Leaving out repeats, each task's versions are consecutive, and it never goes back."""
+        for history in self.histories().values():
+            assert [each["version"] for each in history] == list(range(1, len(history) + 1))
+            ranks = [STATUSES.index(each["lastStatus"]) for each in history]
+            assert ranks == sorted(ranks)
+            assert ranks.count(STATUSES.index("STOPPED")) <= 1
+
+    def in_background(self, coroutine):
+        self._background.append(task := asyncio.create_task(coroutine))
+        return task
+
+    # Services
+
+    async def up(self, *services, process=False, **settings):
+        """Starts one more replica of each service named, or of the four that place tasks."""
+        self.settings |= settings
+        await asyncio.gather(*(self._start(name, process) for name in services or SERVICES))
+        return self
+
+    async def _start(self, service, process):
+        health = self.directory / f"{service}-{uuid.uuid4().hex[:6]}"
+        port = free_port() if self.running[service] else self.gateway_port
+        settings = {**self.settings, "health_file": str(health)}
+        settings["gateway_listen"] = f"127.0.0.1:{port}"
+        if service == "agent-gateway":
+            self.gateway_urls.append(f"http://127.0.0.1:{port}")
+        package = f"moorage_{service.replace('-', '_')}"
+        if process:
+            env = {variable(name): str(value) for name, value in settings.items()}
+            started = await asyncio.create_subprocess_exec(
+                sys.executable, "-m", package, env=os.environ | env | self.endpoints.as_env()
+            )
+        else:
+            replica = Replica(service, self.endpoints, Settings(**settings))
+            serve = import_module(f"{package}.service").serve
+            started = asyncio.create_task(serve_as(replica, serve))
+        self.running[service].append(started)
+        await until(health.exists)
+
+    async def stop(self, service):
+        """Stops every replica: a process with SIGKILL. Fails if one had ended by itself."""
+        replicas = self.running.pop(service, [])
+        processes = [each for each in replicas if not isinstance(each, asyncio.Task)]
+        ended = [each.returncode for each in processes if each.returncode is not None]
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+        await _cancel([each for each in replicas if isinstance(each, asyncio.Task)])
+        assert not ended, f"{service} ended by itself"
+
+    # Agents
+
+    async def join(self, kind="m5.xlarge", *, url=None, size=None, **options):
+        """A simulated instance in this process. Cancel its `running` to crash it."""
+        gateway = Gateway(url or self.endpoints.gateway_url, self.endpoints.join_token)
+        agent = simulated_agent(gateway, kind, size=StatedSize(**size or {}), **options)
+        agent.running = self.in_background(agent.run())
+        await until(agent.joined.is_set)
+        return agent
+
+    # Deploying
+
+    async def publish(self, event, **options):
+        """Returns the record's position, which its answer will carry."""
+        payload = json.dumps(event).encode() if isinstance(event, dict) else event
+        record = await self.producer.send_and_wait(
+            kafka.DEPLOYMENTS, payload, key=b"test", **options
+        )
+        return f"{record.partition}:{record.offset}"
+
+    def answers(self, position):
+        results = self.details("Moorage Deployment Result")
+        return [detail for detail in results if detail["position"] == position]
+
+    async def answer(self, position):
+        return (await until(lambda: self.answers(position)))[0]
+
+    async def deploy(self, event):
+        """Publishes, and waits for the final answer."""
+        return await self.answer(await self.publish(event))
+
+    async def complete(self, event):
+        answer = await self.deploy(event)
+        assert answer["result"] == "completed", answer
+        return answer
+
+    # What the streams have said
+
+    def details(self, kind, **equal):
+        """Without repeats."""
+        events = {each["id"]: each for each in self.cluster_events if each["detail-type"] == kind}
+        details = (event["detail"] for event in events.values())
+        return [each for each in details if equal.items() <= each.items()]
+
+    def histories(self):
+        by_arn = defaultdict(dict)
+        for event in self.task_events:
+            by_arn[event["detail"]["taskArn"]].setdefault(
+                event["detail"]["version"], event["detail"]
+            )
+        return {arn: list(versions.values()) for arn, versions in by_arn.items()}
+
+    def tasks(self, state=None, *, service=None, on=None):
+        """The latest event of each task that matches."""
+        return [
+            task
+            for *_, task in self.histories().values()
+            if state in (None, task["moorage"]["state"])
+            and (service is None or task["group"] == f"service:{service}")
+            and (on is None or task.get("containerInstanceArn", "").endswith(on.instance_id))
+        ]
+
+    def blocked(self, service=None):
+        return [task for task in self.tasks(service=service) if "blocker" in task["moorage"]]
+
+    # What the ledger says
+
+    async def cluster(self, name="default"):
+        return Cluster(await self.ledger.cluster(name).snapshot())
+
+    async def room(self, agent):
+        return (await self.cluster()).rooms[agent.instance_id]
+
+    async def instance(self, agent):
+        return (await self.cluster()).instances[agent.instance_id]
+
+    async def until_ledger(self, condition):
+        async def holds():
+            return condition(await self.cluster())
+
+        return await until(holds)
+
+    async def audit(self):
+        mismatches = []
+        for name in await self.ledger.clusters():
+            instances = list((await self.cluster(name)).instances)
+            snapshot, held = await self.ledger.cluster(name).snapshot_with_reservations(instances)
+            mismatches += audit_ledger(Cluster(snapshot), held)
+        return mismatches
+
+
+async def _record(consumer, into):
+    while True:
+        for records in (await consumer.getmany(timeout_ms=500)).values():
+            into += [json.loads(record.value) for record in records]
+
+
+async def _cancel(tasks):
+    """Raises what any of them had failed with."""
+    for task in tasks:
+        task.cancel()
+    for task in tasks:
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
