@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli import stack
+from moorage_cli import agent, stack
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(stack.up)
 app.command()(stack.down)
 app.command()(stack.status)
 app.command()(stack.env)
+app.command()(agent.agent)
 
 
 def _show_version(wanted: bool) -> None:

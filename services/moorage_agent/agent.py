@@ -128,7 +128,8 @@ class Agent:
 
     def _carry_out(self, orders: Orders) -> None:
         misfits = self.admission.misfits
-        answers = [*map(self._stop, orders.stop), *map(self._assign, orders.assign)]
+        answers = [self._stop(order) for order in orders.stop if _reportable(order)]
+        answers += [self._assign(order) for order in orders.assign if _reportable(order)]
         # The ledger must be corrected before it hears of a refusal, or it would choose us again.
         if self.admission.misfits > misfits:
             self._link.send(self.inventory())
@@ -224,6 +225,8 @@ class Agent:
 
     async def _shut_down(self) -> None:
         self._link.send(self.inventory())
+        if self._attempts and not self.host.simulated:
+            log.info("Stopping every task before leaving")
         for attempt in self._attempts.values():
             attempt.end(endings.SHUT_DOWN)
         while self._attempts:
@@ -242,3 +245,8 @@ class Agent:
         task = asyncio.create_task(work)
         self._work.add(task)
         task.add_done_callback(self._work.discard)
+
+
+def _reportable(order: Assignment | Stop) -> bool:
+    """The gateway could not read a report of any other attempt, nor any `Hello` that listed it."""
+    return 1 <= order.attempt < 2**31

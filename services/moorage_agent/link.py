@@ -43,7 +43,9 @@ class Gateway:
     def __init__(self, urls: str | Sequence[str], token: str) -> None:
         stated = urls.split(",") if isinstance(urls, str) else urls
         self.urls = [_base_url(url.strip()) for url in stated]
-        self._token = token
+        self._token = token.strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise Invalid("MOORAGE_JOIN_TOKEN: must be one line of ASCII text")
         self._connects = asyncio.Semaphore(CONCURRENT_CONNECTS)
         self._away = False
 

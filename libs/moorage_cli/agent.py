@@ -1,0 +1,99 @@
+"""The command that joins this host, or simulated instances, to a cluster."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_agent.admission import Oversubscription
+from moorage_core.errors import Invalid
+
+
+class RuntimeName(StrEnum):
+    PROCESS = "process"
+
+
+def agent(
+    cluster: Annotated[str, typer.Option(metavar="NAME", help="The cluster to join.")] = "default",
+    attribute: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="An attribute of the instance. May be repeated."),
+    ] = None,
+    runtime: Annotated[
+        RuntimeName, typer.Option(help="How containers are run.")
+    ] = RuntimeName.PROCESS,
+    cpu: Annotated[
+        int | None,
+        typer.Option(metavar="UNITS", min=1, max=2**24, help="CPU to offer, 1024 to a core."),
+    ] = None,
+    memory: Annotated[
+        int | None, typer.Option(metavar="MIB", min=1, max=2**30, help="Memory to offer.")
+    ] = None,
+    eni_slots: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**16, help="Room for awsvpc tasks.")
+    ] = None,
+    gpus: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=1024, help="GPUs to offer.")
+    ] = None,
+    on_oversubscription: Annotated[
+        Oversubscription, typer.Option(help="What to do with a task that lacks only CPU or memory.")
+    ] = Oversubscription.REFUSE,
+    state_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the instance's key and logs are kept.")
+    ] = None,
+    task_user: Annotated[
+        str | None,
+        typer.Option(metavar="USER", help="Who a root agent runs tasks as.  [default: nobody]"),
+    ] = None,
+    simulate: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="Join simulated instances of an EC2 type instead."),
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="How many to simulate.  [default: 1]")
+    ] = None,
+    zones: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Zones to deal them over.  [default: a]")
+    ] = None,
+    trunking: Annotated[
+        bool, typer.Option("--trunking", help="Give them the slots of ENI trunking.")
+    ] = False,
+) -> None:
+    """Join this host to a cluster, and run its tasks until interrupted."""
+    import logging
+
+    import uvloop
+
+    from moorage_agent.host import StatedSize, attribute_value, parse_attributes
+    from moorage_agent.link import Gateway
+    from moorage_agent.serve import Options, serve_simulated, serve_this_host
+    from moorage_bus.settings import Endpoints
+    from moorage_core.fields import NAME_PATTERN
+
+    if simulate is None:
+        _refuse("needs --simulate", count=count, zones=zones, trunking=trunking)
+    else:
+        _refuse("cannot be used with --simulate", state_dir=state_dir, task_user=task_user)
+    if not NAME_PATTERN.fullmatch(cluster):
+        raise Invalid("--cluster: must be 1 to 255 letters, digits, hyphens and underscores")
+    zone_names = [attribute_value("--zones", zone.strip()) for zone in (zones or "a").split(",")]
+    if not all(zone_names):
+        raise Invalid("--zones: must be names between commas, like a,b")
+    attributes = parse_attributes(attribute or ())
+
+    endpoints = Endpoints.discover()
+    gateway = Gateway(endpoints.require("gateway_url"), endpoints.require("join_token"))
+    size = StatedSize(cpu, memory, eni_slots, gpus)
+    options = Options(gateway, cluster, size, attributes, on_oversubscription)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    if simulate is None:
+        uvloop.run(serve_this_host(options, state_dir, task_user))
+    else:
+        uvloop.run(serve_simulated(options, simulate, count or 1, zone_names, trunking))
+
+
+def _refuse(why: str, **options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise Invalid(f"--{name.replace('_', '-')}: {why}")

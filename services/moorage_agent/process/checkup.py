@@ -1,0 +1,41 @@
+"""When to run a health check, and what its results amount to.
+
+Until a check first passes it is run early and often, so that a task is healthy as soon as it is
+ready. Those extra failures are not counted: a container has as long as its definition gives it.
+"""
+
+from moorage_core.lifecycle import Health
+from moorage_core.task_definition import HealthCheck
+
+SHORTEST_PAUSE = 0.1
+
+
+class Checkup:
+    """`age` is the seconds since the container started."""
+
+    def __init__(self, check: HealthCheck) -> None:
+        self.health = Health.UNKNOWN
+        self._check = check
+        self._failures = 0
+        self._counts_from: float = max(check.interval, check.start_period)
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        kind, *rest = self._check.command
+        if kind == "CMD-SHELL":
+            return "/bin/sh", "-c", " ".join(rest)
+        return tuple(rest) if kind == "CMD" and rest else self._check.command
+
+    def record(self, passed: bool, age: float) -> None:
+        if passed:
+            self.health, self._failures = Health.HEALTHY, 0
+        elif self.health is not Health.UNKNOWN or age >= self._counts_from:
+            self._failures += 1
+            self._counts_from = age + self._check.interval
+            if self._failures >= self._check.retries:
+                self.health = Health.UNHEALTHY
+
+    def pause(self, age: float) -> float:
+        if self.health is not Health.UNKNOWN:
+            return self._check.interval
+        return max(SHORTEST_PAUSE, min(age / 4, self._check.interval, self._counts_from - age))

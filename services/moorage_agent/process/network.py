@@ -1,0 +1,55 @@
+"""The host's own network. Nothing translates ports, so a task binds the host port itself."""
+
+import errno
+import socket
+
+from moorage_agent.runtime import Attachment, PortTaken, bind_ports
+from moorage_core.task_definition import TaskDefinition
+
+KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
+
+
+class HostNetwork:
+    def __init__(self) -> None:
+        self._ports: dict[str, set[str]] = {}
+        """By claim. The kernel does not know of a port that a task has yet to bind."""
+
+    async def attach(self, claim: str, definition: TaskDefinition) -> Attachment:
+        for port in definition.demand.ports:
+            if not self.is_free(port):
+                raise PortTaken(port)
+        self._ports[claim] = set(definition.demand.ports)
+        return Attachment("", bind_ports(definition, lambda protocol: self._lend(claim, protocol)))
+
+    async def detach(self, claim: str) -> None:
+        self._ports.pop(claim, None)
+
+    def is_free(self, port: str) -> bool:
+        number, protocol = port.split("/")
+        return not self._is_given(port) and not any(
+            _is_bound(family, protocol, int(number)) for family in (socket.AF_INET, socket.AF_INET6)
+        )
+
+    def _is_given(self, port: str) -> bool:
+        return any(port in ports for ports in self._ports.values())
+
+    def _lend(self, claim: str, protocol: str) -> int:
+        for _ in range(100):
+            with socket.socket(socket.AF_INET, KINDS[protocol]) as trial:
+                trial.bind(("", 0))
+                number: int = trial.getsockname()[1]
+            if not self._is_given(port := f"{number}/{protocol}"):
+                self._ports[claim].add(port)
+                return number
+        raise OSError("no dynamic port is free")
+
+
+def _is_bound(family: socket.AddressFamily, protocol: str, number: int) -> bool:
+    try:
+        with socket.socket(family, KINDS[protocol]) as trial:
+            # The connections of a server that has just stopped linger, but keep no server out.
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, protocol == "tcp")
+            trial.bind(("", number))
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE  # Not a privileged port, or a host without IPv6.
+    return False
