@@ -1,0 +1,144 @@
+"""A subscription to `moorage.task-state`."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from moorage._bookmark import Bookmark
+from moorage._events import TaskChange, read_event
+from moorage._versions import Versions
+from moorage_bus import kafka
+from moorage_bus.settings import Endpoints
+
+
+class TaskChanges:
+    """An endless stream of `TaskChange`, for one reader. `Client.task_changes` makes these.
+
+    Iterate over it; or enter it with `async with`, which returns once the subscription is in
+    place, and iterate within.
+    """
+
+    def __init__(
+        self,
+        locate: Callable[[], Endpoints],
+        timeout: float,
+        *,
+        service: str | None,
+        cluster: str | None,
+        group_id: str | None,
+        from_start: bool,
+    ) -> None:
+        self._locate = locate
+        self._timeout = timeout
+        self._service = service
+        self._cluster = cluster
+        self._group_id = group_id
+        self._from_start = from_start
+        self._connections = AsyncExitStack()
+        self._consumer: Any = None
+        self._bookmark: Bookmark | None = None
+        self._closed = False
+        self._versions = Versions()
+        self._fetched: deque[Any] = deque()
+        self._in_hand: Any = None
+        """The record of the change given last. The caller may not have dealt with it yet."""
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self._mark_handled()
+        await self.aclose()
+
+    def __aiter__(self) -> AsyncIterator[TaskChange]:
+        return self if self._consumer else self._until_abandoned()
+
+    async def __anext__(self) -> TaskChange:
+        """Safe to cancel: the change that it would have given comes next time."""
+        await self._open()
+        self._mark_handled()
+        while not self._closed:
+            if self._bookmark and (self._bookmark.due or not self._fetched):
+                await self._bookmark.save()
+            if not self._fetched:
+                await self._fetch()
+                continue
+            self._in_hand = self._fetched.popleft()
+            change = read_event(self._in_hand)
+            if isinstance(change, TaskChange) and self._is_news(change):
+                return change
+            self._mark_handled()
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        """Saves the group's place, before the change given last, and ends the stream."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            if self._bookmark:
+                await self._bookmark.save()
+        finally:
+            await self._disconnect()
+
+    async def _until_abandoned(self) -> AsyncIterator[TaskChange]:
+        """A generator, because Python tells one when its loop has been left."""
+        async with self:
+            while change := await anext(self, None):
+                yield change
+
+    async def _open(self) -> None:
+        if self._consumer or self._closed:
+            return
+        self._endpoints = endpoints = self._locate()
+        try:
+            consumer = await self._connections.enter_async_context(
+                kafka.consumer(endpoints, timeout=self._timeout, group_id=self._group_id)
+            )
+            with kafka.as_unavailable(endpoints):
+                async with asyncio.timeout(self._timeout):
+                    await self._take_place(consumer)
+        except BaseException:
+            await self._disconnect()
+            raise
+        self._consumer = consumer
+
+    async def _take_place(self, consumer: Any) -> None:
+        partitions = await kafka.partitions_of(consumer, kafka.TASK_STATE)
+        find = consumer.beginning_offsets if self._from_start else consumer.end_offsets
+        offsets = await find(partitions)
+        consumer.assign(partitions)
+        if self._group_id:
+            self._bookmark = Bookmark(consumer, self._group_id, self._timeout)
+            offsets = await self._bookmark.resume(offsets)
+        for partition, offset in offsets.items():
+            consumer.seek(partition, offset)
+
+    async def _fetch(self) -> None:
+        if self._closed:
+            return
+        with kafka.as_unavailable(self._endpoints):
+            batches = await self._consumer.getmany(timeout_ms=1000, max_records=1000)
+        for records in batches.values():
+            self._fetched.extend(records)
+
+    async def _disconnect(self) -> None:
+        # aiokafka's `stop` can raise the cancellation of one of its own tasks, which in the
+        # caller's task would pass for the caller's.
+        await asyncio.wait([asyncio.create_task(self._connections.aclose())])
+
+    def _is_news(self, change: TaskChange) -> bool:
+        return (
+            self._service in (None, change.service)
+            and self._cluster in (None, change.cluster)
+            and self._versions.advance(change.task_id, change.version)
+        )
+
+    def _mark_handled(self) -> None:
+        if self._bookmark and self._in_hand:
+            self._bookmark.move_past(self._in_hand)
+        self._in_hand = None

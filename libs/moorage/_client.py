@@ -1,0 +1,94 @@
+"""The SDK's entry point."""
+
+import asyncio
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self
+
+from moorage._changes import TaskChanges
+from moorage._deployment import Deployment
+from moorage._publisher import Publisher, encode
+from moorage_bus.settings import Endpoints
+from moorage_core.errors import Invalid
+
+
+class Client:
+    """Publishes deployments and follows tasks, over Kafka. It connects when it is first used.
+
+    With no `bootstrap`, it reads the variables of `moorage env`, and failing those finds the stack
+    that `moorage up` runs in `$MOORAGE_HOME`. `timeout` is how many seconds Kafka may take over a
+    connection or an acknowledgement, before `Unavailable` is raised.
+
+    Any number of tasks of one event loop may share a client.
+    """
+
+    def __init__(
+        self,
+        bootstrap: str | None = None,
+        *,
+        username: str | None = None,
+        password: str | None = None,
+        timeout: float = 5,
+    ) -> None:
+        if not bootstrap and (username or password):
+            raise Invalid("bootstrap: is required with a username or a password")
+        self._stated = Endpoints(
+            kafka_bootstrap=bootstrap or "",
+            kafka_username=username or "",
+            kafka_password=password or "",
+        )
+        self._timeout = timeout
+        self._publisher: Publisher | None = None
+        self._streams: weakref.WeakSet[TaskChanges] = weakref.WeakSet()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def deploy(
+        self, spec: Mapping[str, Any], *, traceparent: str | None = None
+    ) -> Deployment:
+        """Publishes a deployment event, and returns once Kafka has acknowledged it.
+
+        An event that is not valid is published too, and answered "rejected". Raises `Invalid` only
+        for one that cannot be written as JSON or is too large for Kafka.
+        """
+        key, value = encode(spec)
+        if not (self._publisher and self._publisher.usable):
+            self._publisher = Publisher(self._locate(), self._timeout)
+        return await self._publisher.publish(key, value, traceparent)
+
+    def task_changes(
+        self,
+        *,
+        service: str | None = None,
+        cluster: str | None = None,
+        group_id: str | None = None,
+        from_start: bool = False,
+    ) -> TaskChanges:
+        """The changes to tasks, of every service and cluster unless one is named.
+
+        It starts from now, or with `from_start` from the oldest change that Kafka has. A
+        `group_id` that has been used before starts where it left off instead.
+        """
+        stream = TaskChanges(
+            self._locate,
+            self._timeout,
+            service=service,
+            cluster=cluster,
+            group_id=group_id or None,
+            from_start=from_start,
+        )
+        self._streams.add(stream)
+        return stream
+
+    async def aclose(self) -> None:
+        """Ends the client's streams, and stops waiting for answers. Deployments go on."""
+        await asyncio.gather(*(stream.aclose() for stream in self._streams))
+        if self._publisher:
+            await self._publisher.close()
+
+    def _locate(self) -> Endpoints:
+        return self._stated if self._stated.kafka_bootstrap else Endpoints.discover()

@@ -1,0 +1,215 @@
+"""The events that the SDK hands out, and how each is read from its envelope.
+
+States and results are plain strings, so that a later release can add one without making its
+events unreadable to a program that is already written.
+"""
+
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from moorage_bus.kafka import KIND_HEADER
+from moorage_core.events import DEPLOYMENT_RESULT, SERVICE_ACTION, TASK_STATE_CHANGE
+from moorage_core.task import service_of
+
+log = logging.getLogger("moorage")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """The final answer to one deployment event."""
+
+    result: str
+    """"completed", "unchanged", "superseded", "failed" or "rejected"."""
+    reason: str
+    warnings: tuple[str, ...]
+    """The event's fields that are stored, but not acted on."""
+    request_id: str
+    """The event's `id`, or the one that Moorage gave it."""
+    position: str
+    """"partition:offset" of the event. Unlike an id, no two events share one."""
+    cluster: str
+    service: str
+    """Empty if the event named none that could be read."""
+    raw: dict[str, Any] = field(repr=False, compare=False)
+    """The whole envelope."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the service is as the event asked: "completed" or "unchanged"."""
+        return self.result in ("completed", "unchanged")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServiceAction:
+    """What ECS calls a service action: above all, why a service cannot reach its desired state."""
+
+    name: str
+    """Such as "SERVICE_TASK_PLACEMENT_FAILURE"."""
+    level: str
+    """"INFO", or for a blocker "WARN" or "ERROR"."""
+    reason: str
+    cluster: str
+    service: str
+    created_at: datetime
+    raw: dict[str, Any] = field(repr=False, compare=False)
+    """The whole envelope."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PortBinding:
+    """The port on the host at which a container's port is reached."""
+
+    container_port: int
+    host_port: int
+    protocol: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Container:
+    """One of a task's containers."""
+
+    name: str
+    last_status: str
+    health: str
+    exit_code: int | None
+    reason: str
+    ports: tuple[PortBinding, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskChange:
+    """A task's whole state after one change."""
+
+    task_id: str
+    """32 hex digits. It is also the id of the task's trace."""
+    task_arn: str
+    cluster: str
+    service: str
+    task_definition: str
+    """"family:revision"."""
+    version: int
+    """Rises with every change to this task."""
+    state: str
+    """"WAITING", "ASSIGNED", "STARTING", "RUNNING", "STOPPING" or "STOPPED"."""
+    last_status: str
+    """The state, as ECS names it."""
+    desired_status: str
+    health: str
+    """"HEALTHY", "UNHEALTHY" or "UNKNOWN"."""
+    reason: str
+    """Why the task is in this state."""
+    blocker: str | None
+    """While it waits: what keeps it from being placed, such as "RESOURCE:MEMORY"."""
+    fault: str | None
+    """After a failure: "user" or "platform"."""
+    deadline: datetime | None
+    instance: str | None
+    """The id of the instance that it was placed on."""
+    zone: str | None
+    simulated: bool
+    containers: tuple[Container, ...]
+    updated_at: datetime
+    raw: dict[str, Any] = field(repr=False, compare=False)
+    """The whole envelope, as ECS would send it."""
+
+
+Event = Answer | ServiceAction | TaskChange
+_Json = dict[str, Any]
+
+
+def read_event(record: Any) -> Event | None:
+    """Nothing for a Kafka record of another kind, or one that cannot be read."""
+    kind = dict(record.headers).get(KIND_HEADER)
+    if kind is not None and kind.decode(errors="replace") not in _READERS:
+        return None
+    try:
+        raw = json.loads(record.value)
+        if raw["detail-type"] not in _READERS:
+            return None
+        event_type, read_fields = _READERS[raw["detail-type"]]
+        detail = raw["detail"]
+        fields = read_fields(detail) | {"cluster": _name_in(detail["clusterArn"]), "raw": raw}
+        return msgspec.convert(fields, event_type)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        log.warning("Skipped record %s of %s: %r", record.offset, record.topic, error)
+        return None
+
+
+def _name_in(arn: str) -> str:
+    return arn.rpartition("/")[2]
+
+
+def _answer(detail: _Json) -> _Json:
+    return {
+        "result": detail["result"],
+        "reason": detail["reason"],
+        "warnings": detail["warnings"],
+        "request_id": detail["requestId"],
+        "position": detail["position"],
+        "service": detail["serviceName"],
+    }
+
+
+def _service_action(detail: _Json) -> _Json:
+    return {
+        "name": detail["eventName"],
+        "level": detail["eventType"],
+        "reason": detail["reason"],
+        "service": detail["serviceName"],
+        "created_at": detail["createdAt"],
+    }
+
+
+def _task_change(detail: _Json) -> _Json:
+    extras = detail["moorage"]
+    return {
+        "task_id": _name_in(detail["taskArn"]),
+        "task_arn": detail["taskArn"],
+        "service": service_of(detail["group"]),
+        "task_definition": _name_in(detail["taskDefinitionArn"]),
+        "version": detail["version"],
+        "state": extras["state"],
+        "last_status": detail["lastStatus"],
+        "desired_status": detail["desiredStatus"],
+        "health": detail["healthStatus"],
+        "reason": extras["reason"],
+        "blocker": extras.get("blocker"),
+        "fault": extras.get("fault"),
+        "deadline": extras.get("deadline"),
+        "instance": _name_in(detail.get("containerInstanceArn", "")) or None,
+        "zone": detail.get("availabilityZone") or None,
+        "simulated": extras["simulated"],
+        "containers": [_container(container) for container in detail["containers"]],
+        "updated_at": detail["updatedAt"],
+    }
+
+
+def _container(shape: _Json) -> _Json:
+    return {
+        "name": shape["name"],
+        "last_status": shape["lastStatus"],
+        "health": shape["healthStatus"],
+        "exit_code": shape.get("exitCode"),
+        "reason": shape.get("reason", ""),
+        "ports": [
+            {
+                "container_port": binding["containerPort"],
+                "host_port": binding["hostPort"],
+                "protocol": binding["protocol"],
+            }
+            for binding in shape.get("networkBindings", ())
+        ],
+    }
+
+
+_READERS: dict[str, tuple[type[Event], Callable[[_Json], _Json]]] = {
+    DEPLOYMENT_RESULT: (Answer, _answer),
+    SERVICE_ACTION: (ServiceAction, _service_action),
+    TASK_STATE_CHANGE: (TaskChange, _task_change),
+}

@@ -1,0 +1,156 @@
+"""One producer of deployment events, and one reader that brings each its answer."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError
+
+from moorage._deployment import Deployment, Inbox
+from moorage._events import Answer, ServiceAction, read_event
+from moorage_bus import kafka
+from moorage_bus.settings import Endpoints
+from moorage_core.cluster import DEFAULT_CLUSTER
+from moorage_core.decoding import MAX_EVENT_BYTES
+from moorage_core.errors import Invalid, MoorageError, Unavailable
+
+_IDLE_SECONDS = 30
+"""A client that is never closed must not read the cluster's events for ever."""
+
+
+def encode(spec: Mapping[str, Any]) -> tuple[str, bytes]:
+    """The record's key and value."""
+    if not isinstance(spec, Mapping):
+        raise Invalid(f"event: must be a mapping, not {type(spec).__name__}")
+    try:
+        value = json.dumps(spec, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
+    except (RecursionError, TypeError, ValueError) as error:
+        raise Invalid(f"event: cannot be written as JSON: {error}") from None
+    cluster = str(spec.get("cluster") or DEFAULT_CLUSTER).rpartition("/")[2]
+    return f"{cluster[:255]}/{str(spec.get('serviceName', ''))[:255]}", value
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, date):  # as in a task definition that boto3 has described
+        return value.isoformat()
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
+class Publisher:
+    """Its connections belong to one task, so the end of `asyncio.run` closes them too."""
+
+    def __init__(self, endpoints: Endpoints, timeout: float) -> None:
+        self._endpoints = endpoints
+        self._timeout = timeout
+        self._producer: Any = None
+        self._ended: MoorageError | None = None
+        self._started = asyncio.Event()
+        self._publishing: set[asyncio.Future[None]] = set()
+        self._by_position: dict[str, tuple[str, Inbox]] = {}
+        self._by_key: dict[str, set[Inbox]] = {}
+        self._task = asyncio.create_task(self._run(), name="moorage-publisher")
+
+    @property
+    def usable(self) -> bool:
+        return self._ended is None and self._task.get_loop() is asyncio.get_running_loop()
+
+    async def publish(self, key: str, value: bytes, traceparent: str | None) -> Deployment:
+        headers = [("traceparent", traceparent.encode())] if traceparent else []
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._publishing.add(done)
+        try:
+            await self._started.wait()
+            if self._ended:
+                raise self._ended
+            position, inbox = await self._send(key, value, headers), Inbox()
+            if self._ended:
+                inbox.settle(self._ended)
+            self._by_position[position] = key, inbox
+            self._by_key.setdefault(key, set()).add(inbox)
+            return Deployment(position, inbox)
+        finally:
+            self._publishing.remove(done)
+            done.set_result(None)
+
+    async def close(self) -> None:
+        if self._task.get_loop() is asyncio.get_running_loop():
+            self._end(_closed())
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _send(self, key: str, value: bytes, headers: list[tuple[str, bytes]]) -> str:
+        try:
+            async with asyncio.timeout(self._timeout):
+                stored = await self._producer.send_and_wait(
+                    kafka.DEPLOYMENTS, value, key.encode(), headers=headers
+                )
+        except MessageSizeTooLargeError:
+            raise Invalid(f"event: is {len(value)} bytes; the limit is {MAX_EVENT_BYTES}") from None
+        except (KafkaError, TimeoutError) as error:
+            raise Unavailable(
+                f"Kafka at {self._endpoints.kafka_bootstrap} did not acknowledge the event "
+                f"({str(error) or 'timed out'}), which may or may not be applied. Is Moorage up?"
+            ) from error
+        return f"{stored.partition}:{stored.offset}"
+
+    async def _run(self) -> None:
+        endpoints, timeout = self._endpoints, self._timeout
+        try:
+            async with (
+                kafka.consumer(endpoints, timeout=timeout, fetch_max_wait_ms=200) as consumer,
+                kafka.producer(endpoints, timeout=timeout) as self._producer,
+            ):
+                with kafka.as_unavailable(endpoints):
+                    async with asyncio.timeout(timeout):
+                        await kafka.follow_from_now(consumer, kafka.CLUSTER_EVENTS)
+                    self._started.set()
+                    await self._read_until_idle(consumer)
+                self._end(_closed())  # before disconnecting, so that no deploy joins meanwhile
+        except MoorageError as error:
+            self._end(error)
+        finally:
+            self._end(_closed())
+
+    async def _read_until_idle(self, consumer: Any) -> None:
+        clock = asyncio.get_running_loop().time
+        needed_at = clock()
+        while self._publishing or self._by_position or clock() - needed_at < _IDLE_SECONDS:
+            batches = await consumer.getmany(timeout_ms=1000)
+            if self._publishing:
+                # An answer can overtake the acknowledgement that tells us its position.
+                await asyncio.wait(self._publishing)
+            if self._by_position:
+                needed_at = clock()
+                for records in batches.values():
+                    for record in records:
+                        self._deliver(record)
+
+    def _deliver(self, record: Any) -> None:
+        match read_event(record):
+            case ServiceAction() as action:
+                for inbox in self._by_key.get(f"{action.cluster}/{action.service}", ()):
+                    inbox.add(action)
+            case Answer() as answer if answer.position in self._by_position:
+                key, inbox = self._by_position.pop(answer.position)
+                self._by_key[key].remove(inbox)
+                if not self._by_key[key]:
+                    del self._by_key[key]
+                inbox.settle(answer)
+
+    def _end(self, error: MoorageError) -> None:
+        self._ended = self._ended or error
+        self._started.set()
+        for _, inbox in self._by_position.values():
+            inbox.settle(self._ended)
+        self._by_position.clear()
+        self._by_key.clear()
+
+
+def _closed() -> MoorageError:
+    return MoorageError(
+        "The client was closed before the answer came. A deployment that was published goes on."
+    )

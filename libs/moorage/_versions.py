@@ -1,0 +1,24 @@
+"""Tells a task's new states from repeats and stale ones."""
+
+from collections import OrderedDict
+
+
+class Versions:
+    """The highest version seen of each of the tasks that were heard of last.
+
+    Repeats follow their originals closely: they come from a relay that resends its last batch.
+    """
+
+    def __init__(self, capacity: int = 100_000) -> None:
+        self._capacity = capacity
+        self._highest: OrderedDict[str, int] = OrderedDict()
+
+    def advance(self, task: str, version: int) -> bool:
+        """Whether this version is news."""
+        if version <= self._highest.get(task, -1):
+            return False
+        self._highest[task] = version
+        self._highest.move_to_end(task)
+        if len(self._highest) > self._capacity:
+            self._highest.popitem(last=False)
+        return True

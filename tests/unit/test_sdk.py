@@ -1,0 +1,301 @@
+"""The SDK on a real Kafka, with the tests playing the services' part."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+
+from moorage import Client, Invalid, MoorageError, PortBinding, Unavailable
+from moorage._versions import Versions
+from moorage_bus import kafka
+from moorage_bus.settings import Endpoints
+from moorage_core import events, notices
+from moorage_core.lifecycle import RUNNING
+from moorage_core.service import Request
+from moorage_core.task import Binding, ContainerStatus, Task
+from moorage_core.task_definition import TaskDefinition
+from moorage_stack.servers import KafkaServer
+
+NOW = 1_800_000_000_123
+DEFINITION = TaskDefinition.model_validate(
+    {"family": "web", "containerDefinitions": [{"name": "app", "memory": 64}]}
+)
+
+
+class Services:
+    def __init__(self, producer):
+        self.producer = producer
+
+    async def announce(self, topic, event):
+        headers = [(kafka.KIND_HEADER, event["detail-type"].encode())]
+        await self.producer.send_and_wait(topic, json.dumps(event).encode(), headers=headers)
+
+    async def answer(self, position, result="completed", reason=""):
+        request = Request(id="same", position=position, warnings=("tags: is stored",))
+        answer = notices.Answer(
+            request=request, service="web", result=notices.Result(result), reason=reason
+        )
+        await self.announce(kafka.CLUSTER_EVENTS, events.notice_event("default", answer, 1, NOW))
+
+    async def block(self, service, reason):
+        action = notices.ServiceAction(service=service, level="ERROR", name="NO", reason=reason)
+        event = events.notice_event("default", action, reason, NOW)
+        await self.announce(kafka.CLUSTER_EVENTS, event)
+
+    async def change(self, service, *versions, cluster="default"):
+        for version in versions:
+            task = Task(
+                id=uuid.uuid5(uuid.NAMESPACE_OID, cluster + service).hex,
+                version=version,
+                group=f"service:{service}",
+                definition="web:1",
+                template="t",
+                deployment="ecs-svc/1",
+                demand=DEFINITION.demand,
+                queue="root.default",
+                state=RUNNING,
+                since=NOW,
+                reason="started",
+                instance="host",
+                containers=(ContainerStatus("app", "RUNNING", bindings=(Binding(80, 9, "tcp"),)),),
+                created_at=NOW,
+            )
+            await self.announce(kafka.TASK_STATE, events.task_event(cluster, task, DEFINITION, NOW))
+
+
+@pytest.fixture(scope="module")
+def endpoints(tmp_path_factory):
+    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+        endpoints = Endpoints(
+            kafka_bootstrap=server.bootstrap,
+            kafka_username=server.username,
+            kafka_password=server.password,
+        )
+        asyncio.run(kafka.create_topics(endpoints, 1))
+        yield endpoints
+
+
+@pytest.fixture
+async def services(endpoints):
+    async with kafka.producer(endpoints, timeout=30) as producer:
+        yield Services(producer)
+
+
+@pytest.fixture
+async def client(endpoints):
+    async with Client(
+        endpoints.kafka_bootstrap,
+        username=endpoints.kafka_username,
+        password=endpoints.kafka_password,
+        timeout=30,
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+async def published(endpoints):
+    async with kafka.consumer(endpoints, timeout=30) as consumer:
+        await kafka.follow_from_now(consumer, kafka.DEPLOYMENTS)
+        yield consumer
+
+
+@pytest.fixture
+def name():
+    return uuid.uuid4().hex
+
+
+async def versions(changes, count):
+    return [(await anext(changes)).version for _ in range(count)]
+
+
+async def test_an_event_is_published_as_it_is_under_its_cluster_and_service(client, published):
+    spec = {"cluster": "arn:aws:ecs:us-east-1:0:cluster/shop", "serviceName": "web", "typo": "é"}
+    handle = await client.deploy(spec, traceparent="00-a-b-01")
+    record = await published.getone()
+    assert (record.key, json.loads(record.value)) == (b"shop/web", spec)
+    assert dict(record.headers) == {"traceparent": b"00-a-b-01"}
+    assert handle.position == f"0:{record.offset}"
+
+
+async def test_concurrent_events_with_one_id_each_get_their_own_answer(client, services, published):
+    async def answer_at_once():
+        async for record in published:
+            reason = str(json.loads(record.value)["priority"])
+            await services.answer(f"0:{record.offset}", reason=reason)
+
+    async def deploy(number):
+        handle = await client.deploy({"id": "same", "serviceName": "web", "priority": number})
+        return (await handle.wait()).reason
+
+    answering = asyncio.create_task(answer_at_once())
+    assert await asyncio.gather(*map(deploy, range(200))) == [str(n) for n in range(200)]
+    answering.cancel()
+
+
+async def test_an_answer_that_overtakes_the_acknowledgement_is_kept(client, services, monkeypatch):
+    await client.deploy({})
+    publisher, send = client._publisher, client._publisher._send
+
+    async def slow_to_acknowledge(*record):
+        position = await send(*record)
+        async with kafka.consumer(publisher._endpoints) as witness:
+            await kafka.follow_from_now(witness, kafka.CLUSTER_EVENTS)
+            await services.answer(position)
+            await witness.getone()
+        return position
+
+    monkeypatch.setattr(publisher, "_send", slow_to_acknowledge)
+    assert (await (await client.deploy({})).wait()).ok
+
+
+async def test_an_answer_can_be_had_late_and_twice(client, services):
+    first, second = await client.deploy({}), await client.deploy({})
+    await services.answer(first.position, "rejected", "serviceName: is required")
+    await services.answer(second.position)
+    await second.wait()
+    await client.aclose()
+    answer = await first.wait(timeout=0)
+    assert answer == await first.wait()
+    assert (answer.ok, answer.result, answer.request_id) == (False, "rejected", "same")
+    assert (answer.reason, answer.warnings) == ("serviceName: is required", ("tags: is stored",))
+
+
+async def test_a_blocked_deployment_says_why_and_can_be_waited_for_again(client, services):
+    handle = await client.deploy({"serviceName": "web"})
+    for service, reason in [("other", "not ours"), ("web", "no room"), ("web", "no room")]:
+        await services.block(service, reason)
+    assert (await anext(handle.actions())).reason == "no room"
+    with pytest.raises(TimeoutError, match="goes on: no room"):
+        await handle.wait(timeout=0)
+    await services.answer(handle.position)
+    assert [action.reason async for action in handle.actions()] == ["no room"]
+    assert (await handle.wait()).ok
+
+
+async def test_closing_the_client_ends_its_waits_and_streams(client, name):
+    handle = await client.deploy({})
+    async with client.task_changes(service=name) as changes:
+        reading = asyncio.create_task(anext(changes, "ended"))
+        await client.aclose()
+        assert await reading == "ended"
+    with pytest.raises(MoorageError, match="closed before the answer"):
+        await handle.wait()
+
+
+@pytest.mark.parametrize("spec", [{"a": {1}}, {"a": "\ud800"}, {"a": "x" * 2**23}, "web.yaml"])
+async def test_what_kafka_cannot_carry_is_refused(client, spec):
+    with pytest.raises(Invalid, match=r"^event: "):
+        await client.deploy(spec)
+
+
+async def test_a_change_is_typed(client, services, name):
+    async with client.task_changes(service=name) as changes:
+        await services.change(name, 4)
+        change = await anext(changes)
+    assert change.task_arn.endswith(f"/default/{change.task_id}")
+    assert (change.service, change.state, change.instance) == (name, "RUNNING", "host")
+    assert change.updated_at == datetime.fromtimestamp(NOW / 1000, UTC)
+    assert change.containers[0].ports == (
+        PortBinding(container_port=80, host_port=9, protocol="tcp"),
+    )
+    assert change.raw["source"] == "aws.ecs"
+
+
+async def test_only_news_of_the_chosen_service_is_given(client, services, name):
+    await services.change(name, 1)
+    async with client.task_changes(service=name, cluster="default") as changes:
+        await services.change("other", 7)
+        await services.change(name, 8, cluster="other")
+        for junk in [None, b"\xff", b"[]", b'{"detail-type": "ECS Task State Change"}']:
+            await services.producer.send_and_wait(kafka.TASK_STATE, junk, b"key")
+        await services.change(name, 2, 2, 4, 3, 4, 5)
+        assert await versions(changes, 3) == [2, 4, 5]
+
+
+async def test_a_group_resumes_after_the_last_change_that_it_dealt_with(client, services, name):
+    def subscription():
+        return client.task_changes(service=name, group_id=name)
+
+    async def fail_on_the_second():
+        async with subscription() as changes:
+            assert await versions(changes, 2) == [3, 4]
+            raise ZeroDivisionError
+
+    async with subscription():
+        pass
+    await services.change(name, 1, 2, 3, 4, 5)
+    async with subscription() as changes:
+        assert await versions(changes, 2) == [1, 2]
+    with pytest.raises(ZeroDivisionError):
+        await fail_on_the_second()
+    async with subscription() as changes:
+        assert await versions(changes, 2) == [4, 5]
+
+
+PROGRAM_THAT_CLOSES_NOTHING = """
+import asyncio, sys
+from moorage import Client
+
+async def main():
+    client, seen = Client(), []
+    await client.deploy({})
+    async for change in client.task_changes(service=sys.argv[1], group_id="g", from_start=True):
+        seen.append(change.version)
+        if len(seen) == 3:
+            break
+    print(seen)
+
+asyncio.run(main())
+"""
+
+
+async def test_a_program_that_closes_nothing_ends_quietly_and_resumes(endpoints, services, name):
+    await services.change(name, *range(1, 7))
+    for expected in ("[1, 2, 3]\n", "[3, 4, 5]\n"):
+        ran = await asyncio.to_thread(
+            subprocess.run,
+            [sys.executable, "-c", PROGRAM_THAT_CLOSES_NOTHING, name],
+            env=os.environ | endpoints.as_env(),
+            capture_output=True,
+            text=True,
+        )
+        assert (ran.stdout, ran.stderr, ran.returncode) == (expected, "", 0)
+
+
+async def test_a_wrong_password_is_named_as_a_possible_cause(endpoints):
+    client = Client(endpoints.kafka_bootstrap, username=endpoints.kafka_username, password="no")
+    with pytest.raises(Unavailable, match="refused the credentials"):
+        await client.deploy({})
+
+
+@pytest.mark.parametrize("listens", [False, True])
+async def test_a_kafka_that_is_down_or_mute_is_unavailable(listens):
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:
+            server.listen()
+        async with Client(f"127.0.0.1:{server.getsockname()[1]}", timeout=0.2) as client:
+            with pytest.raises(Unavailable, match="Is Moorage up"):
+                await client.deploy({})
+            with pytest.raises(Unavailable, match="Is Moorage up"):
+                await anext(aiter(client.task_changes()))
+
+
+async def test_an_empty_home_says_how_to_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("MOORAGE_HOME", str(tmp_path))
+    monkeypatch.delenv("MOORAGE_KAFKA_BOOTSTRAP", raising=False)
+    with pytest.raises(Unavailable, match="moorage up"):
+        await Client().deploy({})
+
+
+def test_the_task_heard_of_longest_ago_is_forgotten_first():
+    seen = Versions(capacity=2)
+    assert all(seen.advance(*each) for each in [("a", 1), ("b", 1), ("a", 2), ("c", 1)])
+    assert not seen.advance("a", 2)
+    assert seen.advance("b", 1)
