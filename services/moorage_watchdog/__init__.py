@@ -1,0 +1,10 @@
+"""The watchdog: a trace for each task, and a report of each that is stuck. It changes no task.
+
+Its two halves share no connection and no queue, so that neither can hold up the other:
+
+    Kafka -> tracer (Faust) -> journal, story -> export -> Jaeger
+    Redis -> alarms -> stuck -> export -> Jaeger
+                            `-> announcer -> Kafka
+
+`span`, `story`, `journal` and `stuck` decide, with no server and no clock.
+"""

@@ -1,0 +1,131 @@
+"""Sends spans with OpenTelemetry's exporters, off the event loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
+from urllib.parse import urlsplit
+
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.trace import SpanContext, Status, StatusCode
+
+from moorage_bus.settings import Settings
+from moorage_watchdog.span import ROOT_ID, Span
+from moorage_watchdog.stuck import Report
+
+log = logging.getLogger(__name__)
+
+SPANS_PER_REQUEST = 1000
+REQUEST_SECONDS = 5
+RETRY_SECONDS = 0.5
+PATIENCE_SECONDS = 15
+"""How long an outage may last before spans are dropped. A restart of Jaeger fits in it."""
+COMPLAINT_SECONDS = 10
+
+_MILLISECOND = 1_000_000
+_MICROSECOND = 1000
+_FINE, _ERROR = Status(StatusCode.UNSET), Status(StatusCode.ERROR)
+
+
+def is_configured(settings: Settings) -> bool:
+    return bool(settings.otlp_endpoint or settings.zipkin_endpoint)
+
+
+class Exporter:
+    """It has no queue: callers wait, so a backlog stays in Kafka or the ledger, not in memory."""
+
+    def __init__(self, settings: Settings, patience: float = PATIENCE_SECONDS) -> None:
+        self.dropped = 0
+        self._backend = _backend(settings)
+        self._patience = patience
+        self._down_since: float | None = None
+        self._complained_at = float("-inf")
+
+    async def export(self, spans: Sequence[Span]) -> None:
+        """Returns once each span is sent, or dropped and counted."""
+        unsent = await self._attempt(spans)
+        while self._down_since and unsent and time.monotonic() < self._down_since + self._patience:
+            await asyncio.sleep(RETRY_SECONDS)
+            unsent = await self._attempt(unsent)
+        self.dropped += len(unsent)
+        if unsent and time.monotonic() >= self._complained_at + COMPLAINT_SECONDS:
+            self._complained_at = time.monotonic()
+            log.warning("Dropped %d spans so far", self.dropped)
+
+    async def report(self, reports: Sequence[Report]) -> bool:
+        """Tries once. A report that fails is made afresh, if its task is then still stuck."""
+        return not await self._attempt([span for report in reports for span in report.spans()])
+
+    async def _attempt(self, spans: Sequence[Span]) -> list[Span]:
+        """Returns those that were not sent."""
+        requests = list(_requests(spans))
+        for index, request in enumerate(requests):
+            if failure := await asyncio.to_thread(self._post, request):
+                if self._down_since is None:
+                    self._down_since = time.monotonic()
+                    log.warning("The tracing back end is not taking spans: %s", failure)
+                return [span for unsent in requests[index:] for span in unsent]
+            if self._down_since is not None:
+                self._down_since = None
+                log.info("The tracing back end is back; dropped %d spans so far", self.dropped)
+        return []
+
+    def _post(self, spans: Sequence[Span]) -> str:
+        """Returns what went wrong, if anything."""
+        try:
+            result = self._backend.export([_readable(span) for span in spans])
+        except Exception as error:  # The exporters let their HTTP clients' errors through.
+            return str(error) or repr(error)
+        return "" if result is SpanExportResult.SUCCESS else "the export failed"
+
+
+def _backend(settings: Settings) -> SpanExporter:
+    """Only the one in use is imported: OTLP's brings protobuf with it."""
+    # They would log each failed request, and `Exporter` logs each outage.
+    logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
+    if endpoint := settings.otlp_endpoint:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        if not urlsplit(endpoint).path.strip("/"):
+            endpoint = f"{endpoint.rstrip('/')}/v1/traces"
+        return OTLPSpanExporter(endpoint=endpoint, timeout=REQUEST_SECONDS)
+
+    from opentelemetry.exporter.zipkin.json import ZipkinExporter
+
+    return ZipkinExporter(endpoint=settings.zipkin_endpoint, timeout=REQUEST_SECONDS)
+
+
+def _requests(spans: Sequence[Span]) -> Iterator[list[Span]]:
+    """One service to a request, since the Zipkin exporter names them all after the first."""
+    by_service: dict[str, list[Span]] = {}
+    for span in spans:
+        by_service.setdefault(span.service, []).append(span)
+    for own in by_service.values():
+        for start in range(0, len(own), SPANS_PER_REQUEST):
+            yield own[start : start + SPANS_PER_REQUEST]
+
+
+def _readable(span: Span) -> ReadableSpan:
+    """Built directly, since a tracer would choose the ids itself."""
+    is_root = span.id == ROOT_ID
+    # Jaeger suspects a skewed clock when a child lies outside a parent that it would fit into.
+    shortest = _MICROSECOND if is_root else 2 * _MICROSECOND
+    start = span.start * _MILLISECOND
+    return ReadableSpan(
+        name=span.name,
+        context=SpanContext(span.trace, span.id, is_remote=False),
+        parent=None if is_root else SpanContext(span.trace, ROOT_ID, is_remote=False),
+        resource=_resource(span.service),
+        attributes=span.tags,
+        status=_ERROR if span.error else _FINE,
+        start_time=start,
+        end_time=max(span.end * _MILLISECOND, start + shortest),
+    )
+
+
+@cache
+def _resource(service: str) -> Resource:
+    return Resource({SERVICE_NAME: service})

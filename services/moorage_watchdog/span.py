@@ -1,0 +1,46 @@
+"""A span as plain data, and how it gets its id."""
+
+from enum import IntEnum, auto
+
+import msgspec
+
+from moorage_core.lifecycle import Instant
+
+Tags = dict[str, str | int | bool]
+
+ROOT_ID = 1
+"""Of the span that every other span of a trace is a child of."""
+
+
+class Step(IntEnum):
+    """What a span can tell of one attempt, in the order that it would happen."""
+
+    WAITING = auto()
+    BLOCKED = auto()
+    ASSIGNED = auto()
+    REFUSED = auto()
+    STARTING = auto()
+    REACHED_RUNNING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    STOPPED = auto()
+    STUCK = auto()
+
+
+class Span(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    trace: int
+    id: int
+    service: str
+    name: str
+    start: Instant
+    end: Instant
+    tags: Tags
+    error: bool = False
+
+
+def span_id(attempt: int, step: Step, occasion: int = 0) -> int:
+    """The same on every replica and every replay. `occasion` tells a step's repeats apart.
+
+    Ids rise as the story goes on, since Jaeger lists spans of the same millisecond by id.
+    """
+    return (attempt % 2**16) << 48 | step << 44 | occasion % 2**44

@@ -1,0 +1,139 @@
+"""What to say of a stuck task, and when to say it again."""
+
+from dataclasses import dataclass
+
+from moorage_core import ecs, events
+from moorage_core.lifecycle import LIFECYCLE, NOT_YET_RUNNING, STOPPING, Instant
+from moorage_core.task import Task
+from moorage_watchdog import story
+from moorage_watchdog.span import Span, Step, span_id
+
+REPORTER = "watchdog"
+"""Jaeger searches one service at a time, so every report stands under this one."""
+
+# In milliseconds.
+SHORTEST_GAP = 1000
+LONGEST_GAP = 600_000
+RETRY_GAP = 2000
+RELAY_PATIENCE = 1000
+
+
+def is_stuck(task: Task, now: Instant) -> bool:
+    """Of a task whose alarm has rung. It may have moved on since."""
+    return task.state in NOT_YET_RUNNING or (task.state is STOPPING and task.deadline <= now)
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    cluster: str
+    task: Task
+    at: Instant
+    outbox_since: Instant | None
+    """When the oldest commit that the relay has not published was made."""
+
+    @property
+    def owner(self) -> str:
+        return LIFECYCLE[self.task.state].owner
+
+    @property
+    def repeat_at(self) -> Instant:
+        """After as long again as the task has been trying to start, or to stop."""
+        so_far = self.at - (self.task.stopping_at or self.task.created_at)
+        return self.at + min(max(so_far, SHORTEST_GAP), LONGEST_GAP)
+
+    @property
+    def reason(self) -> str:
+        task = self.task
+        reason = f"{task.state} for {_duration(self.at - task.since)} with {self.owner}"
+        if task.reason:
+            reason += f": {task.reason}"
+        if self.outbox_since and self.at - self.outbox_since >= RELAY_PATIENCE:
+            reason = (
+                f"{reason.removesuffix('.')}. The relay is not publishing: a commit has waited "
+                f"{_duration(self.at - self.outbox_since)}. Check the relay and Kafka."
+            )
+        return reason
+
+    def spans(self) -> list[Span]:
+        task = self.task
+        span = Span(
+            trace=story.trace_id(task),
+            id=span_id(task.attempt, Step.STUCK, self.at),
+            service=REPORTER,
+            name="task.stuck",
+            # Jaeger finds a span by its start, so one that began hours ago would be missed.
+            start=max(task.since, self.at - LONGEST_GAP),
+            end=self.at,
+            tags=story.tags(self.cluster, task, story.Stay.of(task))
+            | {
+                "stuck": True,
+                "reason": self.reason,
+                "state": task.state.value,
+                "owner": self.owner,
+            },
+            error=True,
+        )
+        # A creation that is still in the outbox has not reached the tracer, so has no root yet.
+        unheard_of = self.outbox_since is not None and self._created_after(self.outbox_since)
+        return [story.root(self.cluster, task), span] if unheard_of else [span]
+
+    def _created_after(self, instant: Instant) -> bool:
+        """`created_at` is read from the clock a little before the commit that stores it."""
+        return self.task.created_at + RELAY_PATIENCE >= instant
+
+    def event(self) -> ecs.Json:
+        task = self.task
+        arn = ecs.task_arn(self.cluster, task.id)
+        detail = {
+            "taskArn": arn,
+            "clusterArn": ecs.cluster_arn(self.cluster),
+            "group": task.group,
+            "serviceName": task.service,
+            "state": task.state.value,
+            "lastStatus": LIFECYCLE[task.state].last_status,
+            "owner": self.owner,
+            "reason": self.reason,
+            "blocker": task.blocker or None,
+            "since": ecs.timestamp(task.since),
+            "version": task.version,
+            "createdAt": ecs.timestamp(task.created_at),
+            "updatedAt": ecs.timestamp(self.at),
+        }
+        return events.envelope(events.TASK_STUCK, arn, self.at, self.at, detail)
+
+
+class Told:
+    """What one outlet has been told lately.
+
+    An alarm rings again soon if any outlet missed its report. Those that took it must not hear
+    it again, or an outage of Jaeger would flood Kafka's subscribers, and the other way round.
+    """
+
+    def __init__(self) -> None:
+        self._until: dict[tuple[str, bool], Instant] = {}
+        self._next_sweep: Instant = 0
+
+    def wants(self, report: Report) -> bool:
+        return self._until.get(_trouble(report), 0) <= report.at
+
+    def took(self, report: Report) -> None:
+        self._until[_trouble(report)] = report.repeat_at
+        if report.at >= self._next_sweep:
+            self._until = {key: until for key, until in self._until.items() if until > report.at}
+            self._next_sweep = report.at + LONGEST_GAP
+
+    def wants_next_at(self, report: Report) -> Instant:
+        return report.at + RETRY_GAP if self.wants(report) else self._until[_trouble(report)]
+
+
+def _trouble(report: Report) -> tuple[str, bool]:
+    """Failing to stop is news, even of a task that was lately reported for failing to start."""
+    return report.task.id, report.task.live
+
+
+def _duration(millis: int) -> str:
+    minutes, seconds = divmod(max(millis, 0) // 1000, 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"

@@ -1,0 +1,188 @@
+"""The Faust app that turns `moorage.transitions` into traces.
+
+A batch is settled in this order: its spans are exported, its pages written to the table, and its
+records acknowledged. So a crash loses no span. At worst the last batch is sent again, unchanged.
+"""
+
+import asyncio
+import contextlib
+import logging
+import tempfile
+from typing import Any
+
+import faust
+import msgspec
+
+from moorage_bus import kafka
+from moorage_bus.replica import RETRY_SECONDS, Replica, patiently
+from moorage_bus.settings import Endpoints
+from moorage_core.commit import FORMAT, decode_commit
+from moorage_watchdog.export import Exporter
+from moorage_watchdog.journal import Journal
+
+log = logging.getLogger(__name__)
+
+GROUP = "moorage.watchdog"
+CHANGELOG = "moorage.watchdog.unfinished"
+
+LINGER_SECONDS = 0.5
+MAX_BATCH_SPANS = 10_000
+MAX_BATCH_RECORDS = 2000
+STOP_SECONDS = 3
+
+
+async def keep_tracing(replica: Replica, exporter: Exporter) -> None:
+    """Faust gives up on some of Kafka's errors. That must not take the stuck reports with it."""
+    logging.getLogger("faust").setLevel(logging.ERROR)
+    logging.getLogger("mode").setLevel(logging.ERROR)
+    while True:
+        partitions = await patiently(lambda: _count_partitions(replica.endpoints))
+        try:
+            # Faust makes its data directory even when the table is in memory.
+            with tempfile.TemporaryDirectory(prefix="moorage-watchdog-") as scratch:
+                await Tracer(_app(replica, partitions, scratch), exporter).run()
+        except Exception as error:
+            log.warning("Tracing failed: %r", error)
+        log.warning("Tracing will start again from its last batch")
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+class Tracer:
+    def __init__(self, app: faust.App, exporter: Exporter) -> None:
+        self._app = app
+        self._exporter = exporter
+        self._table = app.Table(
+            "unfinished", changelog_topic=_changelog(app), key_type=bytes, value_type=bytes
+        )
+        self._journals: dict[int, Journal] = {}
+        """By partition."""
+        self._events: list[faust.EventT[Any]] = []
+        self._unsettled = asyncio.Event()
+        self._batch_lock = asyncio.Lock()
+        app.agent(app.topic(kafka.TRANSITIONS), name="trace")(self._follow)
+
+    async def run(self) -> None:
+        """Until Faust gives up."""
+        running = asyncio.create_task(self._run_app())
+        settling = asyncio.create_task(self._settle_soon())
+        try:
+            done, _ = await asyncio.wait([running, settling], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            # Faust waits for the open batch to be acknowledged, so settling ends last.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._app.stop(), STOP_SECONDS)
+            running.cancel()
+            settling.cancel()
+
+    async def _run_app(self) -> None:
+        await self._app.start()
+        log.info("Tracing %s", kafka.TRANSITIONS)
+        await self._app.wait()
+
+    async def _follow(self, stream: Any) -> None:
+        async for event in stream.noack().events():
+            async with self._batch_lock:
+                self._record(event)
+                spans = sum(len(journal.spans) for journal in self._journals.values())
+                if spans >= MAX_BATCH_SPANS or len(self._events) >= MAX_BATCH_RECORDS:
+                    await self._settle()
+
+    def _record(self, event: faust.EventT[Any]) -> None:
+        message = event.message
+        self._events.append(event)
+        self._unsettled.set()
+        try:
+            commit = decode_commit(message.value or b"")
+            if commit.format > FORMAT:
+                raise ValueError(f"it is in format {commit.format}; upgrade this service")
+            self._journal(message.partition).record(commit)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            log.error("Skipped offset %d of %s: %s", message.offset, message.topic, error)
+
+    def _journal(self, partition: int) -> Journal:
+        if partition not in self._journals:
+            self._journals[partition] = Journal(lambda page: self._table.get(_key(partition, page)))
+        return self._journals[partition]
+
+    async def _settle_soon(self) -> None:
+        while True:
+            await self._unsettled.wait()
+            await asyncio.sleep(LINGER_SECONDS)
+            async with self._batch_lock:
+                await self._settle()
+
+    async def _settle(self) -> None:
+        for partition, journal in self._journals.items():
+            await self._exporter.export(journal.spans)
+            for name, page in journal.changed_pages().items():
+                self._table[_key(partition, name)] = page
+        await self._app.producer.flush()
+        for event in self._events:
+            event.ack()
+        self._journals.clear()
+        self._events.clear()
+        self._unsettled.clear()
+
+
+def _key(partition: int, page: str) -> bytes:
+    return f"{partition}/{page}".encode()
+
+
+class _PartitionedByKey(faust.Table[bytes, bytes]):
+    """Faust would take the partition from the current event, and a batch outlives its events."""
+
+    logger = logging.getLogger("faust.tables")
+
+    def partition_for_key(self, key: bytes) -> int:
+        return int(key.partition(b"/")[0])
+
+
+def _changelog(app: faust.App) -> faust.TopicT:
+    return app.topic(
+        CHANGELOG,
+        internal=True,
+        compacting=True,
+        acks=False,
+        allow_empty=True,
+        # A start reads all of it, and Kafka compacts only the segments that are full.
+        config={"segment.bytes": str(16 * 2**20), "max.message.bytes": str(kafka.MAX_RECORD_BYTES)},
+    )
+
+
+async def _count_partitions(endpoints: Endpoints) -> int:
+    async with kafka.consumer(endpoints) as consumer:
+        with kafka.as_unavailable(endpoints):
+            return len(await kafka.partitions_of(consumer, kafka.TRANSITIONS))
+
+
+def _app(replica: Replica, partitions: int, scratch: str) -> faust.App:
+    endpoints = replica.endpoints
+    credentials = None
+    if endpoints.kafka_username:
+        credentials = faust.SASLCredentials(
+            username=endpoints.kafka_username, password=endpoints.kafka_password
+        )
+    return faust.App(
+        GROUP,
+        loop=asyncio.get_running_loop(),
+        broker=[f"kafka://{address.strip()}" for address in endpoints.kafka_bootstrap.split(",")],
+        broker_credentials=credentials,
+        web_enabled=False,
+        datadir=scratch,
+        store="memory://",
+        Table=_PartitionedByKey,
+        table_standby_replicas=0,
+        key_serializer="raw",
+        value_serializer="raw",
+        topic_partitions=partitions,
+        topic_replication_factor=replica.settings.kafka_replication,
+        topic_disable_leader=True,
+        # A killed process keeps its partitions this long. It is the least that Kafka allows.
+        broker_session_timeout=6,
+        broker_heartbeat_interval=1.5,
+        stream_buffer_maxsize=512,
+        producer_compression_type="lz4",
+        producer_max_batch_size=2**18,
+        producer_max_request_size=kafka.MAX_RECORD_BYTES - 1024,
+    )
