@@ -1,6 +1,7 @@
 """Runs agents as a program: this host's, or many simulated ones, until a signal comes."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -60,6 +61,8 @@ async def serve_simulated(
     options: Options, instance_type: str, count: int, zones: Sequence[str], trunking: bool
 ) -> None:
     _allow_sockets(count)
+    # Each running task is many long-lived objects, which the collector would scan over and over.
+    gc.set_threshold(100_000)
     agents = [
         simulated_agent(
             options.gateway,
