@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli import agent, stack
+from moorage_cli import agent, commands, stack
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -26,6 +26,13 @@ app.command()(stack.down)
 app.command()(stack.status)
 app.command()(stack.env)
 app.command()(agent.agent)
+app.command()(commands.deploy)
+app.command()(commands.watch)
+app.command()(commands.tasks)
+app.command()(commands.services)
+app.command()(commands.instances)
+app.command()(commands.logs)
+app.command()(commands.audit)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,68 @@
+"""Deploys a service, follows its tasks and deletes it, with aiokafka and nothing of Moorage's.
+
+Run it with Moorage up: eval "$(moorage env)"; python examples/plain_kafka.py
+"""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+PLAIN = {
+    "serviceName": "plain",
+    "desiredCount": 2,
+    "taskDefinition": {
+        "family": "plain",
+        "containerDefinitions": [{"name": "sleep", "memory": 16, "command": ["sleep", "86400"]}],
+    },
+}
+
+
+async def deploy(producer: Any, consumer: Any, spec: dict[str, Any]) -> None:
+    sent = await producer.send_and_wait(
+        "moorage.deployments", json.dumps(spec).encode(), key=b"default/plain"
+    )
+    versions: dict[str, int] = {}
+    async for record in consumer:
+        event = json.loads(record.value)
+        kind, detail = event["detail-type"], event["detail"]
+        if kind == "ECS Task State Change" and detail["group"] == "service:plain":
+            if detail["version"] > versions.get(detail["taskArn"], -1):  # events can repeat
+                versions[detail["taskArn"]] = detail["version"]
+                task_id = detail["taskArn"].rpartition("/")[2]
+                print(task_id[:8], detail["lastStatus"], detail["moorage"]["reason"])
+        elif (
+            kind == "Moorage Deployment Result"
+            and detail["position"] == f"{sent.partition}:{sent.offset}"
+        ):
+            print(f"{detail['result']}: {detail['reason']}")
+            return
+
+
+async def main() -> None:
+    connection = {
+        "bootstrap_servers": os.environ["MOORAGE_KAFKA_BOOTSTRAP"],
+        "security_protocol": "SASL_PLAINTEXT",
+        "sasl_mechanism": "PLAIN",
+        "sasl_plain_username": os.environ["MOORAGE_KAFKA_USERNAME"],
+        "sasl_plain_password": os.environ["MOORAGE_KAFKA_PASSWORD"],
+    }
+    async with (
+        asyncio.timeout(120),
+        AIOKafkaConsumer("moorage.task-state", "moorage.cluster-events", **connection) as consumer,
+        AIOKafkaProducer(**connection) as producer,
+    ):
+        await consumer.seek_to_end()  # before publishing, so that no change is missed
+        await deploy(producer, consumer, PLAIN)
+        await deploy(producer, consumer, {"action": "delete", "serviceName": "plain"})
+
+
+if __name__ == "__main__":
+    if "MOORAGE_KAFKA_BOOTSTRAP" not in os.environ:
+        sys.exit('MOORAGE_KAFKA_BOOTSTRAP is not set. Run: eval "$(moorage env)"')
+    logging.basicConfig(level=logging.ERROR)
+    asyncio.run(main())

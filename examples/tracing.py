@@ -1,0 +1,57 @@
+"""Runs one task from start to stop, then prints its trace. A task's id is its trace id.
+
+Run it with Moorage up: eval "$(moorage env)"; python examples/tracing.py
+"""
+
+import asyncio
+import os
+import sys
+from typing import Any
+
+import aiohttp
+
+from moorage import Client
+
+TRACED = {
+    "serviceName": "traced",
+    "desiredCount": 1,
+    "taskDefinition": {
+        "family": "traced",
+        "containerDefinitions": [{"name": "sleep", "memory": 16, "command": ["sleep", "86400"]}],
+    },
+}
+
+
+async def run_one_task() -> str:
+    # Entering the stream before deploying makes sure that no change is missed.
+    async with Client() as client, client.task_changes(service="traced") as changes:
+        await (await client.deploy(TRACED)).wait()
+        await client.deploy({"action": "delete", "serviceName": "traced"})
+        return await anext(change.task_id async for change in changes if change.state == "STOPPED")
+
+
+async def fetch_spans(jaeger: str, task_id: str) -> list[dict[str, Any]]:
+    """The root span is sent last, once the task has stopped."""
+    async with aiohttp.ClientSession() as http:
+        while True:
+            async with http.get(f"{jaeger}/api/traces/{task_id}") as reply:
+                spans = (await reply.json())["data"][0]["spans"] if reply.ok else []
+            if any(not span["references"] for span in spans):
+                return sorted(spans, key=lambda span: span["startTime"])
+            await asyncio.sleep(0.2)
+
+
+async def main(jaeger: str) -> None:
+    async with asyncio.timeout(120):
+        task_id = await run_one_task()
+        spans = await fetch_spans(jaeger, task_id)
+    for span in spans:
+        start = (span["startTime"] - spans[0]["startTime"]) / 1000
+        print(f"{start:7.0f} ms  {span['operationName']:16} took {span['duration'] / 1000:.0f} ms")
+    print(f"{jaeger}/trace/{task_id}")
+
+
+if __name__ == "__main__":
+    if "MOORAGE_JAEGER_URL" not in os.environ:
+        sys.exit('MOORAGE_JAEGER_URL is not set. Run: eval "$(moorage env)"')
+    asyncio.run(main(os.environ["MOORAGE_JAEGER_URL"]))

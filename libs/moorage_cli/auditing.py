@@ -1,0 +1,127 @@
+"""`moorage audit`: reads the ledger and asks the agents, for `moorage_core.audit` to compare."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from moorage_bus.gateway_client import GatewayClient
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_cli.terminal import count
+from moorage_core.audit import Mismatch, audit_agents, audit_ledger
+from moorage_core.cluster import Cluster
+from moorage_core.errors import MoorageError
+from moorage_core.lifecycle import STOPPED
+from moorage_core.protocol import Census
+from moorage_ledger import ClusterLedger, Ledger
+from moorage_ledger.cluster import Reservations
+
+_REREAD_PAUSES = (0.1, 0.3, 0.6, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """What was checked in one cluster, and what was found."""
+
+    cluster: str
+    instances: int
+    tasks: int
+    reservations: int
+    agents: int
+    """How many answered. The two totals that follow are theirs, since each agent started."""
+    assignments: int
+    misfits: int
+    mismatches: list[Mismatch]
+
+
+async def audit_clusters(endpoints: Endpoints, cluster: str | None = None) -> list[Audit]:
+    """Of every cluster, unless one is named."""
+    async with Ledger(endpoints.require("redis_url")) as ledger:
+        names = [cluster] if cluster else await ledger.clusters()
+        return [await _audit(endpoints, await ledger.existing_cluster(name)) for name in names]
+
+
+async def _audit(endpoints: Endpoints, ledger: ClusterLedger) -> Audit:
+    cluster, reservations = await _read_at_one_instant(ledger, [])
+    mismatches = audit_ledger(cluster, reservations)
+    census: dict[str, Census] = {}
+    if any(instance.connected for instance in cluster.instances.values()):
+        try:
+            census, persistent = await _ask_agents(endpoints, ledger, cluster, reservations)
+            mismatches += persistent
+        except MoorageError as error:
+            mismatches.append(Mismatch("", f"the agents could not be asked: {error}"))
+    return Audit(
+        cluster=cluster.name,
+        instances=len(cluster.instances),
+        tasks=sum(task.state is not STOPPED for task in cluster.tasks.values()),
+        reservations=sum(map(len, reservations.values())),
+        agents=len(census),
+        assignments=sum(each.assignments for each in census.values()),
+        misfits=sum(each.misfits for each in census.values()),
+        mismatches=mismatches,
+    )
+
+
+async def _read_at_one_instant(
+    ledger: ClusterLedger, instances: Sequence[str]
+) -> tuple[Cluster, Reservations]:
+    """Reservations are asked for by instance, and one may join between two reads."""
+    while True:
+        snapshot, reservations = await ledger.snapshot_with_reservations(instances)
+        if all(instance.id in reservations for instance in snapshot.instances):
+            return Cluster(snapshot), reservations
+        instances = [instance.id for instance in snapshot.instances]
+
+
+async def _ask_agents(
+    endpoints: Endpoints, ledger: ClusterLedger, cluster: Cluster, reservations: Reservations
+) -> tuple[dict[str, Census], list[Mismatch]]:
+    """A task that starts or stops between the ledger's read and the agents' answers looks like a
+    mismatch, so only those count that every reread shows too."""
+    gateway = GatewayClient(endpoints.require("gateway_url"), endpoints.require("operator_token"))
+    census = await gateway.census(ledger.name)
+    suspects = _compare(cluster, reservations, census)
+    for pause in _REREAD_PAUSES:
+        if not suspects:
+            break
+        await asyncio.sleep(pause)
+        cluster, reservations = await _read_at_one_instant(ledger, list(cluster.instances))
+        census = await gateway.census(ledger.name)
+        suspects &= _compare(cluster, reservations, census)
+    return census, sorted(suspects)
+
+
+def _compare(
+    cluster: Cluster, reservations: Reservations, census: dict[str, Census]
+) -> set[Mismatch]:
+    inventories = {instance: each.inventory for instance, each in census.items()}
+    return set(audit_agents(cluster, reservations, inventories))
+
+
+def print_audits(audits: Sequence[Audit], as_json: bool) -> None:
+    if as_json:
+        terminal.json_document(
+            [
+                vars(audit) | {"mismatches": [each._asdict() for each in audit.mismatches]}
+                for audit in audits
+            ]
+        )
+        return
+    for audit in audits:
+        terminal.say(f"Cluster {audit.cluster}")
+        terminal.explain(
+            "  Ledger    ",
+            f"the counters of {count(audit.instances, 'instance')}, against "
+            f"{count(audit.reservations, 'reservation')} and {count(audit.tasks, 'task')}",
+        )
+        terminal.explain(
+            "  Agents    ",
+            f"{audit.agents:,} of {audit.instances:,} answered; "
+            f"{count(audit.assignments, 'assignment')} received, {audit.misfits:,} did not fit",
+        )
+        for instance, problem in audit.mismatches:
+            where = f"instance {terminal.short(instance)}: " if instance else ""
+            terminal.explain("  MISMATCH  ", where + problem)
+    total = sum(len(audit.mismatches) for audit in audits)
+    terminal.say({0: "No mismatches.", 1: "1 mismatch."}.get(total, f"{total:,} mismatches."))

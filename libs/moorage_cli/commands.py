@@ -1,0 +1,132 @@
+"""The options of the commands that deploy and look. Each imports its work only when it is run."""
+
+from collections.abc import Coroutine
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from moorage_core.errors import Invalid, MoorageError
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, in ECS's shapes.")]
+AsJsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+OneCluster = Annotated[str, typer.Option(metavar="NAME", help="The cluster to show.")]
+AnyCluster = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only this cluster, rather than all.")
+]
+AnyService = Annotated[str | None, typer.Option(metavar="NAME", help="Only this service's tasks.")]
+
+DEPLOY_TIMEOUT = 300
+
+
+def deploy(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="JSON or YAML; - is standard input.")
+    ],
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the answers, and fail unless all are good.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help=f"Wait, and for this long rather than {DEPLOY_TIMEOUT} s."
+        ),
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The cluster for events that name none.")
+    ] = None,
+    as_json: AsJsonLines = False,
+) -> None:
+    """Create, change or delete services, from deployment events in files."""
+    from moorage_cli.deploying import deploy_files
+
+    if timeout is not None and not timeout > 0:
+        raise Invalid("--timeout: must be more than 0 seconds")
+    patience = timeout or (DEPLOY_TIMEOUT if wait else None)
+    if not _run(deploy_files(files, cluster, patience, as_json)):
+        raise typer.Exit(1)
+
+
+def watch(
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Begin with the oldest change that Kafka has.")
+    ] = False,
+    service: AnyService = None,
+    cluster: AnyCluster = None,
+    as_json: AsJsonLines = False,
+) -> None:
+    """Follow the changes to tasks, until Ctrl-C."""
+    from moorage_cli.watching import print_changes
+
+    _run(print_changes(service, cluster, from_start, as_json))
+
+
+def tasks(
+    service: AnyService = None,
+    stopped: Annotated[bool, typer.Option("--all", help="Also those that have stopped.")] = False,
+    cluster: OneCluster = "default",
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, each with the reason for its state."""
+    from moorage_cli.listings import print_tasks
+
+    _run(print_tasks(cluster, service, stopped, as_json))
+
+
+def services(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
+    """List services, and what blocks them."""
+    from moorage_cli.listings import print_services
+
+    _run(print_services(cluster, as_json))
+
+
+def instances(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
+    """List instances, and the room that is free on each."""
+    from moorage_cli.listings import print_instances
+
+    _run(print_instances(cluster, as_json))
+
+
+def logs(
+    task: Annotated[
+        str, typer.Argument(metavar="TASK", help="Its id, the start of its id, or its ARN.")
+    ],
+    container: Annotated[str, typer.Option(metavar="NAME", help="Only this container.")] = "",
+    lines: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many of each container's last lines.")
+    ] = 100,
+    cluster: AnyCluster = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each container's exact output, by name.")
+    ] = False,
+) -> None:
+    """Print the output of a task's containers."""
+    from moorage_cli.task_logs import print_logs
+
+    _run(print_logs(task, cluster, container, lines, as_json))
+
+
+def audit(
+    cluster: AnyCluster = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check the ledger against itself and against the agents."""
+    from moorage_bus.settings import Endpoints
+    from moorage_cli.auditing import audit_clusters, print_audits
+
+    audits = _run(audit_clusters(Endpoints.discover(), cluster))
+    print_audits(audits, as_json)
+    if any(each.mismatches for each in audits):
+        raise typer.Exit(1)
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    from moorage_cli.terminal import printable
+
+    try:
+        return asyncio.run(work)
+    except MoorageError as error:  # Its message may quote a user's text.
+        raise MoorageError(printable(str(error))) from None

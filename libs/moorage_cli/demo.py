@@ -1,0 +1,196 @@
+"""`moorage up --demo`: a web service that answers, a task that cannot fit, and their traces."""
+
+import asyncio
+import shlex
+import shutil
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+
+from moorage import Client, Deployment
+from moorage_bus.settings import Endpoints
+from moorage_cli.demo_services import TOO_BIG, WEB, WEB_TASKS, oversized_service, web_service
+from moorage_cli.terminal import explain, say, short
+from moorage_cli.watching import print_change
+from moorage_core.cluster import DEFAULT_CLUSTER, Cluster
+from moorage_core.errors import MoorageError
+from moorage_core.lifecycle import RUNNING
+from moorage_core.task import Task, group_of
+from moorage_ledger import ClusterLedger, Ledger
+
+T = TypeVar("T")
+
+_PATIENCE = 60
+
+
+def run_demo() -> None:
+    asyncio.run(_demonstrate(Endpoints.discover()))
+
+
+async def _demonstrate(endpoints: Endpoints) -> None:
+    async with (
+        Ledger(endpoints.require("redis_url")) as ledger,
+        Client(timeout=20) as client,
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3)) as http,
+    ):
+        records = ledger.cluster(DEFAULT_CLUSTER)
+        if not await _eventually(lambda: _a_real_host_is_open(records), 5):
+            say()
+            explain("", "The demo needs a host to run on, and no agent has joined one.")
+            explain("", f"Run `{_command()} agent`, and then `{_command()} up --demo` again.")
+            return
+        serving = await _start_web(client, records)
+        await _fetch_from_each(http, records, serving)
+        waiting = await _ask_too_much(client, records)
+        await _link_traces(http, endpoints.jaeger_url, serving[0], waiting)
+    _suggest(serving[0])
+
+
+async def _a_real_host_is_open(records: ClusterLedger) -> bool:
+    return any(each.open and not each.simulated for each in (await records.snapshot()).instances)
+
+
+async def _start_web(client: Client, records: ClusterLedger) -> list[Task]:
+    _heading(f"1. Deploying {WEB}: {WEB_TASKS} web servers, as processes on this host")
+    async with _printing_changes(client, WEB):
+        handle = await client.deploy(web_service())
+        try:
+            answer = await handle.wait(_PATIENCE)
+        except TimeoutError as error:
+            raise MoorageError(f"{WEB} did not start. {error}") from None
+        if not answer.ok:
+            raise MoorageError(f"{WEB} did not start. {answer.result}: {answer.reason}")
+
+        # After a restart of the stack, an unchanged service is still replacing its tasks.
+        async def all_running() -> list[Task]:
+            running = [task for task in await _tasks(records, WEB) if task.state is RUNNING]
+            return running if len(running) >= WEB_TASKS else []
+
+        if not (running := await _eventually(all_running, _PATIENCE)):
+            raise MoorageError(f"{WEB} did not start. `moorage tasks --all` says why.")
+    explain(f"{WEB}: ", f"{answer.result}: {answer.reason}")
+    return running
+
+
+async def _fetch_from_each(
+    http: aiohttp.ClientSession, records: ClusterLedger, tasks: list[Task]
+) -> None:
+    _heading("2. Fetching a page from each")
+    instances = await records.instances({task.instance for task in tasks})
+    for task in tasks:
+        lead = f"{short(task.id)}  "
+        if task.simulated:
+            explain(lead, "is on a simulated instance, so there is no process to ask")
+        elif (host := instances[task.instance].hostname) != socket.gethostname():
+            explain(lead, f"listens on the loopback of another host, {host}")
+        else:
+            url = f"http://127.0.0.1:{task.containers[0].bindings[0].host_port}/"
+            if not (page := await _get(http, url, _PATIENCE)):
+                raise MoorageError(f"{url} does not answer. See `moorage logs {short(task.id)}`.")
+            explain(f"{lead}GET {url}  ", page.strip())
+
+
+async def _ask_too_much(client: Client, records: ClusterLedger) -> Task:
+    largest = max(each.capacity.memory for each in (await records.snapshot()).instances)
+    gibibytes = 2 ** (largest // 1024).bit_length()
+    _heading(f"3. Deploying {TOO_BIG}: a task that wants {gibibytes} GiB, more than any host has")
+    async with _printing_changes(client, TOO_BIG):
+        blocker = await _first_blocker(await client.deploy(oversized_service(gibibytes * 1024)))
+    explain(f"{TOO_BIG}: ", f"blocked: {blocker}")
+    explain("", "It waits without holding up other tasks, and starts if such a host joins.")
+    return max(await _tasks(records, TOO_BIG), key=lambda task: task.created_at)
+
+
+async def _first_blocker(handle: Deployment) -> str:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE):
+            async for action in handle.actions():
+                if action.level != "INFO":
+                    return action.reason
+    raise MoorageError(f"{TOO_BIG} was not reported as blocked. See `moorage services`.")
+
+
+async def _link_traces(http: aiohttp.ClientSession, jaeger: str, served: Task, waits: Task) -> None:
+    _heading("4. Each task's life is a trace")
+    if not jaeger:
+        explain("", "This stack has no Jaeger to link to. A task's id is its trace id.")
+        return
+    for task in (served, waits):
+        if await _get(http, f"{jaeger}/api/traces/{task.id}", 20):
+            say(f"{task.service:12}  {jaeger}/trace/{task.id}")
+        else:
+            explain(f"{task.service:12}  ", f"Jaeger at {jaeger} has no trace {task.id} yet")
+
+
+def _suggest(task: Task) -> None:
+    _heading("Next")
+    for command, purpose in {
+        "tasks": "each task, and why it is in its state",
+        f"logs {short(task.id)}": "what a web server has printed",
+        "watch": "changes as they happen; try killing a server",
+        "deploy FILE --wait": "a service of your own",
+        "down": "stop it all",
+    }.items():
+        explain(f"  {_command()} {command:20}", purpose)
+
+
+def _command() -> str:
+    """What to type to run this program, which `make demo` does not put on the PATH."""
+    program = Path(sys.argv[0]).absolute()
+    if program.name != "moorage" or shutil.which("moorage") == str(program):
+        return "moorage"
+    here = Path.cwd()
+    return shlex.quote(str(program.relative_to(here) if here in program.parents[1:] else program))
+
+
+def _heading(text: str) -> None:
+    say()
+    explain("", text)
+
+
+async def _tasks(records: ClusterLedger, service: str) -> list[Task]:
+    cluster = Cluster(await records.snapshot())
+    return [task for task in cluster.tasks_of(group_of(service)) if task.live]
+
+
+@asynccontextmanager
+async def _printing_changes(client: Client, service: str) -> AsyncIterator[None]:
+    async with client.task_changes(service=service, cluster=DEFAULT_CLUSTER) as changes:
+
+        async def print_each() -> None:
+            async for change in changes:
+                print_change(change)
+
+        printing = asyncio.create_task(print_each())
+        try:
+            yield
+        finally:
+            printing.cancel()
+            await asyncio.wait([printing])
+
+
+async def _get(http: aiohttp.ClientSession, url: str, seconds: float) -> str | None:
+    """A process runs a moment before it listens, and a span takes a moment to be stored."""
+
+    async def once() -> str | None:
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with http.get(url, raise_for_status=True) as reply:
+                return await reply.text()
+        return None
+
+    return await _eventually(once, seconds)
+
+
+async def _eventually(look: Callable[[], Awaitable[T]], seconds: float) -> T | None:
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    while clock() < deadline:
+        if found := await look():
+            return found
+        await asyncio.sleep(0.1)
+    return None

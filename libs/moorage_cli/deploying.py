@@ -1,0 +1,174 @@
+"""`moorage deploy`: checks every event, publishes them in order, and waits for their answers."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from moorage import Answer, Client, Deployment
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_cli.event_files import Accepted, Refused, read_events
+from moorage_cli.standing import describe_progress, service_label
+from moorage_core import ecs
+from moorage_core.cluster import Cluster
+from moorage_core.deployment_event import DeploymentEvent
+from moorage_core.errors import MoorageError
+from moorage_ledger import Ledger
+
+_PROGRESS_SECONDS = 1
+
+
+@dataclass
+class Published:
+    event: DeploymentEvent
+    handle: Deployment
+    progress: str = ""
+    blocker: str = ""
+    answer: Answer | None = None
+
+
+class Report:
+    """With `as_json`, standard output has one object for each event, and the rest goes aside."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+
+    def refused(self, refused: Refused) -> None:
+        reason = f"{refused.source}: {refused.reason}"
+        if not self._as_json:
+            terminal.explain("rejected: ", reason)
+            return
+        request, service = (refused.data.get(key) for key in ("id", "serviceName"))
+        terminal.json_line(
+            {
+                "requestId": request if isinstance(request, str) else None,
+                "position": None,
+                "result": "rejected",
+                "warnings": [],
+                "clusterArn": None,
+                "serviceName": service if isinstance(service, str) else "",
+                "reason": reason,
+            }
+        )
+
+    def note(self, event: DeploymentEvent, text: str) -> None:
+        lead = f"{service_label(event.cluster, event.service_name)}: "
+        terminal.explain(lead, text, to=sys.stderr if self._as_json else sys.stdout)
+
+    def answered(self, event: DeploymentEvent, answer: Answer) -> None:
+        if self._as_json:
+            terminal.json_line(answer.raw["detail"])
+        else:
+            self.note(event, f"{answer.result}: {answer.reason}")
+
+    def unanswered(self, published: Published, reason: str) -> None:
+        event = published.event
+        if not self._as_json:
+            self.note(event, reason)
+            return
+        terminal.json_line(
+            {
+                "requestId": event.id,
+                "position": published.handle.position,
+                "result": None,
+                "warnings": event.warnings,
+                "clusterArn": ecs.cluster_arn(event.cluster),
+                "serviceName": event.service_name,
+                "reason": reason,
+            }
+        )
+
+
+async def deploy_files(
+    files: Sequence[str], cluster: str | None, patience: float | None, as_json: bool
+) -> bool:
+    """Whether all went well. With no `patience`, it does not wait for answers."""
+    report = Report(as_json)
+    read = [each for name in files for each in read_events(name, cluster)]
+    accepted = [each for each in read if isinstance(each, Accepted)]
+    if len(accepted) < len(read):
+        for each in read:
+            if isinstance(each, Refused):
+                report.refused(each)
+        terminal.aside("Nothing was published.")
+        return False
+
+    async with Client() as client:
+        deployments = []
+        for each in accepted:
+            deployments.append(published := Published(each.event, await client.deploy(each.data)))
+            for warning in each.event.warnings:
+                report.note(each.event, f"warning: {warning}")
+            if patience is None:
+                report.unanswered(published, "published; --wait would wait for the answer")
+            else:
+                report.note(each.event, "published")
+        if patience is None:
+            return True
+        await _wait(deployments, patience, report)
+    return all(each.answer and each.answer.ok for each in deployments)
+
+
+async def _wait(deployments: list[Published], patience: float, report: Report) -> None:
+    progress = asyncio.create_task(_show_progress(deployments, report))
+    try:
+        async with asyncio.timeout(patience):
+            await asyncio.gather(*(_follow(each, report) for each in deployments))
+    except TimeoutError:
+        for each in deployments:
+            if each.answer is None:
+                report.unanswered(each, _why_no_answer(each, patience))
+    finally:
+        progress.cancel()
+        await asyncio.wait([progress])
+
+
+async def _follow(published: Published, report: Report) -> None:
+    # The service announces a standing blocker afresh for each new event.
+    async for action in published.handle.actions():
+        if action.level != "INFO":
+            _note_blocker(published, action.reason, report)
+    published.answer = await published.handle.wait()
+    report.answered(published.event, published.answer)
+
+
+def _note_blocker(published: Published, blocker: str, report: Report) -> None:
+    if blocker and blocker != published.blocker:
+        report.note(published.event, f"blocked: {blocker}")
+    published.blocker = blocker
+
+
+def _why_no_answer(published: Published, patience: float) -> str:
+    if published.blocker:
+        state = f" Still blocked: {published.blocker}"
+    elif published.progress:
+        state = f" Nothing blocks it: {published.progress}"
+    else:
+        state = " `moorage status` shows whether the services are running."
+    return f"timed out after {patience:g} s; the deployment goes on.{state}"
+
+
+async def _show_progress(deployments: list[Published], report: Report) -> None:
+    """Progress is read from the ledger, and left out for someone who can reach only Kafka."""
+    with suppress(MoorageError):
+        async with Ledger(Endpoints.discover().require("redis_url")) as ledger:
+            while True:
+                await asyncio.sleep(_PROGRESS_SECONDS)
+                for name in {each.event.cluster for each in deployments if each.answer is None}:
+                    cluster = Cluster(await ledger.cluster(name).snapshot())
+                    for each in deployments:
+                        if each.event.cluster == name and each.answer is None:
+                            _note_progress(each, cluster, report)
+
+
+def _note_progress(published: Published, cluster: Cluster, report: Report) -> None:
+    service = cluster.services.get(published.event.service_name)
+    if not service or published.handle.position not in (each.position for each in service.pending):
+        return  # Not taken in yet: the record still tells of an earlier event.
+    progress = describe_progress(service, cluster.tasks_of(service.group))
+    if progress != published.progress:
+        published.progress = progress
+        report.note(published.event, progress)
+    _note_blocker(published, service.blocker, report)

@@ -1,0 +1,142 @@
+"""Reads deployment events from JSON and YAML files."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
+
+from moorage_core.decoding import MAX_DEPTH, decode_event
+from moorage_core.deployment_event import DeploymentEvent, parse_event
+from moorage_core.errors import Invalid
+
+MAX_FILE_BYTES = 16 * 2**20
+
+_LIKE_JSON = re.compile(r'\s*\{\s*"')
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+@dataclass(frozen=True)
+class Accepted:
+    source: str
+    data: dict[str, Any]
+    event: DeploymentEvent
+
+
+@dataclass(frozen=True)
+class Refused:
+    source: str
+    data: dict[str, Any]
+    """As much of the event as could be read."""
+    reason: str
+
+
+def read_events(name: str, cluster: str | None = None) -> Iterator[Accepted | Refused]:
+    """Each event in a file, or in standard input for "-". `cluster` is for those that name none."""
+    source = "standard input" if name == "-" else name
+    try:
+        documents = _parse(_read_text(name), Path(name).suffix.lower())
+    except Invalid as error:
+        yield Refused(source, {}, str(error))
+        return
+    for number, document in enumerate(documents, 1):
+        place = f"{source}, event {number}" if len(documents) > 1 else source
+        yield _check(place, document, cluster)
+
+
+def _check(source: str, data: object, cluster: str | None) -> Accepted | Refused:
+    if not isinstance(data, dict):
+        return Refused(source, {}, "event: must be an object, with serviceName and taskDefinition")
+    if cluster and data.get("cluster") is None:
+        data = data | {"cluster": cluster}
+    try:
+        event = parse_event(data)
+    except Invalid as error:
+        return Refused(source, data, str(error))
+    if cluster and event.cluster != cluster.rpartition("/")[2]:
+        return Refused(source, data, f"cluster: is {event.cluster}, but --cluster is {cluster}")
+    return Accepted(source, data, event)
+
+
+def _read_text(name: str) -> str:
+    try:
+        if name == "-":
+            payload = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        else:
+            with Path(name).open("rb") as file:
+                payload = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Invalid(f"cannot be read: {error.strerror}") from None
+    if len(payload) > MAX_FILE_BYTES:
+        raise Invalid(f"is larger than {MAX_FILE_BYTES // 2**20} MiB")
+    try:
+        return payload.decode(json.detect_encoding(payload))  # YAML has the same encodings
+    except UnicodeDecodeError as error:
+        line = payload.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"line {line}: is not Unicode text; save the file as UTF-8") from None
+
+
+def _parse(text: str, suffix: str) -> list[Any]:
+    # Neither parser can stand in for the other. YAML refuses some tabs that JSON allows, and
+    # would read a // comment in broken JSON as a part of the next key.
+    if text.strip() and (suffix == ".json" or _LIKE_JSON.match(text)):
+        try:
+            return [decode_event(text.encode())]
+        except Invalid as error:
+            if suffix not in (".yaml", ".yml"):
+                raise Invalid(str(error).replace(", nor a msgpack map", "")) from None
+    documents = [document for document in _parse_yaml(text) if document is not None]
+    if not documents:
+        raise Invalid("holds no deployment event")
+    return documents
+
+
+def _parse_yaml(text: str) -> list[Any]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer, yaml.Constructor = _EachKeyOnce, _AsSpelled
+    try:
+        return list(yaml.load_all(text))
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise Invalid(f"line {mark.line + 1}: is not valid YAML: {problem}") from None
+    except RecursionError:
+        raise Invalid(f"event: is nested more than {MAX_DEPTH} deep") from None
+    # The library lets these out for an unknown %YAML version, a list as a key, and `!!bool maybe`.
+    except (YAMLError, AssertionError, KeyError, TypeError, ValueError) as error:
+        raise Invalid(f"is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+class _EachKeyOnce(Composer):
+    """The library's own check passes over any mapping that has a merge key."""
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, ScalarNode)):
+            if key.value in seen:
+                raise Invalid(f"{key.value}: is given twice (line {key.start_mark.line + 1})")
+            seen.add(key.value)
+        return node
+
+
+class _AsSpelled(SafeConstructor):
+    """010, 1.10, 0x1F and dates stay text. A field that wants a number reads one from text."""
+
+    def construct_spelling(self, node: ScalarNode) -> Any:
+        text = self.construct_scalar(node)
+        return (
+            int(text) if str(node.tag).endswith(":int") and _PLAIN_INTEGER.fullmatch(text) else text
+        )
+
+
+for _kind in ("int", "float", "timestamp", "value"):
+    _AsSpelled.add_constructor(f"tag:yaml.org,2002:{_kind}", _AsSpelled.construct_spelling)

@@ -1,0 +1,145 @@
+"""`moorage tasks`, `services` and `instances`: what the ledger holds."""
+
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_cli.standing import describe_progress
+from moorage_core import ecs
+from moorage_core.cluster import Cluster
+from moorage_core.instance import INSTANCE_TYPE, Instance
+from moorage_core.lifecycle import RUNNING, STOPPED, Health, Instant
+from moorage_core.service import Service, Status
+from moorage_core.task import Task
+from moorage_core.task_definition import parse_definition
+from moorage_ledger import Ledger
+
+
+def _ledger() -> Ledger:
+    return Ledger(Endpoints.discover().require("redis_url"))
+
+
+async def _read_cluster(name: str) -> Cluster:
+    async with _ledger() as ledger:
+        return Cluster(await (await ledger.existing_cluster(name)).snapshot())
+
+
+async def print_tasks(cluster: str, service: str | None, stopped: bool, as_json: bool) -> None:
+    async with _ledger() as ledger:
+        records = await ledger.existing_cluster(cluster)
+        everything = await records.all_tasks(stopped=stopped)
+        found = [each for each in everything if service in (None, each.record.service)]
+        revisions = await records.revisions(each.record.definition for each in found)
+        now = ledger.now()
+    if as_json:
+        definitions = {name: parse_definition(each.text) for name, each in revisions.items()}
+        terminal.json_document(
+            [
+                ecs.describe_task(
+                    cluster, each.record, definitions[each.record.definition], each.updated_at
+                )
+                for each in found
+            ]
+        )
+    elif found:
+        tasks = sorted((each.record for each in found), key=lambda task: task.service)
+        headings = ("TASK", "SERVICE", "STATE", "FOR", "INSTANCE", "DETAIL")
+        terminal.table(headings, [_task_row(task, now) for task in tasks])
+    else:
+        whose = f" of service {service}" if service else ""
+        hint = "" if stopped else " --all shows stopped ones too."
+        terminal.say(f"No tasks{whose} in cluster {cluster}.{hint}")
+
+
+def _task_row(task: Task, now: Instant) -> tuple[str, ...]:
+    detail = [task.reason]
+    if task.state is RUNNING:
+        ports = [str(each.host_port) for status in task.containers for each in status.bindings]
+        if ports:
+            detail.append(f"port {', '.join(ports)}")
+        if task.health is not Health.UNKNOWN:
+            detail.append(task.health.lower())
+    if task.fault:
+        detail.append(f"{task.fault} fault")
+    if task.simulated:
+        detail.append("simulated")
+    return (
+        terminal.short(task.id),
+        task.service,
+        task.state,
+        _duration(now - task.since),
+        terminal.short(task.instance) or "-",
+        "; ".join(filter(None, detail)),
+    )
+
+
+def _duration(millis: int) -> str:
+    seconds = max(millis, 0) // 1000
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+async def print_services(name: str, as_json: bool) -> None:
+    cluster = await _read_cluster(name)
+    services = [
+        each for _, each in sorted(cluster.services.items()) if each.status is not Status.INACTIVE
+    ]
+    if as_json:
+        terminal.json_document(
+            [ecs.describe_service(name, each, cluster.tasks_of(each.group)) for each in services]
+        )
+    elif services:
+        headings = ("SERVICE", "DEFINITION", "RUNNING", "STATUS")
+        terminal.table(headings, [_service_row(cluster, each) for each in services])
+    else:
+        terminal.say(f"No services in cluster {name}. `moorage deploy FILE` creates one.")
+
+
+def _service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
+    tasks = cluster.tasks_of(service.group)
+    if service.blocker:
+        status = f"blocked: {service.blocker}"
+    elif service.status is Status.DRAINING:
+        status = "being deleted"
+    else:
+        status = "steady" if service.steady else f"changing: {describe_progress(service, tasks)}"
+    running = sum(task.state is RUNNING for task in tasks)
+    return service.name, service.target.definition, f"{running}/{service.desired}", status
+
+
+async def print_instances(name: str, as_json: bool) -> None:
+    cluster = await _read_cluster(name)
+    instances = sorted(cluster.instances.values(), key=lambda each: (each.registered_at, each.id))
+    if as_json:
+        terminal.json_document(
+            [
+                ecs.describe_instance(name, each, cluster.rooms[each.id], cluster.tasks_on(each.id))
+                for each in instances
+            ]
+        )
+    elif instances:
+        headings = ("INSTANCE", "TASKS", "CPU", "MEMORY", "ENI", "GPU", "HOST")
+        terminal.table(headings, [_instance_row(cluster, each) for each in instances])
+        terminal.say("Amounts are free/total: CPU in units of 1/1024 core, memory in MiB.")
+    else:
+        terminal.say(f"No instances in cluster {name}. `moorage agent` joins one.")
+
+
+def _instance_row(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
+    amounts = zip(cluster.rooms[instance.id].amounts, instance.capacity.amounts, strict=True)
+    kind = instance.attributes.get(INSTANCE_TYPE, "")
+    host = f"simulated {kind}".strip() if instance.simulated else instance.hostname
+    return (
+        terminal.short(instance.id),
+        str(sum(task.state is not STOPPED for task in cluster.tasks_on(instance.id))),
+        *(f"{free}/{total}" if free or total else "-" for free, total in amounts),
+        ", ".join(filter(None, (host, instance.zone, _why_closed(instance)))),
+    )
+
+
+def _why_closed(instance: Instance) -> str:
+    if not instance.connected:
+        return "disconnected"
+    if instance.leaving:
+        return "closed: leaving"
+    return "" if instance.open else "closed: quarantined after faults"

@@ -1,0 +1,24 @@
+"""How far a service is from its desired state, in words."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from moorage_core.lifecycle import ASSIGNED, RUNNING, STARTING, STOPPING, WAITING
+from moorage_core.service import Service
+from moorage_core.task import Task
+
+
+def describe_progress(service: Service, tasks: Collection[Task]) -> str:
+    current = Counter(task.state for task in tasks if task.template == service.target.template)
+    others = {
+        "starting": current[ASSIGNED] + current[STARTING],
+        "waiting": current[WAITING],
+        "to replace": sum(task.live and task.template != service.target.template for task in tasks),
+        "stopping": sum(task.state is STOPPING for task in tasks),
+    }
+    parts = [f"{number} {words}" for words, number in others.items() if number]
+    return ", ".join([f"{current[RUNNING]} of {service.desired} running", *parts])
+
+
+def service_label(cluster: str, service: str) -> str:
+    return service if cluster == "default" else f"{cluster}/{service}"

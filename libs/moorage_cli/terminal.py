@@ -1,0 +1,84 @@
+"""Plain text for people. Whatever passes through here may be a user's, and cannot act on a screen.
+
+On a terminal, a long last column wraps. In a pipe a row is one line, so that grep finds all of it.
+"""
+
+import json
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import TextIO
+
+# Control characters but the tab, and those that separate lines or turn the text's direction.
+_ACTIVE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_NARROWEST_COLUMN = 28
+_GAP = "  "
+
+
+def printable(text: str) -> str:
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def short(identifier: str) -> str:
+    """Enough of a task's or an instance's id to tell it by."""
+    return identifier[:8]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def say(line: str = "", *, to: TextIO | None = None) -> None:
+    stream = to or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    line = printable(line).encode(encoding, "backslashreplace").decode(encoding)
+    print(line, file=stream, flush=True)
+
+
+def explain(lead: str, text: str, *, to: TextIO | None = None) -> None:
+    """`text` after `lead`; or beneath it, if the terminal has too little room beside it."""
+    lead, text = printable(lead), printable(text)
+    width = shutil.get_terminal_size().columns
+    if not text or not (to or sys.stdout).isatty() or len(lead + text) <= width:
+        lines = [(lead + text).rstrip()]
+    elif width - len(lead) >= _NARROWEST_COLUMN:
+        lines = _wrap(text, width, lead, " " * len(lead))
+    else:
+        lines = [lead.rstrip(), *_wrap(text, width, "    ", "    ")]
+    for line in lines:
+        say(line, to=to)
+
+
+def _wrap(text: str, width: int, first: str, rest: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Nothing is ever cut short."""
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for *cells, last in lines:
+        lead = "".join(cell.ljust(width) + _GAP for cell, width in zip(cells, widths, strict=False))
+        explain(lead, last)
+
+
+def json_document(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def json_line(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def aside(line: str) -> None:
+    """For the person at the terminal, and not for the reader of a pipe."""
+    say(line, to=sys.stderr)

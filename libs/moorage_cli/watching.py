@@ -1,0 +1,29 @@
+"""`moorage watch`: a line for each change to a task."""
+
+from moorage import Client, TaskChange
+from moorage_cli import terminal
+from moorage_cli.standing import service_label
+
+
+async def print_changes(
+    service: str | None, cluster: str | None, from_start: bool, as_json: bool
+) -> None:
+    stream = Client().task_changes(service=service, cluster=cluster, from_start=from_start)
+    async with stream as changes:
+        terminal.aside("Watching for changes to tasks. Ctrl-C stops.")
+        async for change in changes:
+            if as_json:
+                terminal.json_line(change.raw)
+            else:
+                print_change(change)
+
+
+def print_change(change: TaskChange) -> None:
+    lead = (
+        f"{change.updated_at.astimezone():%H:%M:%S}  {terminal.short(change.task_id)}  "
+        f"{service_label(change.cluster, change.service):12}  {change.state:8}  "
+    )
+    marks = [f"({change.fault} fault)"] if change.fault else []
+    if change.simulated:
+        marks.append("(simulated)")
+    terminal.explain(lead, " ".join([change.reason, *marks]))
