@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -63,12 +63,20 @@ async def _started(client: Any, endpoints: Endpoints, timeout: float) -> AsyncIt
     stop = client.close if isinstance(client, AIOKafkaAdminClient) else client.stop
     try:
         with as_unavailable(endpoints):
-            await asyncio.wait_for(client.start(), timeout)
+            async with asyncio.timeout(timeout):
+                await client.start()
         yield client
     finally:
-        # With the broker down, a producer would wait for ever to flush.
-        with contextlib.suppress(TimeoutError, KafkaError):
-            await asyncio.wait_for(stop(), 1)
+        # In a task of its own: aiokafka can raise the cancellation of one of its own tasks, which
+        # here would pass for the caller's.
+        await asyncio.wait([asyncio.create_task(_stop_briefly(stop))])
+
+
+async def _stop_briefly(stop: Callable[[], Awaitable[None]]) -> None:
+    """With the broker down, a producer would wait for ever to flush."""
+    with contextlib.suppress(TimeoutError, KafkaError):
+        async with asyncio.timeout(1):
+            await stop()
 
 
 def producer(

@@ -101,7 +101,8 @@ class Replica:
     async def leave(self) -> None:
         """Hands the work to the others at once, rather than when the lease ends."""
         with contextlib.suppress(Unavailable, TimeoutError):
-            await asyncio.wait_for(self.ledger.leave(self.service, self.id), 1)
+            async with asyncio.timeout(1):
+                await self.ledger.leave(self.service, self.id)
         await self.ledger.close()
 
 

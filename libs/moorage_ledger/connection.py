@@ -1,5 +1,6 @@
 """The connection to Redis, and the ledger's clock."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from importlib import resources
@@ -29,7 +30,9 @@ class Connection:
                 url,
                 max_connections=1024,  # The relay keeps one blocked for each cluster.
                 protocol=2,
-                socket_timeout=timeout,
+                # redis-py keeps this one with `asyncio.wait_for`, which in Python 3.11 can swallow
+                # a cancellation, so that a service outlives SIGTERM. `_guard` keeps it instead.
+                socket_timeout=None,
                 socket_connect_timeout=min(timeout, 3),
                 # After a failure the caller decides again, rather than repeat itself unseen.
                 retry=Retry(NoBackoff(), 0),
@@ -42,6 +45,7 @@ class Connection:
             "reserve": self._redis.register_script(_lua("prelude", "reserve")),
             "beat": self._redis.register_script(_lua("beat")),
         }
+        self._timeout = timeout
         self._offset = 0.0
 
     def now(self) -> Instant:
@@ -71,13 +75,14 @@ class Connection:
     async def close(self) -> None:
         await self._redis.aclose()
 
-    @staticmethod
-    async def _guard(pending: Any) -> Any:
+    async def _guard(self, pending: Any) -> Any:
         try:
-            return await pending
+            async with asyncio.timeout(self._timeout):
+                return await pending
         except redis.AuthenticationError as error:
             raise Unavailable(f"Redis refused the credentials: {error}") from error
-        except (redis.ConnectionError, redis.TimeoutError) as error:
-            raise Unavailable(f"Redis does not answer ({error}). Is Moorage up?") from error
+        except (redis.ConnectionError, redis.TimeoutError, TimeoutError) as error:
+            cause = str(error) or "timed out"
+            raise Unavailable(f"Redis does not answer ({cause}). Is Moorage up?") from error
         except redis.RedisError as error:
             raise Unavailable(f"Redis refused a command: {error}") from error

@@ -130,7 +130,8 @@ class Link:
                 half.cancel()
             outcomes = await asyncio.gather(*halves, return_exceptions=True)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(socket.close(), CLOSE_TIMEOUT)
+                async with asyncio.timeout(CLOSE_TIMEOUT):
+                    await socket.close()
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome

@@ -66,7 +66,8 @@ class Link:
         self._awaited[request] = asyncio.get_running_loop().create_future()
         self.send(question(request))
         try:
-            return await asyncio.wait_for(self._awaited[request], ANSWER_SECONDS)
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await self._awaited[request]
         except TimeoutError:
             return None
         finally:

@@ -86,7 +86,8 @@ class Intake:
         if not start <= last.offset < end:
             return bool(last.offset < start)  # It has only expired.
         consumer.seek(self._partition, last.offset)
-        record = await asyncio.wait_for(consumer.getone(), 10)
+        async with asyncio.timeout(10):
+            record = await consumer.getone()
         return bool(record.timestamp == last.timestamp)
 
     async def _apply_all(self, submissions: list[Submission]) -> None:
