@@ -1,82 +1,22 @@
 """`up`, `down`, `status` and `env`, as a user runs them, on the real servers and services."""
 
-import json
 import os
 import signal
 import stat
 import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-import psutil
 import pytest
 import redis
 
 from moorage_stack import software
-from moorage_stack.layout import Home
 from moorage_stack.probes import KafkaMetadata
-from moorage_stack.roster import Roster
 from moorage_stack.servers import KafkaServer, RedisServer
+from tests.support.stack import MOORAGE, Stack, stack_in, wait_until, wait_until_healthy
 
 SERVERS = ["redis", "kafka", "jaeger"] if software.jaeger_is_available() else ["redis", "kafka"]
 SERVICES = ["deployment", "placement", "agent-gateway", "relay", "watchdog"]
-MOORAGE = [sys.executable, "-m", "moorage_cli"]
-
-
-class Stack:
-    def __init__(self, root):
-        self.home = Home(root)
-        self.environ = os.environ | {"MOORAGE_HOME": str(root)}
-
-    def run(self, *arguments, succeeds=True, **variables):
-        result = subprocess.run(
-            [*MOORAGE, *arguments], env=self.environ | variables, capture_output=True, text=True
-        )
-        assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
-        return result
-
-    def status(self, **variables):
-        return json.loads(self.run("status", "--json", **variables).stdout)
-
-    def env(self, **variables):
-        return json.loads(self.run("env", "--json", **variables).stdout)
-
-    def kill_supervisor(self):
-        supervisor = Roster.load(self.home.roster).supervisor
-        supervisor.send(signal.SIGKILL)
-        wait_until(lambda: not supervisor.is_alive())
-
-    def processes(self):
-        """Found by where they work, not by the supervisor's own record."""
-        return [
-            process
-            for process in psutil.process_iter(["cwd"])
-            if f"{process.info['cwd']}/".startswith(f"{self.home.root}/")
-        ]
-
-
-@contextmanager
-def stack_in(root):
-    stack = Stack(root)
-    try:
-        yield stack
-    finally:
-        stack.run("down")
-    assert stack.processes() == []
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def wait_until_healthy(stack):
-    wait_until(lambda: all(row["healthy"] for row in stack.status()))
 
 
 class TestTwoHomesStartedAtOnce:

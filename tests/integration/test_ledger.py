@@ -1,0 +1,192 @@
+"""The ledger's scripts, on a real Redis."""
+
+import asyncio
+import random
+
+import pytest
+import redis as redis_py
+
+from moorage_core.audit import audit_ledger
+from moorage_core.cluster import Cluster
+from moorage_core.commit import FORMAT, Booking, Change, Verdict, decode_commit
+from moorage_core.errors import MoorageError
+from moorage_core.lifecycle import STOPPED
+from moorage_core.resources import Demand
+from moorage_ledger import Ledger
+from tests.support.records import NOW, assigned, instance, waiting
+
+DONE, STALE, NO_ROOM = Verdict.DONE, Verdict.STALE, Verdict.NO_ROOM
+
+
+class Books:
+    def __init__(self, ledger):
+        self.ledger = ledger.cluster("default")
+
+    async def commit(self, *changes):
+        return [each async for run in self.ledger.commit(changes) for each in run.verdicts]
+
+    async def reserve(self, *bookings):
+        return [each async for run in self.ledger.reserve(bookings) for each in run.verdicts]
+
+    async def place(self, task, host):
+        """In a group of its own, so that only room can stand in its way."""
+        await self.commit(Change(tasks=[task]))
+        [verdict] = await self.reserve(Booking(task.id, 1, [assigned(task, host)]))
+        return verdict
+
+    async def end(self, task, host):
+        stopped = assigned(task, host.id).enter(STOPPED, NOW, "exited")
+        return await self.commit(Change(tasks=[stopped], host=host, release=[task.claim]))
+
+    async def cluster(self):
+        return Cluster(await self.ledger.snapshot())
+
+    async def audit(self):
+        hosts = list((await self.cluster()).instances)
+        snapshot, held = await self.ledger.snapshot_with_reservations(hosts)
+        return [each.problem for each in audit_ledger(Cluster(snapshot), held)]
+
+
+@pytest.fixture
+def books(ledger):
+    return Books(ledger)
+
+
+@pytest.mark.parametrize(
+    "demand", [{"cpu": 600}, {"memory": 600}, {"eni": 1}, {"gpu": 1}, {"ports": ("80/tcp",)}]
+)
+async def test_of_two_racing_for_the_last_room_one_gets_it(books, demand):
+    await books.commit(Change(instance=instance("a", cpu=1000, memory=1000, eni=1, gpu=1)))
+
+    verdicts = await asyncio.gather(*(books.place(waiting(**demand), "a") for _ in range(2)))
+
+    assert sorted(verdicts) == [DONE, NO_ROOM]
+    assert await books.audit() == []
+
+
+async def test_each_task_of_a_batch_gets_its_own_verdict_and_a_refused_one_takes_nothing(books):
+    hosts = instance("a", cpu=1000), instance("away", gateway="")
+    await books.commit(*(Change(instance=host) for host in hosts))
+    tasks = [waiting(cpu=600, eni=1), waiting(cpu=600, eni=1), waiting(cpu=400), waiting()]
+    await books.commit(Change(tasks=tasks))
+    wanted = [*map(assigned, tasks, ("a", "a", "a", "away")), assigned(waiting(), "a")]
+
+    verdicts = await books.reserve(Booking("service:web", 1, wanted))
+
+    assert verdicts == [DONE, NO_ROOM, DONE, Verdict.CLOSED, STALE]
+    assert (await books.cluster()).rooms["a"].amounts == (0, 16384, 19, 0)
+
+
+async def test_a_script_run_twice_changes_nothing_the_second_time(books):
+    host, task = instance("a"), waiting(cpu=100, ports=("80/tcp",))
+    await books.commit(Change(instance=host), Change(tasks=[task]))
+    booking = Booking(task.group, 1, [assigned(task, "a")])
+
+    assert [await books.reserve(booking) for _ in range(2)] == [[DONE], [STALE]]
+    assert [await books.end(task, host) for _ in range(2)] == [[DONE], [STALE]]
+    sequence = await books.ledger.sequence()
+    await books.commit(Change(host=host, release=[task.claim]))
+
+    assert await books.ledger.sequence() == sequence
+    room = (await books.cluster()).rooms["a"]
+    assert (room.amounts, room.ports) == (host.capacity.amounts, ())
+
+
+async def test_a_placer_that_missed_another_placers_booking_of_the_group_is_refused(books):
+    first, second = waiting(), waiting()
+    await books.commit(Change(instance=instance("a")), Change(tasks=[first, second]))
+
+    bookings = [Booking(first.group, 1, [assigned(task, "a")]) for task in (first, second)]
+
+    assert await books.reserve(*bookings) == [DONE, STALE]
+
+
+async def test_a_change_with_one_stale_record_writes_none_of_them(books):
+    old, new = waiting(), waiting()
+    await books.commit(Change(tasks=[old]))
+
+    assert await books.commit(Change(tasks=[new, old], instance=instance("a"))) == [STALE]
+
+    cluster = await books.cluster()
+    assert (list(cluster.tasks), cluster.instances) == ([old.id], {})
+
+
+async def test_a_full_outbox_refuses_new_tasks_but_not_stops(ledger, monkeypatch):
+    monkeypatch.setattr("moorage_ledger.cluster.OUTBOX_LIMIT", 3)
+    books, host, task = Books(ledger), instance("a"), waiting(cpu=1)
+    await books.commit(Change(instance=host))
+    await books.place(task, "a")
+
+    assert await books.commit(Change(tasks=[waiting()])) == [Verdict.OUTBOX_FULL]
+    assert await books.end(task, host) == [DONE]
+
+    await books.ledger.trim_outbox((await books.ledger.read_outbox(10, wait=1))[-1][0])
+    assert await books.commit(Change(tasks=[waiting()])) == [DONE]
+
+
+async def test_after_random_traffic_the_audit_is_clean_and_the_outbox_tells_the_whole_state(books):
+    chance, placed, refused = random.Random(1), [], 0
+    hosts = [instance(name, cpu=1000, eni=4) for name in "abc"]
+    mirror = await books.cluster()
+    await books.commit(*(Change(instance=host) for host in hosts))
+    for _ in range(300):
+        if placed and chance.random() < 0.4:
+            await books.end(*placed.pop(chance.randrange(len(placed))))
+            continue
+        ports = tuple(chance.sample(["53/udp", "53/tcp", "80/tcp"], chance.randrange(2)))
+        task = waiting(cpu=chance.randrange(500), eni=chance.randrange(2), ports=ports)
+        if await books.place(task, (host := chance.choice(hosts)).id) is DONE:
+            placed.append((task, host))
+        else:
+            refused += 1
+
+    for _, record in await books.ledger.read_outbox(10_000, wait=1):
+        mirror.apply(decode_commit(record))
+
+    assert placed
+    assert refused
+    assert await books.audit() == []
+    cluster = await books.cluster()
+    assert (mirror.tasks, mirror.rooms) == (cluster.tasks, cluster.rooms)
+
+
+async def test_the_audit_finds_a_lost_reservation_and_an_overdrawn_instance(books, redis):
+    host, task = instance("a", cpu=1000), waiting(cpu=600)
+    await books.commit(Change(instance=host))
+    await books.place(task, "a")
+    await books.commit(Change(host=host, adopt={"stray/1": Demand(cpu=600)}))
+    assert await books.audit() == ["RESOURCE:CPU: 200 more is reserved than the instance has"]
+
+    with redis_py.Redis.from_url(redis.url) as raw:
+        raw.hdel("moorage:{default}:reservations:a", task.claim)
+
+    counter, count, unreserved = await books.audit()
+    assert "says -200 free, but the reservations leave 400" in counter
+    assert "counts 2 reservations" in count
+    assert task.id in unreserved
+
+
+async def test_a_reservation_outlives_a_kill_of_redis(books, redis):
+    await books.commit(Change(instance=instance("a", eni=1)))
+    await books.place(waiting(eni=1), "a")
+
+    redis.kill()
+    redis.start()
+
+    async with Ledger(redis.url) as reopened:
+        assert await Books(reopened).place(waiting(eni=1), "a") is NO_ROOM
+
+
+async def test_a_redis_that_could_lose_a_write_is_refused(ledger, redis):
+    with redis_py.Redis.from_url(redis.url) as raw:
+        raw.config_set("appendfsync", "everysec")
+    with pytest.raises(MoorageError, match="appendfsync always"):
+        await ledger.prepare_to_write()
+
+
+async def test_a_ledger_in_a_later_format_is_refused(redis):
+    with redis_py.Redis.from_url(redis.url) as raw:
+        raw.set("moorage:format", FORMAT + 1)
+    with pytest.raises(MoorageError, match=f"format {FORMAT + 1}"):
+        async with Ledger(redis.url):
+            pass

@@ -1,0 +1,44 @@
+"""Records as the ledger holds them, with only what a test cares about stated."""
+
+import itertools
+
+from moorage_core.instance import ZONE, Instance
+from moorage_core.lifecycle import ASSIGNED, WAITING
+from moorage_core.resources import Demand, Resources
+from moorage_core.task import Task
+
+NOW = 1_800_000_000_000
+_numbers = itertools.count(1)
+
+
+def instance(name, zone="a", *, cpu=4096, memory=16384, eni=20, gpu=0, attributes=None, **fields):
+    defaults = {"version": 1, "epoch": 1, "gateway": "gateway-1", "registered_at": NOW}
+    return Instance(
+        id=name,
+        hostname=name,
+        attributes={ZONE: zone, **(attributes or {})},
+        capacity=Resources(cpu, memory, eni, gpu),
+        **defaults | {"agent_version": "1.0.0"} | fields,
+    )
+
+
+def waiting(service="web", **demand):
+    return Task(
+        id=f"{next(_numbers):032x}",
+        version=1,
+        group=f"service:{service}",
+        definition=f"{service}:1",
+        template="template",
+        deployment="ecs-svc/1",
+        demand=Demand(**demand),
+        queue="root.default",
+        state=WAITING,
+        since=NOW,
+        reason="new",
+        deadline=NOW + 30_000,
+        created_at=NOW,
+    )
+
+
+def assigned(task, to):
+    return task.enter(ASSIGNED, NOW, "sent", instance=to)

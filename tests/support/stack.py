@@ -1,0 +1,97 @@
+"""A whole stack in a home of its own, driven through the `moorage` command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+
+from moorage import Client
+from moorage_bus.settings import Endpoints
+from moorage_stack.layout import Home
+from moorage_stack.roster import Roster
+
+MOORAGE = [sys.executable, "-m", "moorage_cli"]
+
+
+class Stack:
+    def __init__(self, root):
+        self.home = Home(root)
+        self.environ = os.environ | {"MOORAGE_HOME": str(root)}
+
+    def run(self, *arguments, succeeds=True, **variables):
+        result = subprocess.run(
+            [*MOORAGE, *arguments], env=self.environ | variables, capture_output=True, text=True
+        )
+        assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
+        return result
+
+    def report(self, *arguments, **variables):
+        return json.loads(self.run(*arguments, "--json", **variables).stdout)
+
+    def status(self, **variables):
+        return self.report("status", **variables)
+
+    def env(self, **variables):
+        return self.report("env", **variables)
+
+    def endpoints(self):
+        return Endpoints.from_env(self.env())
+
+    def client(self, **options):
+        at = self.endpoints()
+        credentials = {"username": at.kafka_username, "password": at.kafka_password}
+        return Client(at.kafka_bootstrap, **credentials, **options)
+
+    @contextmanager
+    def simulating(self, count, *options):
+        """That many more simulated m5.xlarge instances, once they have all joined."""
+        wanted = len(self.report("instances")) + count
+        command = [*MOORAGE, "agent", "--simulate", "m5.xlarge", "--count", str(count), *options]
+        with (
+            self.home.log("simulated").open("ab") as log,
+            subprocess.Popen(command, env=self.environ, stdout=log, stderr=log) as agents,
+        ):
+            try:
+                wait_until(lambda: len(self.report("instances")) >= wanted)
+                yield agents
+            finally:
+                agents.kill()
+
+    def kill_supervisor(self):
+        supervisor = Roster.load(self.home.roster).supervisor
+        supervisor.send(signal.SIGKILL)
+        wait_until(lambda: not supervisor.is_alive())
+
+    def processes(self):
+        """Found by where they work, not by the supervisor's own record."""
+        return [
+            process
+            for process in psutil.process_iter(["cwd"])
+            if f"{process.info['cwd']}/".startswith(f"{self.home.root}/")
+        ]
+
+
+@contextmanager
+def stack_in(root):
+    stack = Stack(root)
+    try:
+        yield stack
+    finally:
+        stack.run("down")
+    assert stack.processes() == []
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def wait_until_healthy(stack):
+    wait_until(lambda: all(row["healthy"] for row in stack.status()))
