@@ -31,13 +31,13 @@ async def run_one_task() -> str:
 
 
 async def fetch_spans(jaeger: str, task_id: str) -> list[dict[str, Any]]:
-    """The root span is sent last, once the task has stopped."""
+    """A trace grows as its task goes on, so wait for the span that ends it."""
     async with aiohttp.ClientSession() as http:
         while True:
             async with http.get(f"{jaeger}/api/traces/{task_id}") as reply:
                 spans = (await reply.json())["data"][0]["spans"] if reply.ok else []
-            if any(not span["references"] for span in spans):
-                return sorted(spans, key=lambda span: span["startTime"])
+            if any(span["operationName"].startswith("STOPPED") for span in spans):
+                return sorted(spans, key=lambda span: (span["startTime"], span["spanID"]))
             await asyncio.sleep(0.2)
 
 
@@ -47,7 +47,8 @@ async def main(jaeger: str) -> None:
         spans = await fetch_spans(jaeger, task_id)
     for span in spans:
         start = (span["startTime"] - spans[0]["startTime"]) / 1000
-        print(f"{start:7.0f} ms  {span['operationName']:16} took {span['duration'] / 1000:.0f} ms")
+        took = f", for {span['duration'] // 1000} ms" if span["duration"] >= 1000 else ""
+        print(f"{start:7.0f} ms  {span['operationName']}{took}")
     print(f"{jaeger}/trace/{task_id}")
 
 

@@ -123,9 +123,11 @@ def audit(
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
+    import logging
 
     from moorage_cli.terminal import printable
 
+    logging.getLogger("moorage").addHandler(logging.StreamHandler())  # the SDK's warnings
     try:
         return asyncio.run(work)
     except MoorageError as error:  # Its message may quote a user's text.

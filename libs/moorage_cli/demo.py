@@ -120,8 +120,8 @@ async def _link_traces(http: aiohttp.ClientSession, jaeger: str, served: Task, w
     if not jaeger:
         explain("", "This stack has no Jaeger to link to. A task's id is its trace id.")
         return
-    for task in (served, waits):
-        if await _get(http, f"{jaeger}/api/traces/{task.id}", 20):
+    for task, latest_span in ((served, "reached RUNNING"), (waits, "blocked: ")):
+        if await _get(http, f"{jaeger}/api/traces/{task.id}", 20, holding=latest_span):
             say(f"{task.service:12}  {jaeger}/trace/{task.id}")
         else:
             explain(f"{task.service:12}  ", f"Jaeger at {jaeger} has no trace {task.id} yet")
@@ -174,13 +174,16 @@ async def _printing_changes(client: Client, service: str) -> AsyncIterator[None]
             await asyncio.wait([printing])
 
 
-async def _get(http: aiohttp.ClientSession, url: str, seconds: float) -> str | None:
+async def _get(
+    http: aiohttp.ClientSession, url: str, seconds: float, holding: str = ""
+) -> str | None:
     """A process runs a moment before it listens, and a span takes a moment to be stored."""
 
     async def once() -> str | None:
         with suppress(aiohttp.ClientError, TimeoutError):
             async with http.get(url, raise_for_status=True) as reply:
-                return await reply.text()
+                if holding in (text := await reply.text()):
+                    return text
         return None
 
     return await _eventually(once, seconds)

@@ -2,7 +2,7 @@
 
 from moorage_bus.settings import Endpoints
 from moorage_cli import terminal
-from moorage_cli.standing import describe_progress
+from moorage_cli.standing import describe_exits, describe_progress
 from moorage_core import ecs
 from moorage_core.cluster import Cluster
 from moorage_core.instance import INSTANCE_TYPE, Instance
@@ -58,6 +58,7 @@ def _task_row(task: Task, now: Instant) -> tuple[str, ...]:
         if task.health is not Health.UNKNOWN:
             detail.append(task.health.lower())
     if task.fault:
+        detail += describe_exits((each.name, each.exit_code) for each in task.containers)
         detail.append(f"{task.fault} fault")
     if task.simulated:
         detail.append("simulated")

@@ -57,6 +57,11 @@ def main() -> None:
     try:
         try:
             app(prog_name="moorage")
+        except SystemExit as leaving:
+            # Typer turns a closed pipe into status 1, which here means that a command failed.
+            if isinstance(leaving.__context__, BrokenPipeError):
+                raise leaving.__context__ from None
+            raise
         finally:
             sys.stdout.flush()  # here, where a closed pipe can still be caught
     except MoorageError as error:

@@ -1,7 +1,7 @@
-"""How far a service is from its desired state, in words."""
+"""How services and tasks stand, in words."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from moorage_core.lifecycle import ASSIGNED, RUNNING, STARTING, STOPPING, WAITING
 from moorage_core.service import Service
@@ -18,6 +18,11 @@ def describe_progress(service: Service, tasks: Collection[Task]) -> str:
     }
     parts = [f"{number} {words}" for words, number in others.items() if number]
     return ", ".join([f"{current[RUNNING]} of {service.desired} running", *parts])
+
+
+def describe_exits(exit_codes: Iterable[tuple[str, int | None]]) -> list[str]:
+    """Of containers by name. ECS's reason says that one exited, but not which, or how."""
+    return [f"container {name} exited with {code}" for name, code in exit_codes if code is not None]
 
 
 def service_label(cluster: str, service: str) -> str:

@@ -2,7 +2,7 @@
 
 from moorage import Client, TaskChange
 from moorage_cli import terminal
-from moorage_cli.standing import service_label
+from moorage_cli.standing import describe_exits, service_label
 
 
 async def print_changes(
@@ -23,7 +23,10 @@ def print_change(change: TaskChange) -> None:
         f"{change.updated_at.astimezone():%H:%M:%S}  {terminal.short(change.task_id)}  "
         f"{service_label(change.cluster, change.service):12}  {change.state:8}  "
     )
-    marks = [f"({change.fault} fault)"] if change.fault else []
+    detail = [change.reason]
+    if change.fault:
+        detail += describe_exits((each.name, each.exit_code) for each in change.containers)
+        detail.append(f"{change.fault} fault")
     if change.simulated:
-        marks.append("(simulated)")
-    terminal.explain(lead, " ".join([change.reason, *marks]))
+        detail.append("simulated")
+    terminal.explain(lead, "; ".join(detail))

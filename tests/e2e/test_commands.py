@@ -1,0 +1,356 @@
+"""The demo, the commands that deploy and look, and the examples, as a user runs them."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import redis
+import requests
+
+from moorage_stack import software
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MOORAGE = [sys.executable, "-m", "moorage_cli"]
+PATIENCE = 60
+
+needs_jaeger = pytest.mark.skipif(
+    not software.jaeger_is_available(), reason="Jaeger has no build for this processor"
+)
+
+
+class Shell:
+    """Has none of the variables of a stack that the developer may be running."""
+
+    def __init__(self, home, **variables):
+        self.home = home
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("MOORAGE_") or name == "MOORAGE_CACHE"
+        }
+        self.environ = inherited | {"MOORAGE_HOME": str(home), "no_proxy": "127.0.0.1"} | variables
+
+    def run(self, *command, status=0, stdin=""):
+        result = subprocess.run(
+            command, env=self.environ, input=stdin, capture_output=True, text=True
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    def moorage(self, *arguments, **options):
+        return self.run(*MOORAGE, *arguments, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.moorage(*arguments, "--json", **options).stdout)
+
+    def deploy(self, event, *arguments, **options):
+        return self.moorage("deploy", "-", *arguments, stdin=json.dumps(event), **options)
+
+    def example(self, name):
+        return self.run(sys.executable, EXAMPLES / name).stdout
+
+    @contextmanager
+    def started(self, *command):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, env=self.environ, text=True, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """A shell whose home holds a running stack, and what the demo printed as it started."""
+    shell = Shell(tmp_path_factory.mktemp("home"), MOORAGE_HEALTHY_AFTER="0.5")
+    try:
+        yield shell, shell.moorage("up", "--detach", "--demo").stdout
+    finally:
+        shell.moorage("down")
+
+
+@pytest.fixture(scope="module")
+def shell(demo):
+    return demo[0]
+
+
+@pytest.fixture(scope="module")
+def elsewhere(shell, tmp_path_factory):
+    """A shell that knows of the stack only what `moorage env` prints."""
+    return Shell(tmp_path_factory.mktemp("empty"), **shell.json("env"))
+
+
+def service(name, script="exec sleep 600", *, count=1, memory=16):
+    container = {"name": "app", "memory": memory, "command": ["sh", "-c", script]}
+    definition = {"family": name, "containerDefinitions": [container]}
+    return {"serviceName": name, "desiredCount": count, "taskDefinition": definition}
+
+
+def write(shell, event):
+    path = shell.home / f"{event['serviceName']}.json"
+    path.write_text(json.dumps(event))
+    return path
+
+
+def delete(shell, name):
+    shell.deploy({"action": "delete", "serviceName": name}, "--wait")
+
+
+def task_id(task):
+    return task["taskArn"].rpartition("/")[2]
+
+
+def row(table, word):
+    return next(line for line in table.splitlines() if word in line.split())
+
+
+def read_until(stream, words):
+    lines = []
+    for line in stream:
+        lines.append(line)
+        if words in line:
+            return lines
+    pytest.fail(f"The output ended without {words!r}: {lines}")
+
+
+def get(url):
+    with requests.Session() as session:
+        session.trust_env = False
+        reply = session.get(url, timeout=PATIENCE)
+    reply.raise_for_status()
+    return reply
+
+
+def test_the_demo_starts_servers_that_answer_and_shows_a_task_that_cannot_fit(demo):
+    _, printed = demo
+    pages = re.findall(r"GET (\S+)  (Hello from process \d+)", printed)
+    assert len(set(pages)) == 3
+    for url, page in pages:
+        assert get(url).text.strip() == page
+    assert len(re.findall(r"demo-web +RUNNING", printed)) == 3
+    assert "demo-too-big: blocked: RESOURCE:MEMORY" in printed
+
+
+@needs_jaeger
+def test_the_demo_links_to_the_trace_of_each_kind_of_task(demo):
+    _, printed = demo
+    links = dict(re.findall(r"^(\S+) +(\S+/trace/\w{32})$", printed, re.M))
+
+    def spans(name):
+        [trace] = get(links[name].replace("/trace/", "/api/traces/")).json()["data"]
+        return {span["operationName"] for span in trace["spans"]}
+
+    assert "reached RUNNING" in spans("demo-web")
+    assert "blocked: RESOURCE:MEMORY" in spans("demo-too-big")
+
+
+def test_the_demo_run_again_replaces_nothing(demo):
+    shell, first = demo
+    again = shell.moorage("up", "--detach", "--demo").stdout
+    assert "demo-web: unchanged" in again
+    assert set(re.findall("GET .*", again)) == set(re.findall("GET .*", first))
+
+
+def test_tasks_are_listed_with_their_reasons(shell):
+    [waiting] = shell.json("tasks", "--service", "demo-too-big")
+    assert waiting["lastStatus"] == "PROVISIONING"
+    assert waiting["moorage"]["blocker"] == "RESOURCE:MEMORY"
+    table = shell.moorage("tasks").stdout
+    assert re.search("WAITING .* RESOURCE:MEMORY: needs", row(table, task_id(waiting)[:8]))
+    assert re.search(r"RUNNING .* port \d+", row(table, "demo-web"))
+
+
+def test_services_are_listed_with_their_blockers(shell):
+    counts = {each["serviceName"]: each["runningCount"] for each in shell.json("services")}
+    assert (counts["demo-web"], counts["demo-too-big"]) == (3, 0)
+    table = shell.moorage("services").stdout
+    assert row(table, "demo-web").split() == ["demo-web", "demo-web:1", "3/3", "steady"]
+    assert "blocked: RESOURCE:MEMORY" in row(table, "demo-too-big")
+
+
+def test_an_instance_has_the_room_that_its_tasks_leave(shell):
+    [instance] = shell.json("instances")
+    free, total = (
+        next(each["integerValue"] for each in instance[key] if each["name"] == "MEMORY")
+        for key in ("remainingResources", "registeredResources")
+    )
+    placed = [task for task in shell.json("tasks") if "containerInstanceArn" in task]
+    assert total - free == sum(int(task["memory"]) for task in placed) > 0
+    assert socket.gethostname() in row(shell.moorage("instances").stdout, f"{free}/{total}")
+
+
+def test_the_example_files_deploy_and_a_repeat_is_unchanged(shell):
+    files = EXAMPLES / "web.yaml", EXAMPLES / "clock.json"
+    first = shell.moorage("deploy", *files, "--wait").stdout
+    assert "web: completed" in first
+    assert "clock: completed" in first
+    again = shell.moorage("deploy", *files, "--wait", "--json").stdout
+    answers = {
+        (each["serviceName"], each["result"]) for each in map(json.loads, again.splitlines())
+    }
+    assert answers == {("web", "unchanged"), ("clock", "unchanged")}
+
+
+def test_a_blocked_deployment_says_why_and_fails_when_time_is_up(shell):
+    event = service("huge", memory=2**29)
+    with shell.started(*MOORAGE, "deploy", write(shell, event), "--wait") as waiting:
+        read_until(waiting.stdout, "huge: blocked: RESOURCE:MEMORY")
+        answer = json.loads(shell.deploy(event, "--timeout", "1", "--json", status=1).stdout)
+        assert answer["result"] is None
+        assert answer["reason"].startswith("timed out after 1 s")
+
+        delete(shell, "huge")
+        assert "huge: superseded" in waiting.stdout.read()
+        assert waiting.wait() == 1
+
+
+def test_an_event_that_the_services_reject_fails(shell):
+    event = {"serviceName": "orphan", "taskDefinition": "unheard-of:1"}
+    answer = json.loads(shell.deploy(event, "--wait", "--json", status=1).stdout)
+    assert answer["result"] == "rejected"
+    assert answer["reason"].startswith("taskDefinition: unheard-of:1")
+
+
+def test_one_bad_file_keeps_the_good_ones_from_being_published(shell):
+    good, bad = write(shell, service("good", count=0)), write(shell, service("bad", count=-1))
+    result = shell.moorage("deploy", good, bad, status=1)
+    assert f"rejected: {bad}: desiredCount: " in result.stdout
+    assert "good: completed" in shell.moorage("deploy", good, "--wait").stdout  # not "unchanged"
+
+
+def test_watch_prints_one_services_changes_until_ctrl_c(shell):
+    with shell.started(*MOORAGE, "watch", "--json", "--service", "watched") as watch:
+        read_until(watch.stderr, "Watching")
+        shell.moorage(
+            "deploy", write(shell, service("unwatched")), write(shell, service("watched"))
+        )
+        events = [json.loads(line) for line in read_until(watch.stdout, '"state": "RUNNING"')]
+        watch.send_signal(signal.SIGINT)
+        assert (watch.wait(), watch.stderr.read()) == (130, "")
+    assert {(each["detail-type"], each["detail"]["group"]) for each in events} == {
+        ("ECS Task State Change", "service:watched")
+    }
+    assert [each["detail"]["moorage"]["state"] for each in events[:2]] == ["WAITING", "ASSIGNED"]
+
+
+def test_a_closed_pipe_is_not_taken_for_a_failure(shell):
+    with shell.started(*MOORAGE, "watch", "--from-start") as watch:
+        watch.stdout.close()
+        assert watch.wait() == 128 + signal.SIGPIPE
+        assert len(watch.stderr.readlines()) == 1
+
+
+def test_a_crash_shows_its_exit_code_and_leaves_its_logs(shell):
+    shell.deploy(service("crashing", r"printf 'first\n\033[2Jlast\n'; exit 3"))
+    with shell.started(*MOORAGE, "watch", "--from-start", "--service", "crashing") as watch:
+        stopped = read_until(watch.stdout, "STOPPED")[-1]
+    delete(shell, "crashing")
+    task = stopped.split()[1]
+    assert "app exited with 3; user fault" in stopped
+    assert "app exited with 3; user fault" in row(shell.moorage("tasks", "--all").stdout, task)
+    assert shell.moorage("logs", task, "--lines", "1").stdout == "\\x1b[2Jlast\n"
+    assert shell.json("logs", task) == {"app": "first\n\x1b[2Jlast\n"}
+
+
+def test_a_task_that_was_never_placed_has_its_blocker_instead_of_logs(shell):
+    [task] = shell.json("tasks", "--service", "demo-too-big")
+    assert "RESOURCE:MEMORY" in shell.moorage("logs", task["taskArn"], status=1).stderr
+
+
+SHIFT_FREE_CPU = """
+local instance, stored = unpack(redis.call('HGETALL', KEYS[1]))
+local room = cmsgpack.unpack(stored)
+room.cpu = room.cpu + ARGV[1]
+redis.call('HSET', KEYS[1], instance, cmsgpack.pack(room))
+return instance
+"""
+
+
+def test_audit_passes_until_a_counter_is_wrong(elsewhere):
+    [audit] = elsewhere.json("audit")
+    assert (audit["agents"], audit["mismatches"]) == (1, [])
+    assert audit["reservations"] >= 3
+
+    with redis.Redis.from_url(elsewhere.environ["MOORAGE_REDIS_URL"]) as ledger:
+        instance = ledger.eval(SHIFT_FREE_CPU, 1, "moorage:{default}:rooms", 7).decode()
+        try:
+            printed = elsewhere.moorage("audit", status=1).stdout
+        finally:
+            ledger.eval(SHIFT_FREE_CPU, 1, "moorage:{default}:rooms", -7)
+    assert re.search(f"instance {instance[:8]}: .*CPU: the counter says", row(printed, "MISMATCH"))
+
+
+def test_the_publishing_example(elsewhere):
+    assert "sleepers: completed: 3 tasks" in elsewhere.example("publish.py")
+
+
+def test_the_subscribing_example_carries_on_where_it_left_off(elsewhere):
+    def subscribe_until(name):
+        elsewhere.deploy(service(name))
+        with elsewhere.started(sys.executable, EXAMPLES / "subscribe.py") as subscriber:
+            lines = read_until(subscriber.stdout, f" {name} RUNNING")
+            subscriber.send_signal(signal.SIGINT)
+            assert (subscriber.wait(), subscriber.stderr.read()) == (0, "")
+        return "".join(lines)
+
+    assert " demo-web " in subscribe_until("earlier")
+    resumed = subscribe_until("later")
+    assert " later WAITING" in resumed
+    assert " demo-web " not in resumed
+
+
+@needs_jaeger
+def test_the_tracing_example_prints_a_whole_life(elsewhere):
+    names = re.findall(r"^ *\d+ ms  ([^,:\n]+)", elsewhere.example("tracing.py"), re.M)
+    assert names[:3] == ["task traced", "WAITING", "ASSIGNED"]
+    assert names[-1] == "STOPPED"
+    assert "RUNNING" in names
+
+
+def test_plain_kafka_clients_can_deploy_and_follow_tasks(elsewhere):
+    words = [line.split()[:2] for line in elsewhere.example("plain_kafka.py").splitlines()]
+    running, stopped = ({task for task, told in words if told == s} for s in ("RUNNING", "STOPPED"))
+    assert len(running) == 2
+    assert stopped == running
+    assert [first for first, _ in words].count("completed:") == 2
+
+
+NEED_THE_STACK = [
+    ("deploy", str(EXAMPLES / "clock.json"), "--wait"),
+    ("watch",),
+    ("tasks",),
+    ("services",),
+    ("instances",),
+    ("logs", "abc"),
+    ("audit",),
+]
+
+
+@pytest.mark.parametrize("command", NEED_THE_STACK, ids=lambda command: command[0])
+def test_with_no_stack_a_command_says_how_to_start_one(tmp_path, command):
+    result = Shell(tmp_path).moorage(*command, "--json", status=1)
+    assert result.stdout == ""
+    assert "Start it with `moorage up`" in result.stderr
+
+
+@pytest.mark.parametrize("command", NEED_THE_STACK[:3], ids=lambda command: command[0])
+def test_with_the_variables_of_a_stack_that_is_gone_a_command_names_the_server(tmp_path, command):
+    with socket.socket() as unserved:
+        unserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unserved.getsockname()[1]}"
+        stale = Shell(
+            tmp_path,
+            MOORAGE_KAFKA_BOOTSTRAP=address,
+            MOORAGE_REDIS_URL=f"redis://:secret@{address}",
+        )
+        [message] = stale.moorage(*command, status=1).stderr.splitlines()
+    assert address in message
+    assert "secret" not in message
