@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from moorage._bookmark import Bookmark
 from moorage._events import TaskChange, read_event
+from moorage._reader import Reader
 from moorage._versions import Versions
 from moorage_bus import kafka
 from moorage_bus.settings import Endpoints
@@ -37,7 +38,7 @@ class TaskChanges:
         self._group_id = group_id
         self._from_start = from_start
         self._connections = AsyncExitStack()
-        self._consumer: Any = None
+        self._reader: Reader | None = None
         self._bookmark: Bookmark | None = None
         self._closed = False
         self._versions = Versions()
@@ -55,7 +56,7 @@ class TaskChanges:
         await self.aclose()
 
     def __aiter__(self) -> AsyncIterator[TaskChange]:
-        return self if self._consumer else self._until_abandoned()
+        return self if self._reader else self._until_abandoned()
 
     async def __anext__(self) -> TaskChange:
         """Safe to cancel: the change that it would have given comes next time."""
@@ -79,6 +80,8 @@ class TaskChanges:
         if self._closed:
             return
         self._closed = True
+        if self._reader:
+            self._reader.retire()
         try:
             if self._bookmark:
                 await self._bookmark.save()
@@ -92,9 +95,9 @@ class TaskChanges:
                 yield change
 
     async def _open(self) -> None:
-        if self._consumer or self._closed:
+        if self._reader or self._closed:
             return
-        self._endpoints = endpoints = self._locate()
+        endpoints = self._locate()
         try:
             consumer = await self._connections.enter_async_context(
                 kafka.consumer(endpoints, timeout=self._timeout, group_id=self._group_id)
@@ -105,7 +108,7 @@ class TaskChanges:
         except BaseException:
             await self._disconnect()
             raise
-        self._consumer = consumer
+        self._reader = Reader(consumer, endpoints, self._timeout)
 
     async def _take_place(self, consumer: Any) -> None:
         partitions = await kafka.partitions_of(consumer, kafka.TASK_STATE)
@@ -119,12 +122,8 @@ class TaskChanges:
             consumer.seek(partition, offset)
 
     async def _fetch(self) -> None:
-        if self._closed:
-            return
-        with kafka.as_unavailable(self._endpoints):
-            batches = await self._consumer.getmany(timeout_ms=1000, max_records=1000)
-        for records in batches.values():
-            self._fetched.extend(records)
+        if self._reader and not self._closed:
+            self._fetched.extend(await self._reader.fetch())
 
     async def _disconnect(self) -> None:
         # aiokafka's `stop` can raise the cancellation of one of its own tasks, which in the

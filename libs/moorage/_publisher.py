@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
 from moorage._deployment import Deployment, Inbox
 from moorage._events import Answer, ServiceAction, read_event
+from moorage._reader import Reader
 from moorage_bus import kafka
 from moorage_bus.settings import Endpoints
 from moorage_core.cluster import DEFAULT_CLUSTER
@@ -107,27 +108,26 @@ class Publisher:
                 with kafka.as_unavailable(endpoints):
                     async with asyncio.timeout(timeout):
                         await kafka.follow_from_now(consumer, kafka.CLUSTER_EVENTS)
-                    self._started.set()
-                    await self._read_until_idle(consumer)
+                self._started.set()
+                await self._read_until_idle(Reader(consumer, endpoints, timeout))
                 self._end(_closed())  # before disconnecting, so that no deploy joins meanwhile
         except MoorageError as error:
             self._end(error)
         finally:
             self._end(_closed())
 
-    async def _read_until_idle(self, consumer: Any) -> None:
+    async def _read_until_idle(self, reader: Reader) -> None:
         clock = asyncio.get_running_loop().time
         needed_at = clock()
         while self._publishing or self._by_position or clock() - needed_at < _IDLE_SECONDS:
-            batches = await consumer.getmany(timeout_ms=1000)
+            records = await reader.fetch()
             if self._publishing:
                 # An answer can overtake the acknowledgement that tells us its position.
                 await asyncio.wait(self._publishing)
             if self._by_position:
                 needed_at = clock()
-                for records in batches.values():
-                    for record in records:
-                        self._deliver(record)
+                for record in records:
+                    self._deliver(record)
 
     def _deliver(self, record: Any) -> None:
         match read_event(record):

@@ -9,6 +9,7 @@ import sys
 import uuid
 from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from moorage import Client, Invalid, MoorageError, PortBinding, Unavailable
@@ -21,6 +22,7 @@ from moorage_core.service import Request
 from moorage_core.task import Binding, ContainerStatus, Task
 from moorage_core.task_definition import TaskDefinition
 from moorage_stack.servers import KafkaServer
+from tests.support.plane import until
 
 NOW = 1_800_000_000_123
 DEFINITION = TaskDefinition.model_validate(
@@ -70,15 +72,20 @@ class Services:
 
 
 @pytest.fixture(scope="module")
-def endpoints(tmp_path_factory):
+def broker(tmp_path_factory):
     with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
-        endpoints = Endpoints(
-            kafka_bootstrap=server.bootstrap,
-            kafka_username=server.username,
-            kafka_password=server.password,
-        )
-        asyncio.run(kafka.create_topics(endpoints, 1))
-        yield endpoints
+        yield server
+
+
+@pytest.fixture(scope="module")
+def endpoints(broker):
+    endpoints = Endpoints(
+        kafka_bootstrap=broker.bootstrap,
+        kafka_username=broker.username,
+        kafka_password=broker.password,
+    )
+    asyncio.run(kafka.create_topics(endpoints, 1))
+    return endpoints
 
 
 @pytest.fixture
@@ -266,6 +273,29 @@ async def test_a_program_that_closes_nothing_ends_quietly_and_resumes(endpoints,
             text=True,
         )
         assert (ran.stdout, ran.stderr, ran.returncode) == (expected, "", 0)
+
+
+async def test_an_outage_is_logged_and_outlasted(broker, services, name, caplog):
+    def logged(words):
+        return sum(words in message for message in caplog.messages)
+
+    credentials = {"username": broker.username, "password": broker.password}
+    async with (
+        Client(broker.bootstrap, **credentials, timeout=3) as client,
+        client.task_changes(service=name) as changes,
+    ):
+        handle = await client.deploy({"serviceName": name})
+        change = asyncio.ensure_future(anext(changes))
+        psutil.Process(broker.pid).suspend()
+        try:
+            await until(lambda: logged("does not answer; waiting") >= 2)
+        finally:
+            psutil.Process(broker.pid).resume()
+        await services.change(name, 1)
+        await services.answer(handle.position)
+        assert (await change).version == 1
+        assert (await handle.wait()).ok
+    assert logged("answers again") >= 2
 
 
 async def test_a_wrong_password_is_named_as_a_possible_cause(endpoints):
