@@ -79,7 +79,6 @@ def trace_id(task: Task) -> int:
 
 
 def root(cluster: str, task: Task) -> Span:
-    """Made only of what never changes, so that any version of the task gives the same one."""
     return Span(
         trace=trace_id(task),
         id=ROOT_ID,

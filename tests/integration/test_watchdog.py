@@ -1,0 +1,230 @@
+"""The watchdog as a process, on real Redis, Kafka and Jaeger."""
+
+import contextlib
+import json
+import uuid
+
+import aiohttp
+import msgspec
+import psutil
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from moorage_bus import kafka as bus
+from moorage_bus.settings import Settings
+from moorage_core.commit import Change, Commit
+from moorage_core.events import TASK_STUCK
+from moorage_core.lifecycle import ASSIGNED, RUNNING, WAITING
+from moorage_core.resources import Demand
+from moorage_core.task import Task
+from moorage_watchdog import story
+from moorage_watchdog.export import Exporter
+from tests.support.plane import until
+from tests.support.specs import deletion, service
+
+
+@pytest.fixture
+async def plane(plane):
+    """Ends the watchdog in good order, so that the next need not wait for its partitions."""
+    yield plane
+    for process in plane.running.pop("watchdog", []):
+        process.terminate()
+        assert await process.wait() == 0
+
+
+class Collector:
+    """Shows what Jaeger would hide: a span that was sent twice."""
+
+    def __init__(self):
+        self.bodies = []
+        self.status = 202
+
+    async def take(self, request):
+        if self.status == 202:
+            self.bodies.append(await request.read())
+        return web.Response(status=self.status)
+
+    def names(self, task):
+        spans = (span for body in self.bodies for span in json.loads(body))
+        return sorted(span["name"] for span in spans if span["traceId"] == task.id)
+
+
+@pytest.fixture
+async def collector():
+    made, app = Collector(), web.Application(client_max_size=2**24)
+    app.add_routes([web.post("/api/v2/spans", made.take), web.post("/v1/traces", made.take)])
+    async with TestServer(app, host="127.0.0.1") as server:
+        made.url = f"http://127.0.0.1:{server.port}"
+        made.zipkin_endpoint = f"{made.url}/api/v2/spans"
+        yield made
+
+
+async def traces(jaeger, path, **params):
+    async with aiohttp.request("GET", f"{jaeger.url}/api/traces{path}", params=params) as response:
+        return (await response.json(content_type=None))["data"] or []
+
+
+async def trace_with(jaeger, task_id, *names):
+    """The task's spans by name, once all those named are there."""
+
+    async def complete():
+        spans = {
+            span["operationName"]: span
+            | {"service": trace["processes"][span["processID"]]["serviceName"]}
+            | {"tags": {tag["key"]: tag["value"] for tag in span["tags"]}}
+            for trace in await traces(jaeger, f"/{task_id}")
+            for span in trace["spans"]
+        }
+        return spans.keys() >= set(names) and spans
+
+    return await until(complete)
+
+
+def id_of(detail):
+    return detail["taskArn"].rpartition("/")[2]
+
+
+def new_task(now):
+    return Task(
+        id=uuid.uuid4().hex,
+        version=1,
+        group="service:web",
+        definition="web:1",
+        template="t",
+        deployment="ecs-svc/1",
+        demand=Demand(),
+        queue="root.default",
+        state=WAITING,
+        since=now,
+        reason="new",
+        deadline=now,
+        created_at=now,
+    )
+
+
+async def stuck_task(plane):
+    task = new_task(plane.ledger.now())
+    async for _ in plane.ledger.cluster("default").commit([Change(tasks=[task])]):
+        pass
+    return task
+
+
+async def test_a_deployment_becomes_a_trace_from_being_stuck_to_being_stopped(plane, jaeger):
+    await plane.up("watchdog", process=True, zipkin_endpoint=jaeger.zipkin_endpoint, stuck_after=1)
+    await plane.up()
+    await plane.join("m5.large")
+    position = await plane.publish(service("big", 1, 4096))
+
+    [event, *_] = await until(lambda: plane.details(TASK_STUCK, blocker="RESOURCE:CPU"))
+    task_id = id_of(event)
+    alive = await trace_with(jaeger, task_id, "task big", "blocked: RESOURCE:CPU", "task.stuck")
+    assert alive["task.stuck"]["tags"]["error"] is True
+    assert "4096 CPU units" in alive["task.stuck"]["tags"]["reason"]
+    found = await traces(jaeger, "", service="watchdog", tags='{"stuck":"true"}')
+    assert int(task_id, 16) in [int(trace["traceID"], 16) for trace in found]
+
+    agent = await plane.join("m5.2xlarge")
+    assert (await plane.answer(position))["result"] == "completed"
+    await trace_with(jaeger, task_id, "reached RUNNING")
+    await plane.complete(deletion("big"))
+
+    end = "STOPPED: ServiceSchedulerInitiated"
+    owners = {"WAITING": "placement", "ASSIGNED": "agent-gateway", "RUNNING": "agent", end: "agent"}
+    spans = await trace_with(jaeger, task_id, *owners)
+    assert {name: spans[name]["service"] for name in owners} == owners
+    assert spans["RUNNING"]["tags"]["instance"] == agent.instance_id
+    assert {span["tags"]["task.id"] for span in spans.values()} == {task_id}
+    assert not any(span["warnings"] for span in spans.values())
+
+
+async def test_a_task_is_reported_with_placement_and_the_relay_dead(plane, jaeger):
+    await plane.up("watchdog", process=True, zipkin_endpoint=jaeger.zipkin_endpoint, stuck_after=2)
+    await plane.up("deployment")
+    await plane.publish(service("web", 1))
+
+    [event, *_] = await until(lambda: plane.details(TASK_STUCK))
+    assert (event["state"], event["owner"]) == ("WAITING", "placement")
+    assert "The relay is not publishing" in event["reason"]
+    spans = await trace_with(jaeger, id_of(event), "task web", "task.stuck")
+    assert not spans["task.stuck"]["warnings"]
+
+
+async def test_with_kafka_frozen_the_span_comes_at_once_and_the_event_later(plane, kafka, jaeger):
+    await plane.up("watchdog", process=True, zipkin_endpoint=jaeger.zipkin_endpoint)
+    with contextlib.ExitStack() as thaw:
+        broker = psutil.Process(kafka.pid)
+        broker.suspend()
+        thaw.callback(broker.resume)
+        for _ in range(2):  # The second comes after a send that never returned.
+            task = await stuck_task(plane)
+            await trace_with(jaeger, task.id, "task.stuck")
+    await until(lambda: task.id in map(id_of, plane.details(TASK_STUCK)))
+
+
+async def test_with_jaeger_down_the_event_comes_at_once_and_the_span_later(plane, collector):
+    collector.status = 503
+    await plane.up("watchdog", process=True, zipkin_endpoint=collector.zipkin_endpoint)
+    task = await stuck_task(plane)
+    await until(lambda: plane.details(TASK_STUCK))
+    collector.status = 202
+    await until(lambda: "task.stuck" in collector.names(task))
+
+
+async def test_without_a_tracing_back_end_reports_still_come_and_repeat(plane, capfd):
+    await plane.up("watchdog", process=True)
+    await stuck_task(plane)
+    await until(lambda: len(plane.details(TASK_STUCK)) > 1)
+    assert "No spans will be sent" in capfd.readouterr().err
+
+
+async def test_a_kill_repeats_and_bad_records_neither_lose_nor_double_a_span(plane, collector):
+    now = plane.ledger.now()
+
+    def commit(sequence, *tasks):
+        return msgspec.msgpack.encode(
+            Commit(cluster="by-hand", sequence=sequence, at=now, tasks=tasks)
+        )
+
+    async def publish_and_settle(*records, sequence):
+        """A batch is settled before the next begins, so two markers show that these are."""
+        for record in records:
+            await plane.producer.send_and_wait(bus.TRANSITIONS, record, key=b"by-hand")
+        for number in (sequence, sequence + 1):
+            marker = new_task(now)
+            await plane.producer.send(bus.TRANSITIONS, commit(number, marker), key=b"by-hand")
+            await until(lambda marker=marker: collector.names(marker))
+
+    task = new_task(now)
+    assigned = task.enter(ASSIGNED, now + 1, "sent", instance="i-1")
+    running = assigned.enter(RUNNING, now + 2, "started", started_at=now + 2)
+    first = commit(1, task, assigned)
+    bad = [b"\xc1", None, msgspec.msgpack.encode([1]), commit(2, task.revise(id="z" * 32))]
+
+    await plane.up("watchdog", process=True, zipkin_endpoint=collector.zipkin_endpoint)
+    await publish_and_settle(first, *bad, first, sequence=3)
+    await plane.stop("watchdog")
+    await plane.up("watchdog", process=True)
+    await publish_and_settle(first, commit(5, running), sequence=6)
+    assert collector.names(task) == ["ASSIGNED", "WAITING", "reached RUNNING", "task web"]
+
+
+async def test_spans_are_dropped_and_counted_once_an_outage_has_lasted(collector, caplog):
+    exporter = Exporter(Settings(zipkin_endpoint=collector.zipkin_endpoint), patience=0)
+    lost, kept = new_task(1), new_task(2)
+    collector.status = 503
+    await exporter.export([story.root("default", lost)])
+    collector.status = 202
+    await exporter.export([story.root("default", kept)])
+    assert (collector.names(lost), collector.names(kept)) == ([], ["task web"])
+    assert "Dropped 1 spans" in caplog.text
+
+
+async def test_spans_go_by_otlp_when_that_is_asked_for(collector):
+    task = new_task(1)
+    await Exporter(Settings(otlp_endpoint=collector.url)).export([story.root("default", task)])
+    [body] = collector.bodies
+    [sent] = ExportTraceServiceRequest.FromString(body).resource_spans
+    assert sent.resource.attributes[0].value.string_value == "deployment"
+    assert sent.scope_spans[0].spans[0].trace_id.hex() == task.id
