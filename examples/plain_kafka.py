@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import KafkaConnectionError
 
 PLAIN = {
     "serviceName": "plain",
@@ -64,5 +65,8 @@ async def main() -> None:
 if __name__ == "__main__":
     if "MOORAGE_KAFKA_BOOTSTRAP" not in os.environ:
         sys.exit('MOORAGE_KAFKA_BOOTSTRAP is not set. Run: eval "$(moorage env)"')
-    logging.basicConfig(level=logging.ERROR)
-    asyncio.run(main())
+    logging.basicConfig(level=logging.CRITICAL)
+    try:
+        asyncio.run(main())
+    except KafkaConnectionError as error:
+        sys.exit(f"{error}. Is Moorage up?")

@@ -6,7 +6,7 @@ Run it with Moorage up: python examples/publish.py
 import asyncio
 import sys
 
-from moorage import Client
+from moorage import Client, Unavailable
 
 SLEEPERS = {
     "serviceName": "sleepers",
@@ -30,4 +30,7 @@ async def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if asyncio.run(main()) else 1)
+    try:
+        sys.exit(0 if asyncio.run(main()) else 1)
+    except Unavailable as error:
+        sys.exit(str(error))

@@ -4,9 +4,9 @@ Run it with Moorage up: python examples/subscribe.py
 """
 
 import asyncio
-from contextlib import suppress
+import sys
 
-from moorage import Client
+from moorage import Client, Unavailable
 
 
 async def main() -> None:
@@ -16,5 +16,9 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
+    try:
         asyncio.run(main())
+    except KeyboardInterrupt:
+        pass
+    except Unavailable as error:
+        sys.exit(str(error))

@@ -10,7 +10,7 @@ from typing import Any
 
 import aiohttp
 
-from moorage import Client
+from moorage import Client, Unavailable
 
 TRACED = {
     "serviceName": "traced",
@@ -55,4 +55,7 @@ async def main(jaeger: str) -> None:
 if __name__ == "__main__":
     if "MOORAGE_JAEGER_URL" not in os.environ:
         sys.exit('MOORAGE_JAEGER_URL is not set. Run: eval "$(moorage env)"')
-    asyncio.run(main(os.environ["MOORAGE_JAEGER_URL"]))
+    try:
+        asyncio.run(main(os.environ["MOORAGE_JAEGER_URL"]))
+    except Unavailable as error:
+        sys.exit(str(error))
