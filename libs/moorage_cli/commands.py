@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from moorage_core.errors import Invalid, MoorageError
+from moorage_core.errors import MoorageError
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ DEPLOY_TIMEOUT = 300
 
 def deploy(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="JSON or YAML; - is standard input.")
+        list[str], typer.Argument(metavar="FILE", help="JSON or YAML; - is standard input.")
     ],
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the answers, and fail unless all are good.")
@@ -42,7 +42,7 @@ def deploy(
     from moorage_cli.deploying import deploy_files
 
     if timeout is not None and not timeout > 0:
-        raise Invalid("--timeout: must be more than 0 seconds")
+        raise typer.BadParameter("must be more than 0 seconds", param_hint="--timeout")
     patience = timeout or (DEPLOY_TIMEOUT if wait else None)
     if not _run(deploy_files(files, cluster, patience, as_json)):
         raise typer.Exit(1)
