@@ -29,6 +29,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m tests.bench.storm
+	$(BIN)/python -m tests.bench.planning
 
 # The one target that needs uv: pip cannot resolve for every platform at once.
 lock:

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaConnectionError, KafkaError, TopicAlreadyExistsError, for_code
 
 from moorage_bus.settings import Endpoints
 from moorage_core.errors import Unavailable
@@ -52,9 +52,12 @@ def as_unavailable(endpoints: Endpoints) -> Iterator[None]:
     try:
         yield
     except (KafkaError, TimeoutError) as error:
+        # aiokafka gives the same error for a closed port as for a wrong password.
+        trouble = "cannot be reached, or refuses the credentials"
+        if not isinstance(error, KafkaConnectionError):
+            trouble = f"does not answer ({str(error) or 'timed out'})"
         raise Unavailable(
-            f"Kafka at {endpoints.kafka_bootstrap} does not answer, or refused the credentials "
-            f"({str(error) or 'timed out'}). Is Moorage up?"
+            f"Kafka at {endpoints.kafka_bootstrap} {trouble}. Is Moorage up?"
         ) from error
 
 

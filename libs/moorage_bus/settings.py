@@ -84,6 +84,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     sweep_interval: Seconds = 2
     restart_backoff: Seconds = 1
     healthy_after: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 3
+    rebalance_after: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 5
     quarantine: Seconds = 2
     stopped_retention: Seconds = 3600
     kafka_replication: Annotated[int, msgspec.Meta(ge=1)] = 1

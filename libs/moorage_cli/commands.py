@@ -17,35 +17,74 @@ AnyCluster = Annotated[
 ]
 AnyService = Annotated[str | None, typer.Option(metavar="NAME", help="Only this service's tasks.")]
 
-DEPLOY_TIMEOUT = 300
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE", help="JSON or YAML; - is standard input.")
+]
+EventCluster = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The cluster for events that name none.")
+]
+
+WAIT_SECONDS = 300
+Timeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help=f"Wait, and for this long rather than {WAIT_SECONDS} s."),
+]
 
 
 def deploy(
-    files: Annotated[
-        list[str], typer.Argument(metavar="FILE", help="JSON or YAML; - is standard input.")
-    ],
+    files: Files,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the answers, and fail unless all are good.")
     ] = False,
-    timeout: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SECONDS", help=f"Wait, and for this long rather than {DEPLOY_TIMEOUT} s."
-        ),
-    ] = None,
-    cluster: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The cluster for events that name none.")
-    ] = None,
+    timeout: Timeout = None,
+    cluster: EventCluster = None,
     as_json: AsJsonLines = False,
 ) -> None:
     """Create, change or delete services, from deployment events in files."""
     from moorage_cli.deploying import deploy_files
 
+    if not _run(deploy_files(files, cluster, _patience(wait, timeout), as_json)):
+        raise typer.Exit(1)
+
+
+def plan(
+    files: Files,
+    cluster: EventCluster = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what deploying the files would start, stop and move. It changes nothing."""
+    from moorage_cli.planning import plan_files
+
+    if not _run(plan_files(files, cluster, as_json)):
+        raise typer.Exit(1)
+
+
+def drain(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INSTANCE", help="Its id, the start of its id, its ARN or its host."
+        ),
+    ],
+    undo: Annotated[bool, typer.Option("--undo", help="Let it take tasks again.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until no task is left.")] = False,
+    timeout: Timeout = None,
+    cluster: Annotated[str, typer.Option(metavar="NAME", help="Its cluster.")] = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Move the services' tasks off instances, and place no more there."""
+    from moorage_cli import draining
+
+    if (patience := _patience(wait, timeout)) and undo:
+        raise typer.BadParameter("there is nothing to wait for", param_hint="--undo")
+    if not _run(draining.drain(names, cluster, undo, patience, as_json)):
+        raise typer.Exit(1)
+
+
+def _patience(wait: bool, timeout: float | None) -> float | None:
     if timeout is not None and not timeout > 0:
         raise typer.BadParameter("must be more than 0 seconds", param_hint="--timeout")
-    patience = timeout or (DEPLOY_TIMEOUT if wait else None)
-    if not _run(deploy_files(files, cluster, patience, as_json)):
-        raise typer.Exit(1)
+    return timeout or (WAIT_SECONDS if wait else None)
 
 
 def watch(
@@ -81,11 +120,15 @@ def services(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
     _run(print_services(cluster, as_json))
 
 
-def instances(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
+def instances(
+    everything: Annotated[bool, typer.Option("--all", help="Also those whose agent left.")] = False,
+    cluster: OneCluster = "default",
+    as_json: AsJson = False,
+) -> None:
     """List instances, and the room that is free on each."""
     from moorage_cli.listings import print_instances
 
-    _run(print_instances(cluster, as_json))
+    _run(print_instances(cluster, everything, as_json))
 
 
 def logs(

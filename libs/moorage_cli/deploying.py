@@ -143,10 +143,9 @@ def _note_blocker(published: Published, blocker: str, report: Report) -> None:
 def _why_no_answer(published: Published, patience: float) -> str:
     if published.blocker:
         state = f" Still blocked: {published.blocker}"
-    elif published.progress:
-        state = f" Nothing blocks it: {published.progress}"
     else:
-        state = " `moorage status` shows whether the services are running."
+        state = f" No blocker is reported: {published.progress}." * bool(published.progress)
+        state += " `moorage status` shows whether the services are running."
     return f"timed out after {patience:g} s; the deployment goes on.{state}"
 
 

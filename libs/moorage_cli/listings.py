@@ -98,7 +98,9 @@ async def print_services(name: str, as_json: bool) -> None:
 
 def _service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
     tasks = cluster.tasks_of(service.group)
-    if service.blocker:
+    if service.failure:
+        status = f"failed: {service.failure}"
+    elif service.blocker:
         status = f"blocked: {service.blocker}"
     elif service.status is Status.DRAINING:
         status = "being deleted"
@@ -108,9 +110,14 @@ def _service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
     return service.name, service.target.definition, f"{running}/{service.desired}", status
 
 
-async def print_instances(name: str, as_json: bool) -> None:
+async def print_instances(name: str, everything: bool, as_json: bool) -> None:
     cluster = await _read_cluster(name)
-    instances = sorted(cluster.instances.values(), key=lambda each: (each.registered_at, each.id))
+    instances = [
+        each
+        for each in cluster.instances.values()
+        if everything or not (each.gone and each.leaving) or cluster.rooms[each.id].reservations
+    ]
+    instances.sort(key=lambda each: (each.registered_at, each.id))
     if as_json:
         terminal.json_document(
             [
@@ -140,7 +147,9 @@ def _instance_row(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
 
 def _why_closed(instance: Instance) -> str:
     if not instance.connected:
-        return "disconnected"
+        return "left" if instance.leaving else "disconnected"
+    if instance.draining:
+        return "draining"
     if instance.leaving:
         return "closed: leaving"
     return "" if instance.open else "closed: quarantined after faults"

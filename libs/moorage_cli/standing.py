@@ -10,7 +10,9 @@ from moorage_core.task import Task
 
 def describe_progress(service: Service, tasks: Collection[Task]) -> str:
     current = Counter(task.state for task in tasks if task.template == service.target.template)
+    live = {task.id for task in tasks if task.live}
     others = {
+        "moving": sum(task.live and task.replaces in live for task in tasks),
         "starting": current[ASSIGNED] + current[STARTING],
         "waiting": current[WAITING],
         "to replace": sum(task.live and task.template != service.target.template for task in tasks),

@@ -1,6 +1,6 @@
 """One cluster's state in memory: a snapshot of the ledger, brought forward by its commits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, KeysView
 
 from moorage_core.commit import Commit
 from moorage_core.instance import Instance, Room
@@ -25,10 +25,16 @@ class Cluster:
         self.instances: dict[str, Instance] = {}
         self.rooms: dict[str, Room] = {}
         self.rounds: dict[str, int] = {}
+        self.seated: dict[str, Task] = {}
+        """The tasks that keep room which they do not hold."""
         self._by_group: dict[str, dict[str, Task]] = {}
         self._by_instance: dict[str, dict[str, Task]] = {}
         self._retired_ahead: set[str] = set()
         self._merge(snapshot, ahead=False)
+
+    @property
+    def groups(self) -> KeysView[str]:
+        return self._by_group.keys()
 
     def tasks_of(self, group: str) -> Collection[Task]:
         return self._by_group.get(group, {}).values()
@@ -79,6 +85,10 @@ class Cluster:
         self._by_group.setdefault(task.group, {})[task.id] = task
         if task.instance:
             self._by_instance.setdefault(task.instance, {})[task.id] = task
+        if (task.seat or task.heir_seat) and task.keeps_room_on:
+            self.seated[task.id] = task
+        elif self.seated:
+            self.seated.pop(task.id, None)
 
     def _retire(self, task_id: str, ahead: bool) -> None:
         if ahead:
@@ -86,6 +96,7 @@ class Cluster:
         else:
             self._retired_ahead.discard(task_id)
         if task := self.tasks.pop(task_id, None):
+            self.seated.pop(task_id, None)
             _unlist(self._by_group, task.group, task_id)
             _unlist(self._by_instance, task.instance, task_id)
 

@@ -84,6 +84,8 @@ class Booking:
     round: int
     """One more than the group's bookings so far, or another placer has changed its spread."""
     tasks: list[Task]
+    seen: int | None = None
+    """If its constraints are about other groups: the commit up to which their tasks were known."""
 
 
 class Verdict(StrEnum):

@@ -68,7 +68,9 @@ def check_plain(data: dict[str, Any]) -> None:
                 raise Invalid(f"{_shown(path)}: has more than {MAX_VALUES} items")
             stack.extend((f"{path}[{index}]", depth + 1, item) for index, item in enumerate(value))
         elif not _is_plain(value):
-            raise Invalid(f"{_shown(path)}: must be Unicode text, a number, true, false or null")
+            raise Invalid(
+                f"{_shown(path)}: must be Unicode text, a finite number, true, false or null"
+            )
     _check_size(data)
 
 

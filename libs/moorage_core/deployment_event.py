@@ -11,6 +11,9 @@ from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.decoding import check_plain
 from moorage_core.errors import Invalid
 from moorage_core.fields import Document, Name, Number, Text, did_you_mean, either_case, validate
+from moorage_core.rules import Rules
+from moorage_core.service import Breaker
+from moorage_core.stated_rules import Level, Spreads, Strategies, merge
 from moorage_core.task_definition import TaskDefinition
 
 DEFAULT_QUEUE = "root.default"
@@ -18,12 +21,12 @@ MAX_DESIRED_COUNT = 100_000
 
 STORED_FIELDS = frozenset(
     {
-        "availabilityZoneRebalancing",
         "capacityProviderStrategy",
         "clientToken",
         "deploymentController",
         "enableECSManagedTags",
         "enableExecuteCommand",
+        "gatewayConnectors",
         "healthCheckGracePeriodSeconds",
         "launchType",
         "loadBalancers",
@@ -41,7 +44,7 @@ STORED_FIELDS = frozenset(
 )
 """The rest of CreateService: kept with the service, and not acted on."""
 
-PLACEMENT_RULES = ("placementConstraints", "placementStrategy", "affinities", "spread")
+_UNORDERED = ("placementConstraints", "affinities", "spread")
 
 _REFERENCE = re.compile(
     r"(?:arn:[^/]*:task-definition/)?([\w-]{1,255}(?::[1-9]\d{0,8})?)", re.ASCII
@@ -49,12 +52,27 @@ _REFERENCE = re.compile(
 _CLUSTER_ARN = re.compile(r"^arn:[^/]*:cluster/")
 
 
+class Threshold(Document):
+    type: Annotated[
+        Literal["COUNT", "BOUNDED_PERCENT", "UNBOUNDED_PERCENT"], either_case("upper")
+    ] = "BOUNDED_PERCENT"
+    value: Annotated[Number, Field(ge=1, le=MAX_DESIRED_COUNT)]
+
+
+class CircuitBreaker(Document):
+    enable: bool
+    rollback: bool = False
+    reset_on_healthy_task: bool = True
+    threshold_configuration: Threshold = Threshold(value=50)
+
+
 class DeploymentConfiguration(Document):
-    minimum_healthy_percent: Annotated[Number, Field(ge=0, le=100)] = 100
-    maximum_percent: Annotated[Number, Field(ge=100, le=10_000)] = 200
+    minimum_healthy_percent: Annotated[Number, Field(ge=0, le=100)] | None = None
+    maximum_percent: Annotated[Number, Field(ge=100, le=10_000)] | None = None
+    deployment_circuit_breaker: CircuitBreaker | None = None
 
 
-class DeploymentEvent(Document):
+class DeploymentEvent(Level):
     id: Annotated[Text, Field(min_length=1, max_length=255)] | None = None
     action: Annotated[Literal["apply", "delete"], either_case("lower")] = "apply"
     cluster: Name = DEFAULT_CLUSTER
@@ -63,8 +81,46 @@ class DeploymentEvent(Document):
     queue: Annotated[Text, Field(max_length=255)] = DEFAULT_QUEUE
     priority: Annotated[Number, Field(ge=-(10**9), le=10**9)] = 0
     task_definition: TaskDefinition | str | None = None
-    scheduling_strategy: Annotated[Literal["REPLICA"], either_case("upper")] = "REPLICA"
+    scheduling_strategy: Annotated[Literal["REPLICA", "DAEMON"], either_case("upper")] = "REPLICA"
     deployment_configuration: DeploymentConfiguration = DeploymentConfiguration()
+    spread: Spreads = ()
+    placement_strategy: Strategies = ()
+    availability_zone_rebalancing: Annotated[
+        Literal["ENABLED", "DISABLED"], either_case("upper")
+    ] = "ENABLED"
+
+    @property
+    def daemon(self) -> bool:
+        return self.scheduling_strategy == "DAEMON"
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """`minimumHealthyPercent` and `maximumPercent`, with ECS's defaults."""
+        stated = self.deployment_configuration
+        least, most = (0, 100) if self.daemon else (100, 200)
+        if stated.minimum_healthy_percent is not None:
+            least = stated.minimum_healthy_percent
+        return least, stated.maximum_percent or most
+
+    @property
+    def breaker(self) -> Breaker | None:
+        stated = self.deployment_configuration.deployment_circuit_breaker
+        if not (stated and stated.enable):
+            return None
+        return Breaker(
+            rollback=stated.rollback,
+            reset_on_healthy_task=stated.reset_on_healthy_task,
+            threshold_type=stated.threshold_configuration.type,
+            threshold_value=stated.threshold_configuration.value,
+        )
+
+    def rules(self, definition: TaskDefinition) -> Rules:
+        """Those of all levels, merged. Raises `Invalid` if they do not go together."""
+        levels = (self, definition, *definition.container_definitions)
+        rules = merge(levels, (*self.spread, *definition.spread), self.placement_strategy)
+        if self.daemon:
+            _check_daemon(self, rules)
+        return rules
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -78,7 +134,24 @@ class DeploymentEvent(Document):
         extra = dict(self.model_extra or {})
         if more := self.deployment_configuration.model_extra:
             extra["deploymentConfiguration"] = more
-        return json.dumps(_essence(extra), sort_keys=True)
+        rules = {*Level.model_fields, "spread", "placement_strategy"}
+        stated = self.model_dump(mode="json", include=rules, exclude_defaults=True)
+        return json.dumps(essence(extra | stated), sort_keys=True)
+
+
+def _check_daemon(event: DeploymentEvent, rules: Rules) -> None:
+    for field, stated in {
+        "desiredCount": event.desired_count,
+        "placementStrategy": event.placement_strategy,
+        "spread": rules.spreads,
+        "affinities": rules.affinities,
+    }.items():
+        if stated:
+            raise Invalid(f"{field}: must be left out, since a DAEMON runs once on each instance")
+    if event.bounds[1] != 100:
+        raise Invalid("deploymentConfiguration.maximumPercent: must be 100 for a DAEMON")
+    if rules.constraints.about_neighbours:
+        raise Invalid("placementConstraints: a DAEMON cannot use task:group or runningTasksCount")
 
 
 def parse_event(data: dict[str, Any]) -> DeploymentEvent:
@@ -95,15 +168,14 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
             "taskDefinition: is required, since an event states the whole service; "
             'give it inline or as "family:revision"'
         )
-    for path in event.unread_fields():
-        if path.rpartition(".")[2] in PLACEMENT_RULES:
-            raise Invalid(f"{path}: placement rules are not supported")
+    if event.action == "apply" and isinstance(definition, TaskDefinition):
+        event.rules(definition)
     return event
 
 
 def _check_field_names(data: dict[str, Any]) -> None:
     declared = (field.alias or name for name, field in DeploymentEvent.model_fields.items())
-    known = {*declared, *STORED_FIELDS, *PLACEMENT_RULES}
+    known = {*declared, *STORED_FIELDS}
     if "containerDefinitions" in data:
         raise Invalid(
             "containerDefinitions: this is a task definition; "
@@ -126,19 +198,22 @@ def _read_definition(value: object) -> TaskDefinition | str | None:
 
 def digest(document: Document, *, without: frozenset[str] = frozenset()) -> str:
     """Equal for documents that say the same, however they were spelled."""
-    content = _essence(document.model_dump(mode="json", exclude=set(without)))
+    content = essence(document.model_dump(mode="json", exclude=set(without)))
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _essence(value: Any) -> Any:
-    """Without the nulls and empty lists that tools add, and with variables in order of name."""
+def essence(value: Any) -> Any:
+    """Without the nulls and empty lists that tools add, and with variables and rules in order."""
     if isinstance(value, list):
-        return [_essence(item) for item in value]
+        return [essence(item) for item in value]
     if not isinstance(value, dict):
         return value
-    fields = {key: _essence(item) for key, item in value.items() if item not in (None, [], "")}
+    fields = {key: essence(item) for key, item in value.items() if item not in (None, [], "")}
     if "essential" in fields and isinstance(fields.get("environment"), list):
         fields["environment"].sort(
             key=lambda each: str(isinstance(each, dict) and each.get("name"))
         )
+    for name in _UNORDERED:
+        if isinstance(fields.get(name), list):
+            fields[name].sort(key=lambda rule: json.dumps(rule, sort_keys=True))
     return fields

@@ -18,7 +18,7 @@ from moorage_core.lifecycle import (
     Instant,
 )
 from moorage_core.resources import Resources
-from moorage_core.service import Service, Status
+from moorage_core.service import Breaker, Service, Status
 from moorage_core.task import ContainerStatus, Task
 from moorage_core.task_definition import Container, TaskDefinition
 
@@ -161,7 +161,7 @@ def describe_instance(
         "containerInstanceArn": instance_arn(cluster, instance.id),
         "clusterArn": cluster_arn(cluster),
         "ec2InstanceId": instance.hostname,
-        "status": "ACTIVE",
+        "status": "DRAINING" if instance.draining else "ACTIVE",
         "agentConnected": instance.connected,
         "attributes": [{"name": name, "value": text} for name, text in instance.attributes.items()],
         "registeredResources": _resources(instance.capacity, instance.reserved_ports),
@@ -211,7 +211,8 @@ def describe_service(cluster: str, service: Service, tasks: Collection[Task]) ->
         "serviceName": service.name,
         "clusterArn": cluster_arn(cluster),
         "status": service.status.value,
-        "schedulingStrategy": "REPLICA",
+        "schedulingStrategy": "DAEMON" if service.daemon else "REPLICA",
+        "availabilityZoneRebalancing": "ENABLED" if service.rebalances else "DISABLED",
         "taskDefinition": definition_arn(service.target.definition),
         "desiredCount": service.desired,
         "runningCount": running,
@@ -220,6 +221,7 @@ def describe_service(cluster: str, service: Service, tasks: Collection[Task]) ->
             **stored.get("deploymentConfiguration", {}),
             "minimumHealthyPercent": service.minimum_healthy_percent,
             "maximumPercent": service.maximum_percent,
+            "deploymentCircuitBreaker": _breaker(service.breaker),
         },
         "deployments": _deployments(service, tasks) if service.status is Status.ACTIVE else [],
         "createdAt": timestamp(service.created_at),
@@ -231,6 +233,26 @@ def describe_service(cluster: str, service: Service, tasks: Collection[Task]) ->
             "blocker": service.blocker or None,
         },
     }
+
+
+def _breaker(breaker: Breaker | None) -> Json:
+    if breaker is None:
+        return {"enable": False, "rollback": False}
+    return {
+        "enable": True,
+        "rollback": breaker.rollback,
+        "resetOnHealthyTask": breaker.reset_on_healthy_task,
+        "thresholdConfiguration": {
+            "type": breaker.threshold_type,
+            "value": breaker.threshold_value,
+        },
+    }
+
+
+def _rollout(service: Service) -> Json:
+    if service.failure:
+        return {"rolloutState": "FAILED", "rolloutStateReason": service.failure}
+    return {"rolloutState": "IN_PROGRESS" if service.rolling_out else "COMPLETED"}
 
 
 def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
@@ -249,7 +271,7 @@ def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
                 "taskDefinition": definition_arn(service.target.definition),
                 "desiredCount": service.desired,
                 "failedTasks": service.failed_tasks,
-                "rolloutState": "IN_PROGRESS" if service.rolling_out else "COMPLETED",
+                **_rollout(service),
                 "createdAt": timestamp(service.deployed_at),
             }
         else:

@@ -118,6 +118,8 @@ def _describe(path: str, fault: dict[str, Any]) -> str:
         "missing": "is required",
         "tuple_type": "must be a list",
         "model_type": "must be an object",
+        "dict_type": "must be an object",
+        "extra_forbidden": "is not a known field",
     }.get(fault["type"]) or (
         fault["msg"]
         .removeprefix("Value error, ")

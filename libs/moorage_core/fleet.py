@@ -1,55 +1,58 @@
 """A cluster's instances as columns, so that one question is put to all of them at once."""
 
 import copy
-from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage_core.cluster import Cluster
 from moorage_core.instance import Instance, Room
-from moorage_core.resources import COUNTED, Demand, Resource
+from moorage_core.lifecycle import LIFECYCLE
+from moorage_core.resources import COUNTED, Demand
+from moorage_core.task import Task
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
+T = TypeVar("T")
 
-NO_INSTANCE = "NO_INSTANCE"
-AGENT = "AGENT"
-
-
-class Blocker(NamedTuple):
-    """Why a task cannot be placed. It has no figure that changes while the cause does not."""
-
-    code: str
-    words: str
-
-    def __str__(self) -> str:
-        return f"{self.code}: {self.words}"
+_MAX_REMEMBERED = 4096
 
 
 class Column(NamedTuple):
-    """One attribute of every instance. Instances that lack it share the value None."""
+    """One fact about every instance. Instances that lack it share the value None."""
 
     codes: Ints
-    values: list[str | None]
+    values: list[Any]
 
 
 class Fleet:
     """Row `i` of every array is `instances[i]`."""
 
-    def __init__(self, instances: Iterable[Instance], rooms: Iterable[Room]) -> None:
-        self.instances = list(instances)
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.instances = sorted(cluster.instances.values(), key=lambda instance: instance.id)
         self.row = {instance.id: row for row, instance in enumerate(self.instances)}
-        size = len(self.instances)
+        self.size = size = len(self.instances)
+        self.relabels = sum(instance.relabels for instance in self.instances)
         amounts = [instance.capacity.amounts for instance in self.instances]
         self.capacity: Ints = np.array(amounts, np.int64).reshape(size, len(COUNTED)).T.copy()
-        self.free: Ints = np.zeros_like(self.capacity)
+        self.draining: Mask = np.array([each.draining for each in self.instances], np.bool_)
+        self.gone: Mask = np.array([each.gone for each in self.instances], np.bool_)
         self.open: Mask = np.zeros(size, np.bool_)
+        self.free: Ints = np.zeros_like(self.capacity)
         self.load: Ints = np.zeros(size, np.int64)
         self.ports: list[tuple[str, ...]] = [()] * size
-        self._columns: dict[str, Column] = {}
-        self.update(rooms)
+
+        self.kept: Ints = np.zeros_like(self.capacity)
+        """Room that is free in the ledger, but meant for a particular task."""
+        self.kept_ports: dict[int, tuple[str, ...]] = {}
+        self.daemon_due: Mask = np.zeros(size, np.bool_)
+        """Where a daemon is about to be placed, ahead of anything else."""
+
+        self._remembered: dict[Hashable, Any] = {}
+        self.update(cluster.rooms.values())
 
     def update(self, rooms: Iterable[Room]) -> None:
         rooms = list(rooms)
@@ -62,68 +65,71 @@ class Fleet:
         for row, room in zip(rows, rooms, strict=True):
             self.ports[row] = room.ports
 
+    def amend(self, instance: Instance) -> bool:
+        """False if the instance is new or has new facts, which call for a new fleet."""
+        row = self.row.get(instance.id)
+        if row is None or _facts(self.instances[row]) != _facts(instance):
+            return False
+        self.instances[row] = instance
+        self.capacity[:, row] = instance.capacity.amounts
+        self.draining[row], self.gone[row] = instance.draining, instance.gone
+        return True
+
+    def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """For what follows from the instances' facts alone."""
+        if key not in self._remembered:
+            if len(self._remembered) >= _MAX_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[key] = work_out()
+        known: T = self._remembered[key]
+        return known
+
+    def column(self, name: str, read: Callable[[Instance], Any]) -> Column:
+        def work_out() -> Column:
+            codes: dict[Any, int] = {}
+            rows = [codes.setdefault(read(each), len(codes)) for each in self.instances]
+            return Column(np.array(rows, np.int64), list(codes))
+
+        return self.remember(name, work_out)
+
+    def attribute(self, name: str) -> Column:
+        return self.column(f"attribute:{name}", lambda instance: instance.attributes.get(name))
+
+    def count(self, tasks: Iterable[Task]) -> Ints:
+        """How many of them each instance has, or is about to get."""
+        rows = [self.row[where] for task in tasks if (where := task.instance or task.seat)]
+        return np.bincount(np.array(rows, np.int64), minlength=self.size)
+
+    def holding(self, group: str) -> Ints:
+        """How many of a group's tasks hold room on each instance, stopping ones included."""
+        tasks = self.cluster.tasks_of(group)
+        return self.count(task for task in tasks if LIFECYCLE[task.state].holds_room)
+
+    # Drafts
+
     def draft(self) -> Self:
         """A copy in which to take room that the ledger has yet to grant."""
         draft = copy.copy(self)
         draft.free, draft.load, draft.ports = self.free.copy(), self.load.copy(), self.ports.copy()
         return draft
 
-    def column(self, attribute: str) -> Column:
-        if attribute not in self._columns:
-            codes: dict[str | None, int] = {}
-            rows = [
-                codes.setdefault(instance.attributes.get(attribute), len(codes))
-                for instance in self.instances
-            ]
-            self._columns[attribute] = Column(np.array(rows, np.int64), list(codes))
-        return self._columns[attribute]
+    def take(self, rows: Sequence[int], demand: Demand) -> None:
+        taken = np.bincount(np.array(rows, np.int64), minlength=self.size)
+        self.free -= np.outer(demand.amounts, taken)
+        self.load += taken
+        for row in rows if demand.ports else ():
+            self.ports[row] += demand.ports
 
-    def _lacking(self, demand: Demand) -> dict[Resource, Mask]:
-        lacking = {
-            resource: free < wanted
-            for resource, free, wanted in zip(COUNTED, self.free, demand.amounts, strict=True)
-            if wanted
-        }
-        if demand.ports:
-            wanted_ports = set(demand.ports)
-            clashes = [not wanted_ports.isdisjoint(taken) for taken in self.ports]
-            lacking[Resource.PORTS] = np.array(clashes, np.bool_)
-        return lacking
+    def vacate(self, tasks: Iterable[Task]) -> None:
+        """As if they had stopped."""
+        for task in tasks:
+            row, demand = self.row[task.instance], task.demand
+            self.free[:, row] += demand.amounts
+            self.load[row] -= 1
+            if demand.ports:
+                self.ports[row] = tuple(set(self.ports[row]).difference(demand.ports))
 
-    def fits(self, demand: Demand) -> Mask:
-        fits = self.open.copy()
-        for lacks in self._lacking(demand).values():
-            fits &= ~lacks
-        return fits
 
-    def take(self, row: int, demand: Demand) -> bool:
-        """Whether another of the same would still fit there."""
-        again = not demand.ports
-        for resource, wanted in enumerate(demand.amounts):
-            if wanted:
-                left = self.free.item(resource, row) - wanted
-                self.free[resource, row] = left
-                again = again and left >= wanted
-        self.load[row] += 1
-        self.ports[row] += demand.ports
-        return again
-
-    def blocker(self, demand: Demand) -> Blocker:
-        """For a demand that fits nowhere: what the instances that come closest lack."""
-        if not self.instances:
-            return Blocker(NO_INSTANCE, "no instance has joined the cluster; start `moorage agent`")
-        for resource, sizes, wanted in zip(COUNTED, self.capacity, demand.amounts, strict=True):
-            if wanted > sizes.max():
-                need = demand.describe(resource)
-                return Blocker(resource, f"needs {need}; the largest instance has {sizes.max()}")
-        large_enough = (np.array(demand.amounts) <= self.capacity.T).all(axis=1)
-        if not self.open.any() or (large_enough.any() and not (large_enough & self.open).any()):
-            return Blocker(AGENT, "every instance large enough is disconnected or quarantined")
-        lacking = self._lacking(demand)
-        closest = large_enough & self.open if large_enough.any() else self.open
-        table = np.array(list(lacking.values())).T[closest]
-        misses = table.sum(axis=1)
-        [(commonest, _)] = Counter(map(bytes, table[misses == misses.min()])).most_common(1)
-        short = [resource for resource, lacks in zip(lacking, commonest, strict=True) if lacks]
-        needs = " and ".join(demand.describe(resource) for resource in short)
-        return Blocker(",".join(short), f"no instance that could run it has {needs} free")
+def _facts(instance: Instance) -> tuple[object, ...]:
+    """What an expression can ask about."""
+    return instance.attributes, instance.relabels, instance.hostname, instance.agent_version

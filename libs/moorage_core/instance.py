@@ -18,6 +18,8 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     hostname: str
     agent_version: str
     attributes: dict[str, str]
+    relabels: int = 0
+    """Counts the changes to its attributes."""
     simulated: bool = False
 
     capacity: Resources
@@ -32,6 +34,9 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     lease_ends: Instant = 0
     """While the agent is away: when its tasks will be written off."""
     leaving: bool = False
+    draining: bool = False
+    opened_at: Instant = 0
+    """When its agent last connected, or a drain was last undone."""
 
     faults: int = 0
     """Platform faults since a task last started here."""
@@ -44,7 +49,12 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def open(self) -> bool:
         """Whether new tasks may be placed here."""
-        return self.connected and not self.leaving and not self.quarantined_until
+        return self.connected and not (self.leaving or self.draining or self.quarantined_until)
+
+    @property
+    def gone(self) -> bool:
+        """Its agent has left, or has been away for longer than its lease. It may yet return."""
+        return not self.connected and (self.leaving or not self.lease_ends)
 
     @property
     def zone(self) -> str:
@@ -66,3 +76,5 @@ class Room(Resources, frozen=True, kw_only=True, gc=False):
     reservations: int
     ports: tuple[str, ...]
     """The host ports that are taken, reserved ones included."""
+    booked: int = 0
+    """The last commit that reserved anything here."""

@@ -1,70 +1,91 @@
-"""Where a group's next task goes, and which of its tasks go first when it shrinks."""
+"""A service's rules as an ordered list of costs. Placing, shrinking and moving all use it."""
 
-import heapq
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
-from moorage_core.fleet import Fleet
-from moorage_core.instance import ZONE
-from moorage_core.lifecycle import RUNNING, WAITING
-from moorage_core.resources import Demand
-from moorage_core.task import Task
+from moorage_core import costs
+from moorage_core.costs import ByInstance, Cost, Targets
+from moorage_core.fleet import Fleet, Ints
+from moorage_core.layout import Layout
+from moorage_core.matching import Neighbourhood
+from moorage_core.rules import Rules
+from moorage_core.service import Service
 
 
-def choose(
-    fleet: Fleet, demand: Demand, siblings: Collection[Task], count: int, avoid: str = ""
-) -> Iterator[int]:
-    """Rows for up to `count` tasks, taking their room in `fleet` as it goes.
-
-    Each goes to the zone with the fewest siblings, and there to the instance with the fewest.
-    Ties go to the instance with the fewest tasks of any kind. `avoid` is the last resort.
-    """
-    rows = np.flatnonzero(fleet.fits(demand))
-    zones = fleet.column(ZONE)
-    placed = [fleet.row[task.instance] for task in siblings]
-    on_instance = np.bincount(placed, minlength=len(fleet.instances))
-    in_zone = np.bincount(zones.codes[placed], minlength=len(zones.values)).tolist()
-    avoided = rows == fleet.row.get(avoid, -1)
-
-    # Only the best `count` of each zone can be chosen, so only they are ranked one by one.
-    order = np.lexsort((fleet.load[rows], on_instance[rows], avoided))
-    ranked = np.column_stack((avoided, on_instance[rows], fleet.load[rows], rows))[order]
-    zone_of = zones.codes[rows][order]
-    heaps = {zone: ranked[zone_of == zone][:count].tolist() for zone in set(zone_of.tolist())}
-
-    for _ in range(count):
-        if not heaps:
-            return
-        zone = min(heaps, key=lambda zone: (heaps[zone][0][0], in_zone[zone], heaps[zone][0]))
-        shunned, kin, load, row = heapq.heappop(heaps[zone])
-        in_zone[zone] += 1
-        if fleet.take(row, demand):
-            heapq.heappush(heaps[zone], [shunned, kin + 1, load + 1, row])
-        elif not heaps[zone]:
-            del heaps[zone]
-        yield row
+class Kind(IntEnum):
+    AVOID = 0
+    SPREAD = 1
+    AFFINITY = 2
+    STRATEGY = 3
+    """One that tasks may be moved for. The others are mere preferences."""
+    NEWNESS = 4
+    PREFERENCE = 5
 
 
-def first_to_stop(tasks: Collection[Task], count: int) -> list[Task]:
-    """Those not yet running, newest first; then from the fullest zone and its fullest instance."""
-    unready = sorted(
-        (task for task in tasks if task.state is not RUNNING),
-        key=lambda task: (task.state is not WAITING, -task.created_at),
-    )
-    chosen = unready[:count]
+def leading_spreads(rules: Rules) -> int:
+    """Only these strategies can call for a move: binpack and random have no wrong place."""
+    return len(list(takewhile(lambda strategy: strategy.type == "spread", rules.strategies)))
 
-    zones: dict[str, list[tuple[int, int, str, Task]]] = {}
-    on_instance = Counter[str]()
-    for task in sorted(tasks, key=lambda task: task.created_at):
-        if task.state is RUNNING:
-            on_instance[task.instance] += 1
-            rank = on_instance[task.instance], task.created_at, task.id, task
-            zones.setdefault(task.zone, []).append(rank)
-    for ranked in zones.values():
-        ranked.sort()
-    while len(chosen) < min(count, len(tasks)):
-        fullest = max(filter(None, zones.values()), key=lambda ranked: (len(ranked), ranked[-1]))
-        chosen.append(fullest.pop()[-1])
-    return chosen
+
+@dataclass(frozen=True)
+class Ranking:
+    fleet: Fleet
+    service: Service
+    standing: Ints
+    """How many of the service's tasks each instance has, and would keep."""
+    seed: int
+    avoid: str = ""
+    levelled: int = 0
+    """How many of the strategies matter more than leaving a task where it is."""
+    ready: Ints | None = None
+    """How many of those standing are healthy. Among equals, the others go first."""
+
+    @cached_property
+    def costs(self) -> list[tuple[Kind, Cost]]:
+        fleet, service, standing, ready = self.fleet, self.service, self.standing, self.ready
+        rules, demand = service.target.rules, service.target.demand
+        ranked: list[tuple[Kind, Cost]] = []
+
+        def by_instance(kind: Kind, price: Callable[[Any, Any], Any]) -> None:
+            ranked.append((kind, ByInstance(price)))
+
+        if (avoided := fleet.row.get(self.avoid)) is not None:
+            by_instance(Kind.AVOID, lambda row, kin: (row == avoided) & (kin >= standing[row]))
+        for spread in rules.spreads:
+            if spread.targets:
+                targets = Targets(fleet, spread, service.desired)
+                ranked += [(Kind.SPREAD, targets.surplus), (Kind.PREFERENCE, targets.in_proportion)]
+            else:
+                ranked.append((Kind.SPREAD, costs.evenly(fleet, spread.attribute)))
+        if rules.affinities:
+            near = Neighbourhood(fleet, service.group, fleet.holding(service.group))
+            ranked.append((Kind.AFFINITY, costs.by_affinity(fleet, rules.affinities, near)))
+        for index, strategy in enumerate(rules.strategies):
+            kind = Kind.STRATEGY if index < self.levelled else Kind.PREFERENCE
+            ranked.append((kind, costs.by_strategy(fleet, strategy, demand, standing, self.seed)))
+        if ready is not None:
+            by_instance(Kind.NEWNESS, lambda row, kin: kin >= standing[row])
+            ranked.insert(0, (Kind.PREFERENCE, ByInstance(lambda row, kin: kin >= ready[row])))
+        strangers = fleet.load - standing
+        by_instance(Kind.PREFERENCE, lambda row, kin: strangers[row] + kin)
+        return sorted(ranked, key=lambda each: each[0])
+
+    def layout(self, places: Ints, changes: int, least: Ints | None = None) -> Layout:
+        return Layout(
+            [cost for _, cost in self.costs],
+            self.standing,
+            least=np.zeros_like(places) if least is None else least,
+            most=self.standing + places,
+            changes=changes,
+        )
+
+    def choose(self, places: Ints, count: int) -> list[int]:
+        """Rows for up to `count` more tasks."""
+        layout = self.layout(places, count)
+        return [row for _ in range(min(count, places.sum())) if (row := layout.add()) is not None]

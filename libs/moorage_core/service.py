@@ -7,6 +7,7 @@ import msgspec
 
 from moorage_core.lifecycle import Instant
 from moorage_core.resources import Demand
+from moorage_core.rules import Rules
 from moorage_core.task import group_of
 
 
@@ -34,6 +35,35 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     health_checked: bool = False
     queue: str
     priority: int = 0
+    rules: Rules = Rules()
+
+
+class Breaker(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The settings of a deployment circuit breaker that is enabled."""
+
+    rollback: bool
+    reset_on_healthy_task: bool = True
+    threshold_type: str = "BOUNDED_PERCENT"
+    threshold_value: int = 50
+
+    def threshold(self, desired: int) -> int:
+        if self.threshold_type == "COUNT":
+            return self.threshold_value
+        share = -(-desired * self.threshold_value // 100)
+        return (
+            min(max(share, 3), 200) if self.threshold_type == "BOUNDED_PERCENT" else max(share, 1)
+        )
+
+
+class Recheck(StrEnum):
+    """What a service's tasks must be held against before it is steady again."""
+
+    CONSTRAINTS = "placementConstraints"
+    SPREAD = "spread"
+    AFFINITIES = "affinities"
+    STRATEGY = "placementStrategy"
+    DRIFT = "drift"
+    """No rule changed, but the tasks or the attributes did. Tasks move if they can."""
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -75,12 +105,24 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     target: Target
     minimum_healthy_percent: int
     maximum_percent: int
+    daemon: bool = False
+    breaker: Breaker | None = None
+    rebalances: bool = True
     stored: str = "{}"
-    """The fields of its event that are kept and not acted on, as JSON."""
+    """As JSON: its own rules as they were stated, and the fields that are not acted on."""
 
     deployment: str
     deployed_at: Instant
     rolling_out: bool
+    rolling_back: bool = False
+    failure: str = ""
+    """Why the current deployment is FAILED, if it is."""
+    last_good: Target | None = None
+    """That of the last deployment that completed."""
+    last_stored: str = "{}"
+    recheck: frozenset[Recheck] = frozenset()
+    relabels: int = 0
+    """The changes to instances' attributes that it has taken note of."""
     pending: tuple[Request, ...] = ()
 
     steady: bool = False
@@ -89,12 +131,26 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What was last announced as keeping it from its desired state."""
     backoff: Backoff = Backoff()
     failed_tasks: int = 0
+    strikes: int = 0
+    """Those of the failed tasks that the breaker still counts."""
+    most_healthy: int = 0
+    """The most tasks that this deployment has started and had healthy at once."""
     avoid: str = ""
     """The instance that last failed one of its tasks, until it is steady again."""
 
     @property
     def group(self) -> str:
         return group_of(self.name)
+
+    @property
+    def floor(self) -> int:
+        """The fewest healthy tasks that a change may leave."""
+        return -(-self.desired * self.minimum_healthy_percent // 100)
+
+    @property
+    def ceiling(self) -> int:
+        """The most tasks that a change may have at once, stopping ones included."""
+        return self.desired * self.maximum_percent // 100
 
     def amend(self, **changes: Any) -> "Service":
         """A copy at the same version, for building up one change in several steps."""

@@ -70,6 +70,14 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     simulated: bool = False
     avoid: str = ""
     """An instance that failed this task or the one that it replaces."""
+    seat: str = ""
+    """The instance that was chosen for it. Room is kept there while it waits."""
+    replaces: str = ""
+    """The task that it moves to a better place."""
+    heir_seat: str = ""
+    """Once it has made way for a successor: where room is kept, until that one takes it over."""
+    cause: str = ""
+    """The field, or the drain, for which it was started as a move, or is being stopped."""
 
     containers: tuple[ContainerStatus, ...] = ()
     health: Health = Health.UNKNOWN
@@ -94,6 +102,15 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
         """Whether it is running or meant to run."""
         return self.state not in ENDING
 
+    @property
+    def keeps_room_on(self) -> str:
+        return self.seat if self.state is WAITING else self.heir_seat
+
+    @property
+    def awaits_its_service(self) -> bool:
+        """Once stopped: a failure is its service's to count, and a seat to hand on."""
+        return bool(self.fault or self.heir_seat)
+
     def revise(self, **changes: Any) -> "Task":
         """The next version of this task."""
         return msgspec.structs.replace(self, version=self.version + 1, **changes)
@@ -107,13 +124,13 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
             state=state, since=now, reason=reason, deadline=deadline, blocker="", **changes
         )
 
-    def stop(self, now: Instant, reason: str) -> "Task":
+    def stop(self, now: Instant, reason: str, **changes: Any) -> "Task":
         """Ask it to stop. One that holds no room has no agent to wait for."""
-        code = StopCode.SCHEDULER_INITIATED
+        changes |= {"stop_code": StopCode.SCHEDULER_INITIATED, "fault": None}
         if self.state is WAITING:
-            return self.enter(STOPPED, now, reason, stop_code=code, fault=None)
+            return self.enter(STOPPED, now, reason, **changes)
         deadline = after(now, self.stop_timeout + STOP_GRACE)
-        return self.enter(STOPPING, now, reason, deadline, stop_code=code, fault=None)
+        return self.enter(STOPPING, now, reason, deadline, **changes)
 
 
 def claim(task: str, attempt: int) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from moorage_core.fields import CpuUnits, Document, Mebibytes, Name, Number, Text, either_case
 from moorage_core.resources import Demand
+from moorage_core.stated_rules import Level, Spreads
 
 DEFAULT_STOP_TIMEOUT = 30
 READ_ONLY = frozenset(
@@ -69,7 +70,7 @@ class HealthCheck(Document):
     start_period: Duration = 0
 
 
-class Container(Document):
+class Container(Level):
     name: Name
     image: Text = ""
     cpu: CpuUnits = 0
@@ -96,7 +97,7 @@ class Container(Document):
         return self.memory_reservation or self.memory or 0
 
 
-class TaskDefinition(Document):
+class TaskDefinition(Level):
     family: Name
     container_definitions: Annotated[tuple[Container, ...], Field(min_length=1, max_length=10)]
     network_mode: Annotated[
@@ -104,6 +105,7 @@ class TaskDefinition(Document):
     ] = "bridge"
     cpu: CpuUnits | None = None
     memory: Mebibytes | None = None
+    spread: Spreads = ()
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -118,6 +120,13 @@ class TaskDefinition(Document):
     @pydantic.field_serializer("cpu", "memory")
     def _as_ecs_writes_them(self, amount: int | None) -> str | None:
         return None if amount is None else str(amount)
+
+    @property
+    def without_rules(self) -> Self:
+        """What a task runs, wherever it runs."""
+        none: dict[str, Any] = dict.fromkeys(Level.model_fields, ())
+        containers = tuple(each.model_copy(update=none) for each in self.container_definitions)
+        return self.model_copy(update=none | {"spread": (), "container_definitions": containers})
 
     def host_port(self, mapping: PortMapping) -> int:
         """The fixed port that a mapping holds on the host, or 0 if it holds none."""

@@ -40,6 +40,7 @@ def booking(booked: Booking) -> Wire:
     return {
         "group": booked.group,
         "round": booked.round,
+        "seen": False if booked.seen is None else booked.seen,
         "tasks": [
             (task.id, task.version, encode(task), task.instance, task.claim, encode(task.demand))
             for task in booked.tasks

@@ -20,7 +20,7 @@ class Tier(IntEnum):
 
     @property
     def grace(self) -> float:
-        """Seconds from SIGTERM to SIGKILL. An agent first gives its tasks 30."""
+        """Seconds from SIGTERM to SIGKILL. An agent's covers the default `stopTimeout` of 30."""
         return {Tier.AGENT: 40, Tier.SERVICE: 10, Tier.SERVER: 20}[self]
 
 

@@ -64,7 +64,7 @@ class Host:
     def _write(self, task: Task) -> None:
         self._revised[task.id] = task
         self._change.tasks.append(task)
-        if task.state is STOPPED and task.fault is None:  # A failure is its service's to count.
+        if task.state is STOPPED and not task.awaits_its_service:
             self._change.retire.append(task.id)
 
     # What the agent says
@@ -76,6 +76,8 @@ class Host:
             gateway=gateway,
             gateway_url=url,
             lease_ends=0,
+            opened_at=self._now,
+            relabels=self.instance.relabels + (hello.attributes != self.instance.attributes),
             hostname=hello.hostname,
             agent_version=hello.agent_version,
             attributes=hello.attributes,

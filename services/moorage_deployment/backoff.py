@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage_core.lifecycle import after
+from moorage_core.lifecycle import StopCode, after
 from moorage_core.service import Backoff
 from moorage_core.task import Task
 
@@ -18,5 +18,16 @@ def after_failures(backoff: Backoff, failed: Iterable[Task], base: float) -> Bac
             backoff = Backoff()
         elif task.created_at >= backoff.failed_at:
             delay = min(base * 2 ** min(backoff.rounds, 30), MAX_DELAY)
-            backoff = Backoff(backoff.rounds + 1, task.since, after(task.since, delay), task.reason)
+            retry_at = after(task.since, delay)
+            backoff = Backoff(backoff.rounds + 1, task.since, retry_at, cause_of(task))
     return backoff
+
+
+def cause_of(failed: Task) -> str:
+    exits = [
+        f"{each.name} with code {each.exit_code}"
+        for each in failed.containers
+        if each.exit_code is not None
+    ]
+    exited = failed.stop_code is StopCode.ESSENTIAL_CONTAINER_EXITED and exits
+    return f"{failed.reason} ({', '.join(exits)})" if exited else failed.reason

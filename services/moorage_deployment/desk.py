@@ -1,6 +1,5 @@
 """What a deployment event does to its service's record, or why it is rejected."""
 
-import hashlib
 from collections.abc import Iterable
 
 from moorage_core.commit import Change, Receipt
@@ -8,9 +7,10 @@ from moorage_core.deployment_event import DEFAULT_QUEUE, DeploymentEvent, digest
 from moorage_core.errors import Invalid
 from moorage_core.fields import did_you_mean
 from moorage_core.lifecycle import Instant
-from moorage_core.notices import Answer, DeploymentChange, Result
-from moorage_core.service import Backoff, Request, Revision, Service, Status, Target
+from moorage_core.notices import Answer, Result
+from moorage_core.service import Request, Revision, Service, Status, Target
 from moorage_core.task_definition import TaskDefinition, parse_definition
+from moorage_deployment.deployments import begin, template_of
 from moorage_deployment.submission import Submission
 
 MAX_PENDING = 32
@@ -28,7 +28,7 @@ class Desk:
         receipts: Iterable[Receipt],
     ) -> None:
         self._cluster = cluster
-        self._services = services
+        self.services = services
         self._receipts = {(receipt.service, receipt.id): receipt for receipt in receipts}
         self._by_name: dict[str, Revision] = {}
         self._by_digest: dict[str, Revision] = {}
@@ -55,7 +55,7 @@ class Desk:
             )
             return Change(notices=[answer])
         if change.service:
-            self._services[change.service.name] = change.service
+            self.services[change.service.name] = change.service
         if change.revision:
             self._file(change.revision)
         self._receipts |= {(receipt.service, receipt.id): receipt for receipt in change.receipts}
@@ -70,7 +70,7 @@ class Desk:
                 f"cluster: there is none named {event.cluster}; "
                 f"one is created when an agent joins with --cluster {event.cluster}"
             )
-        change, service = Change(), self._services.get(event.service_name)
+        change, service = Change(), self.services.get(event.service_name)
         if request.digest and (receipt := self._receipts.get((event.service_name, request.id))):
             _repeat(change, receipt, request, service)
         elif event.action == "delete":
@@ -88,32 +88,22 @@ class Desk:
         now: Instant,
     ) -> Service:
         target = self._target(change, event)
-        bounds = event.deployment_configuration
         active = service if service and service.status is Status.ACTIVE else None
+        if active and active.daemon != event.daemon:
+            raise Invalid("schedulingStrategy: cannot change; delete the service first")
         wanted = (active or _fresh(event.service_name, service, target, now)).amend(
-            target=target,
-            minimum_healthy_percent=bounds.minimum_healthy_percent,
-            maximum_percent=bounds.maximum_percent,
+            minimum_healthy_percent=event.bounds[0],
+            maximum_percent=event.bounds[1],
+            daemon=event.daemon,
+            breaker=event.breaker,
+            rebalances=event.availability_zone_rebalancing == "ENABLED" and not event.daemon,
             stored=event.stored,
         )
-        if event.desired_count is not None:
+        if event.desired_count is not None and not event.daemon:
             wanted = wanted.amend(desired=event.desired_count)
-        if active and active.target == target:
+        if active and active.target == target and not active.failure:
             return wanted
-        deployment = _deployment_id(self._cluster, request, now)
-        reason = f"ECS deployment {deployment} in progress."
-        change.announce(
-            DeploymentChange(
-                service=wanted.name, deployment=deployment, state="IN_PROGRESS", reason=reason
-            )
-        )
-        return wanted.amend(
-            deployment=deployment,
-            deployed_at=now,
-            rolling_out=True,
-            backoff=Backoff(),
-            failed_tasks=0,
-        )
+        return begin(change, wanted, target, now, f"{self._cluster} {request.position}")
 
     def _target(self, change: Change, event: DeploymentEvent) -> Target:
         if event.queue != DEFAULT_QUEUE:
@@ -123,12 +113,13 @@ class Desk:
         definition = parse_definition(revision.text)
         return Target(
             definition=revision.name,
-            template=revision.digest[:16],
+            template=template_of(revision.text, event.queue),
             demand=definition.demand,
             stop_timeout=definition.stop_timeout,
             health_checked=definition.has_health_check,
             queue=event.queue,
             priority=event.priority,
+            rules=event.rules(definition),
         )
 
     def _revision(self, change: Change, stated: TaskDefinition | str) -> Revision:
@@ -172,12 +163,13 @@ def _deleted(event: DeploymentEvent, service: Service | None) -> Service:
         raise Invalid(f"serviceName: there is no service named {event.service_name} to delete")
     if service.status is not Status.ACTIVE:
         return service
-    return service.amend(status=Status.DRAINING, desired=0, rolling_out=False)
+    return service.amend(status=Status.DRAINING, desired=0, rolling_out=False, failure="")
 
 
 def _settle(change: Change, request: Request, before: Service | None, wanted: Service) -> None:
     """Answers the events that can be answered now, and leaves the rest with the service."""
-    if wanted == before and not wanted.pending:
+    # One that is short of its desired state is not "unchanged": a retried release must not pass.
+    if wanted == before and wanted.steady:
         _answer(change, request, wanted.name, Result.UNCHANGED, "the service already is as stated")
         return
     if request.digest:
@@ -211,8 +203,3 @@ def _await(change: Change, request: Request, service: Service, keep: int) -> Non
 
 def _answer(change: Change, request: Request, service: str, result: Result, reason: str) -> None:
     change.announce(Answer(request=request, service=service, result=result, reason=reason))
-
-
-def _deployment_id(cluster: str, request: Request, now: Instant) -> str:
-    seed = hashlib.sha256(f"{cluster} {request.position} {now}".encode()).digest()
-    return f"ecs-svc/{int.from_bytes(seed[:8]) % 10**19:019}"

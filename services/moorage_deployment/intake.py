@@ -17,11 +17,8 @@ from moorage_bus.feed import Feed
 from moorage_bus.replica import Replica, patiently
 from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.commit import Position, Verdict
-from moorage_core.deployment_event import DeploymentEvent, digest
-from moorage_core.task_definition import TaskDefinition
-from moorage_deployment.desk import Desk
+from moorage_deployment.lookup import desk_for
 from moorage_deployment.submission import Submission, read_submission
-from moorage_ledger import ClusterLedger
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +49,7 @@ class Intake:
 
     async def _read_while_owned(self) -> None:
         endpoints = self._replica.endpoints
-        async with kafka.consumer(endpoints) as consumer:
+        async with kafka.consumer(endpoints, isolation_level="read_committed") as consumer:
             with kafka.as_unavailable(endpoints):
                 consumer.assign([self._partition])
                 await self._resume(consumer)
@@ -106,7 +103,7 @@ class Intake:
     async def _apply(self, cluster: str, run: Sequence[Submission]) -> int:
         """How many were applied. Each position follows the one before, so none is skipped."""
         mirror = await self._feed.mirror(cluster)
-        desk = await _desk_for(mirror.ledger, run)
+        desk = await desk_for(mirror.ledger, run)
         version = held.version if (held := self._positions.get(cluster)) else 0
         ordinal = last.ordinal if (last := self._last) else 0
         changes = [desk.handle(submission, self._replica.ledger.now()) for submission in run]
@@ -142,19 +139,3 @@ def _first_run(
 
     cluster = route(submissions[0])
     return cluster, list(takewhile(lambda each: route(each) == cluster, submissions))
-
-
-async def _desk_for(ledger: ClusterLedger, run: Sequence[Submission]) -> Desk:
-    events = [each.content for each in run if isinstance(each.content, DeploymentEvent)]
-    stated = [event.task_definition for event in events]
-    inline = [each for each in stated if isinstance(each, TaskDefinition)]
-    named = [each for each in stated if isinstance(each, str)]
-    # Services first: an answer changes both, so a receipt is never older than its service.
-    services = await ledger.services({event.service_name for event in events})
-    receipts = await ledger.receipts((event.service_name, event.id) for event in events if event.id)
-    revisions = await ledger.find_revisions(
-        names=named,
-        families={*named, *(definition.family for definition in inline)},
-        digests={digest(definition) for definition in inline},
-    )
-    return Desk(ledger.name, services, revisions, receipts)

@@ -2,64 +2,111 @@
 
 import asyncio
 import secrets
+from itertools import islice
 
 from moorage_bus import kafka
 from moorage_bus.feed import Feed
 from moorage_bus.mirror import Mirror
 from moorage_bus.replica import Replica, patiently
+from moorage_bus.settings import Settings
 from moorage_core.commit import Change, Commit
-from moorage_core.lifecycle import Instant
+from moorage_core.lifecycle import Instant, after
+from moorage_core.survey import Survey
 from moorage_deployment.intake import Intake
-from moorage_deployment.reconcile import TASKS_PER_STEP, Policy, reconcile
+from moorage_deployment.reconcile import reconcile
+from moorage_deployment.step import Policy, Setting
 
 PARTITION_POLL_SECONDS = 30
+REVIEW_SECONDS = 0.5
+"""How often at most services are looked at again because the instances or their room changed."""
+REVIEWS_PER_TURN = 20
 
 
 class Deployer(Mirror):
+    """Sets of names are dicts, which keep the order in which the services fell due."""
+
     def __init__(self, replica: Replica, snapshot: Commit) -> None:
         super().__init__(replica, snapshot)
-        settings = self.settings
-        self._policy = Policy(
-            settings.healthy_after, settings.stuck_after, settings.restart_backoff
-        )
+        self._policy = policy_of(self.settings)
+        self._survey = Survey(self.cluster)
         self._due: dict[str, None] = {}
-        """Names of services, in the order in which they fell due."""
         self._again_at: dict[str, Instant] = {}
+        self._to_review: dict[str, None] = {}
+        """Those that may have something to gain. They wait for those that are due."""
+        self._wanting_room: set[str] = set()
+        self._instances_changed = self._rooms_changed = False
+        self._next_review: Instant = 0
 
     def reconsider(self) -> None:
+        self._survey = Survey(self.cluster)
         self._due = dict.fromkeys(self.cluster.services)
 
     def notice(self, commit: Commit) -> None:
+        self._survey.notice(commit)
         self._due |= dict.fromkeys(service.name for service in commit.services)
         self._due |= dict.fromkeys(task.service for task in commit.tasks)
+        self._rooms_changed |= bool(commit.rooms)
+        if commit.instances:
+            self._instances_changed = True
+            self._due |= dict.fromkeys(self._survey.daemons)
 
     async def work(self) -> None:
         now = self.replica.ledger.now()
-        self._due |= dict.fromkeys(name for name, at in self._again_at.items() if at <= now)
+        self._gather(now)
+        setting = Setting(self.cluster, self._survey.fleet, now, self._policy, _new_id)
         changes: list[Change] = []
         size = 0
-        while self._due and size < TASKS_PER_STEP:
+        while self._due and size < self._policy.tasks_per_step:
             name = next(iter(self._due))
             del self._due[name]
-            if change := self._step(name, now):
+            if change := self._step(name, setting):
                 changes.append(change)
                 size += max(len(change.tasks), 1)
+                if any(task.keeps_room_on for task in change.tasks):
+                    break  # The next service must see that this room is spoken for.
         await self.commit(changes)
         # Done or stale, each needs another look.
         self._due |= dict.fromkeys(change.service.name for change in changes if change.service)
-        if self._due:
+        if self._due or self._to_review:
             self.wake()
 
-    def _step(self, name: str, now: Instant) -> Change | None:
+    def _gather(self, now: Instant) -> None:
+        self._due |= dict.fromkeys(name for name, at in self._again_at.items() if at <= now)
+        if now >= self._next_review and (self._instances_changed or self._rooms_changed):
+            affected = self.cluster.services if self._instances_changed else self._wanting_room
+            self._to_review |= dict.fromkeys(affected)
+            self._instances_changed = self._rooms_changed = False
+            self._next_review = after(now, REVIEW_SECONDS)
+        self._due |= dict.fromkeys(
+            islice(self._to_review, max(REVIEWS_PER_TURN - len(self._due), 1))
+        )
+
+    def _step(self, name: str, setting: Setting) -> Change | None:
         self._again_at.pop(name, None)
+        self._to_review.pop(name, None)
+        self._wanting_room.discard(name)
         service = self.cluster.services.get(name)
         if service is None or not self.replica.owns(name):
             return None
-        tasks = self.cluster.tasks_of(service.group)
-        step = reconcile(service, tasks, now, self._policy, lambda: secrets.token_hex(16))
-        if step.again_at:
-            self._again_at[name] = step.again_at
-        return step.change
+        outcome = reconcile(service, setting)
+        if outcome.again_at:
+            self._again_at[name] = outcome.again_at
+        if outcome.wants_room:
+            self._wanting_room.add(name)
+        return outcome.change
+
+
+def policy_of(settings: Settings) -> Policy:
+    return Policy(
+        healthy_after=settings.healthy_after,
+        stuck_after=settings.stuck_after,
+        restart_backoff=settings.restart_backoff,
+        rebalance_after=settings.rebalance_after,
+    )
+
+
+def _new_id() -> str:
+    return secrets.token_hex(16)
 
 
 async def serve(replica: Replica) -> None:

@@ -1,27 +1,38 @@
 """One round of placement: which waiting tasks go where, and what blocks the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, islice
+from typing import Any
 
-from moorage_core.cluster import Cluster
+import numpy as np
+
 from moorage_core.commit import Booking
-from moorage_core.fleet import Blocker, Fleet
+from moorage_core.fit import AGENT, MEMBER_OF, Blocker, Fit, Need
+from moorage_core.fleet import Fleet
 from moorage_core.lifecycle import ASSIGNED, WAITING, Instant
-from moorage_core.placement import choose
-from moorage_core.resources import Demand
-from moorage_core.task import Task
+from moorage_core.placement import Ranking
+from moorage_core.service import Service
+from moorage_core.task import Task, service_of
 
 TASKS_PER_ROUND = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """What a group's tasks are waiting for. With neither, none is waiting."""
+
+    anywhere: tuple[Need, Blocker] | None = None
+    seats: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
 class Decision:
     bookings: list[Booking] = field(default_factory=list)
     reworded: list[Task] = field(default_factory=list)
-    """Next versions of the waiting tasks whose blocker is new."""
-    settled: dict[str, dict[Demand, Blocker]] = field(default_factory=dict)
-    """The groups that need no further look until something changes, with what they wait for."""
+    """Next versions of the waiting tasks whose blocker is new, or whose seat is gone."""
+    settled: dict[str, Wait] = field(default_factory=dict)
+    """The groups that need no further look until something changes."""
 
 
 def turn(task: Task) -> tuple[int, Instant]:
@@ -30,65 +41,123 @@ def turn(task: Task) -> tuple[int, Instant]:
 
 
 def decide(
-    cluster: Cluster, fleet: Fleet, groups: Iterable[str], now: Instant, deadline: Instant
+    fleet: Fleet,
+    groups: Iterable[str],
+    now: Instant,
+    deadline: Instant,
+    budget: int = TASKS_PER_ROUND,
 ) -> Decision:
     """Takes `groups` in the order given, until the round is full. `fleet` is left as it was.
 
-    A task that fits nowhere is passed over, so it blocks no other. It is told why only when that
-    is so in the ledger's own figures, not merely after this round's bookings.
+    A task that fits nowhere is passed over, and is told why from a budget of its own, so it
+    blocks no other. It is told only what is so in the ledger's own figures, not what would be
+    after this round's bookings.
     """
-    decision, draft, budget = Decision(), fleet.draft(), TASKS_PER_ROUND
-    for group in groups:
-        tasks = cluster.tasks_of(group)
-        waiting = sorted((task for task in tasks if task.state is WAITING), key=turn)
-        blockers = {
-            demand: fleet.blocker(demand)
-            for demand in {task.demand for task in waiting}
-            if not fleet.fits(demand).any()
-        }
-        placeable = [task for task in waiting if task.demand not in blockers]
-        if placeable:
-            placed = [task for task in tasks if task.instance and task.live]
-            if booked := _assign(draft, placeable[:budget], placed, now, deadline):
-                decision.bookings.append(Booking(group, cluster.rounds.get(group, 0) + 1, booked))
-                budget -= len(booked)
-        else:
-            untold = [task for task in waiting if task.reason != str(blockers[task.demand])]
-            if len(untold) <= budget:
-                decision.settled[group] = blockers
-            told = [_block(task, blockers[task.demand]) for task in untold[:budget]]
-            decision.reworded += told
-            budget -= len(told)
-        if budget == 0:
-            break
+    cluster, decision, draft = fleet.cluster, Decision(), fleet.draft()
+    to_book = to_tell = budget
+    for name in groups:
+        if (service := cluster.services.get(service_of(name))) is None:
+            decision.settled[name] = Wait()
+            continue
+        group = _Group(fleet, service)
+        if chosen := group.take_seats(draft, to_book) or group.choose(draft, to_book):
+            booked = [_assigned(task, fleet, row, now, deadline) for task, row in chosen]
+            careful = group.need.constraints.about_neighbours
+            seen = cluster.sequence if careful else None
+            decision.bookings.append(Booking(name, cluster.rounds.get(name, 0) + 1, booked, seen))
+            draft.take([row for _, row in chosen], group.need.demand)
+            if (to_book := to_book - len(booked)) == 0:
+                break
+        elif to_tell and (explained := group.explain()):
+            wait, untold = explained
+            decision.reworded += (told := list(islice(untold, to_tell)))
+            if (to_tell := to_tell - len(told)) > 0:
+                decision.settled[name] = wait
     return decision
 
 
-def _assign(
-    draft: Fleet, waiting: Sequence[Task], placed: Sequence[Task], now: Instant, deadline: Instant
-) -> list[Task]:
-    booked: list[Task] = []
-    for (template, avoid), run in groupby(waiting, key=lambda task: (task.template, task.avoid)):
-        alike = list(run)
-        # Tasks that a rollout will stop do not count towards the spread of those it starts.
-        siblings = [task for task in (*placed, *booked) if task.template == template]
-        rows = choose(draft, alike[0].demand, siblings, len(alike), avoid)
-        for task, row in zip(alike, rows, strict=False):
-            host = draft.instances[row]
-            booked.append(
-                task.enter(
-                    ASSIGNED,
-                    now,
-                    f"waiting for the agent on {host.hostname} to take it",
-                    deadline,
-                    instance=host.id,
-                    zone=host.zone,
-                    simulated=host.simulated,
-                    fault=None,
-                )
-            )
-    return booked
+class _Group:
+    """Tasks that their service is about to stop are left alone: old ones, and any surplus."""
+
+    def __init__(self, fleet: Fleet, service: Service) -> None:
+        self._fleet, self._service = fleet, service
+        target = service.target
+        self.need = Need.of(target.demand, target.rules.constraints, service.group)
+        self._unseated: list[Task] = []
+        self._seated: list[Task] = []
+        self._standing: dict[str, Task] = {}
+        """Those that have a place or a seat."""
+        for task in fleet.cluster.tasks_of(service.group):
+            if task.template != target.template:
+                continue
+            if task.state is WAITING:
+                (self._seated if task.seat else self._unseated).append(task)
+            elif task.live:
+                self._standing[task.id] = task
+        self._standing |= {task.id: task for task in self._seated}
+        self._moving = {task.replaces for task in self._standing.values()} & self._standing.keys()
+        wanted = service.desired - len(self._standing) + len(self._moving)
+        if wanted < len(self._unseated):
+            self._unseated = sorted(self._unseated, key=turn)[: max(wanted, 0)]
+
+    def take_seats(self, draft: Fleet, budget: int) -> list[tuple[Task, int]]:
+        chosen: list[tuple[Task, int]] = []
+        places = Fit(draft, self.need, seated=True).places().tolist() if self._seated else []
+        for task in self._seated:
+            if places[row := draft.row[task.seat]] and len(chosen) < budget:
+                places[row] -= 1
+                chosen.append((task, row))
+        return chosen
+
+    def choose(self, draft: Fleet, budget: int) -> list[tuple[Task, int]]:
+        if not self._unseated or not (places := (fit := Fit(draft, self.need)).places()).any():
+            return []
+        first, *_ = waiting = sorted(self._unseated, key=turn)
+        alike = list(islice((task for task in waiting if task.avoid == first.avoid), budget))
+        # Tasks that are on their way out do not count towards the spread of those that come.
+        kin = draft.count(task for task in self._standing.values() if task.id not in self._moving)
+        standing = np.minimum(kin, fit.allowance) * ~draft.draining
+        ranking = Ranking(draft, self._service, standing, int(first.id[-8:], 16), first.avoid)
+        return list(zip(alike, ranking.choose(places, len(alike)), strict=False))
+
+    def explain(self) -> tuple[Wait, Iterator[Task]] | None:
+        """What the tasks wait for, and those not yet told. None if any can be placed."""
+        fleet, fit = self._fleet, Fit(self._fleet, self.need)
+        if self.take_seats(fleet, 1) or (self._unseated and fit.places().any()):
+            return None
+        anywhere = (self.need, fit.blocker()) if self._unseated else None
+        bound = [task for task in self._seated if self._is_bound(task)]
+        untold = chain(
+            _untold(self._unseated, anywhere[1]) if anywhere else (),
+            (told for task in bound for told in _untold([task], self._blocker_at(task.seat))),
+            (task.revise(seat="") for task in self._seated if not self._is_bound(task)),
+        )
+        return Wait(anywhere, frozenset(task.seat for task in bound)), untold
+
+    def _is_bound(self, task: Task) -> bool:
+        """Whether no other place than its seat will do."""
+        return self._service.daemon or task.replaces in self._standing
+
+    def _blocker_at(self, seat: str) -> Blocker:
+        cluster, demand = self._fleet.cluster, self.need.demand
+        host, room = cluster.instances[seat].hostname, cluster.rooms[seat]
+        if not room.open:
+            return Blocker(AGENT, f"{host} is disconnected, draining or quarantined")
+        if short := demand.lacks(room, room.ports):
+            needs = " and ".join(map(demand.describe, short))
+            return Blocker(",".join(short), f"it must run on {host}, which lacks {needs}")
+        return Blocker(MEMBER_OF, f"{host} no longer satisfies its constraints")
 
 
-def _block(task: Task, blocker: Blocker) -> Task:
-    return task.revise(blocker=str(blocker.code), reason=str(blocker), fault=None)
+def _assigned(task: Task, fleet: Fleet, row: int, now: Instant, deadline: Instant) -> Task:
+    host = fleet.instances[row]
+    where: dict[str, Any] = {"instance": host.id, "zone": host.zone, "simulated": host.simulated}
+    reason = f"waiting for the agent on {host.hostname} to take it"
+    return task.enter(ASSIGNED, now, reason, deadline, fault=None, **where)
+
+
+def _untold(tasks: Iterable[Task], blocker: Blocker) -> Iterator[Task]:
+    code, reason = str(blocker.code), str(blocker)
+    for task in tasks:
+        if task.reason != reason:
+            yield task.revise(blocker=code, reason=reason, fault=None)

@@ -1,6 +1,7 @@
 """Follows the ledger's commits, and places the waiting tasks of the groups that it owns."""
 
 import asyncio
+from collections.abc import Iterable
 
 from moorage_bus.feed import Feed
 from moorage_bus.mirror import Mirror
@@ -8,9 +9,10 @@ from moorage_bus.replica import Replica
 from moorage_core.commit import Change, Commit, Verdict
 from moorage_core.fleet import Fleet
 from moorage_core.lifecycle import WAITING, after
+from moorage_core.survey import Survey
 from moorage_core.task import Task
 from moorage_placement.decide import decide, turn
-from moorage_placement.waiting import WaitingGroups
+from moorage_placement.waiting import Turn, WaitingGroups
 
 REWORD_SECONDS = 1
 """How often at most a changed blocker is written to the tasks that wait."""
@@ -20,52 +22,50 @@ class Placer(Mirror):
     def __init__(self, replica: Replica, snapshot: Commit) -> None:
         super().__init__(replica, snapshot)
         self._waiting = WaitingGroups()
-        self._fleet: Fleet | None = None
-        self._changed_rooms: set[str] = set()
+        self._survey = Survey(self.cluster)
+        self._edition = 0
         self._reword_at: int | None = None
 
     def reconsider(self) -> None:
-        self._waiting, self._fleet = WaitingGroups(), None
-        for task in self.cluster.tasks.values():
-            self._note(task)
+        self._waiting, self._survey, self._edition = WaitingGroups(), Survey(self.cluster), 0
+        self._note(self.cluster.tasks.values())
 
     def notice(self, commit: Commit) -> None:
-        for task in commit.tasks:
-            self._note(task)
-        if commit.instances:
-            self._fleet = None
-        self._changed_rooms.update(room.instance for room in commit.rooms)
+        self._survey.notice(commit)
+        self._note(commit.tasks)
+        for service in commit.services:  # Its rules or its count may have changed.
+            self._note(self.cluster.tasks_of(service.group))
+        self._waiting.wake_those_seated_on(room.instance for room in commit.rooms)
 
-    def _note(self, task: Task) -> None:
-        if task.state is WAITING and self.replica.owns(task.group):
-            self._waiting.add(task.group, turn(task))
+    def _note(self, tasks: Iterable[Task]) -> None:
+        firsts: dict[str, Turn] = {}
+        for task in tasks:
+            if task.state is WAITING:
+                firsts[task.group] = min(own := turn(task), firsts.get(task.group, own))
+        for group, first in firsts.items():
+            if self.replica.owns(group):
+                self._waiting.add(group, first)
 
     async def work(self) -> None:
         now = self.replica.ledger.now()
         fleet = self._current_fleet(now)
         if not (groups := self._waiting.due()):
             return
-        deadline = after(now, self.settings.assign_timeout)
-        decision = decide(self.cluster, fleet, groups, now, deadline)
-        for group, blockers in decision.settled.items():
-            self._waiting.settle(group, blockers)
+        decision = decide(fleet, groups, now, after(now, self.settings.assign_timeout))
+        for group, wait in decision.settled.items():
+            self._waiting.settle(group, wait)
         await self.reserve(decision.bookings)
         if decision.reworded:
             [verdict] = await self.commit([Change(tasks=decision.reworded)])
             if verdict is not Verdict.DONE:
-                for task in decision.reworded:
-                    self._note(task)
+                self._note(decision.reworded)
         self.wake()
 
     def _current_fleet(self, now: int) -> Fleet:
         """Also wakes the groups to which its changes matter."""
-        rooms, fleet = self.cluster.rooms, self._fleet
-        if fleet is None or self._changed_rooms:
-            if fleet is None:
-                fleet = self._fleet = Fleet(self.cluster.instances.values(), rooms.values())
-            else:
-                fleet.update(rooms[instance] for instance in self._changed_rooms)
-            self._changed_rooms.clear()
+        fleet = self._survey.fleet()
+        if self._edition != self._survey.edition:
+            self._edition = self._survey.edition
             self._waiting.wake_those_that_fit(fleet)
             self._reword_at = self._reword_at or after(now, REWORD_SECONDS)
         if self._reword_at and now >= self._reword_at:

@@ -1,10 +1,11 @@
 """The groups that have waiting tasks: those due a look, and those parked until room appears."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from moorage_core.fleet import Blocker, Fleet
-from moorage_core.resources import Demand
+from moorage_core.fit import Blocker, Fit, Need
+from moorage_core.fleet import Fleet
+from moorage_placement.decide import Wait
 
 Turn = tuple[int, int]
 
@@ -16,12 +17,13 @@ class _Shape:
 
 
 class WaitingGroups:
-    """Groups are parked by the shape of their tasks, so a wake-up costs by shapes, not by tasks."""
+    """Groups are parked by what they need, so a wake-up costs by shapes, not by tasks."""
 
     def __init__(self) -> None:
         self._turns: dict[str, Turn] = {}
         self._due: set[str] = set()
-        self._parked: dict[Demand, _Shape] = {}
+        self._parked: dict[Need, _Shape] = {}
+        self._by_seat: dict[str, set[str]] = {}
 
     def add(self, group: str, turn: Turn) -> None:
         self._turns[group] = min(turn, self._turns.get(group, turn))
@@ -30,23 +32,29 @@ class WaitingGroups:
     def due(self) -> list[str]:
         return sorted(self._due, key=self._turns.__getitem__)
 
-    def settle(self, group: str, blockers: Mapping[Demand, Blocker]) -> None:
-        """With no blockers, the group has nothing left waiting."""
+    def settle(self, group: str, wait: Wait) -> None:
         self._due.discard(group)
-        if not blockers:
+        if wait.anywhere:
+            need, blocker = wait.anywhere
+            self._parked.setdefault(need, _Shape(blocker)).groups.add(group)
+        elif not wait.seats:
             self._turns.pop(group, None)
-        for demand, blocker in blockers.items():
-            self._parked.setdefault(demand, _Shape(blocker)).groups.add(group)
+        for seat in wait.seats:
+            self._by_seat.setdefault(seat, set()).add(group)
+
+    def wake_those_seated_on(self, instances: Iterable[str]) -> None:
+        for instance in instances if self._by_seat else ():
+            self._wake(self._by_seat.pop(instance, set()))
 
     def wake_those_that_fit(self, fleet: Fleet) -> None:
-        for demand in [demand for demand in self._parked if fleet.fits(demand).any()]:
-            self._wake(demand)
+        for need in [need for need in self._parked if Fit(fleet, need).places().any()]:
+            self._wake(self._parked.pop(need).groups)
 
     def wake_those_misinformed(self, fleet: Fleet) -> None:
         """Those that still fit nowhere, but for another reason than they were given."""
-        for demand, shape in list(self._parked.items()):
-            if fleet.fits(demand).any() or fleet.blocker(demand) != shape.blocker:
-                self._wake(demand)
+        for need, shape in list(self._parked.items()):
+            if (fit := Fit(fleet, need)).places().any() or fit.blocker() != shape.blocker:
+                self._wake(self._parked.pop(need).groups)
 
-    def _wake(self, demand: Demand) -> None:
-        self._due |= self._parked.pop(demand).groups & self._turns.keys()
+    def _wake(self, groups: set[str]) -> None:
+        self._due |= groups & self._turns.keys()

@@ -288,6 +288,51 @@ def test_audit_passes_until_a_counter_is_wrong(elsewhere):
     assert re.search(f"instance {instance[:8]}: .*CPU: the counter says", row(printed, "MISMATCH"))
 
 
+def test_plan_tells_what_a_change_moves_and_a_drain_empties_an_instance(shell):
+    simulate = ["agent", "--simulate", "m5.xlarge", "--count", "3", "--zones", "a,b", "--trunking"]
+
+    def web(a, b, **fields):
+        rule = {"attribute": "ecs.availability-zone", "targets": {"a": a, "b": b}}
+        return service("web", count=10) | {"cluster": "rehearsal", "spread": [rule]} | fields
+
+    def look(*arguments, **options):
+        return shell.json(*arguments, "--cluster", "rehearsal", **options)
+
+    with shell.started(*MOORAGE, *simulate, "--cluster", "rehearsal") as agents:
+        read_until(agents.stdout, "joined")
+        shell.deploy(web(50, 50), "--wait")
+        before = look("tasks")
+
+        printed = shell.moorage("plan", write(shell, web(60, 40))).stdout
+        [plan] = look("plan", write(shell, web(60, 40)))
+        assert "rehearsal/web: 0 to start, 0 to stop, 1 to move, 9 to stay" in printed
+        assert plan["changes"] == [{"field": "spread", "effect": "steer"}]
+        assert look("tasks") == before
+
+        shell.deploy(web(60, 40), "--wait")
+        [new] = [task for task in look("tasks") if task["taskArn"] not in plan["stay"]]
+        assert new["containerInstanceArn"] == plan["move"][0]["to"]["containerInstanceArn"]
+
+        too_large = service("web", memory=10**6)["taskDefinition"]
+        printed = shell.moorage("plan", write(shell, web(60, 40, taskDefinition=too_large))).stdout
+        assert "taskDefinition.containerDefinitions[0].memory (replaces every task)" in printed
+        assert "no fit   10 tasks: RESOURCE:MEMORY" in printed
+        [refused] = look("plan", write(shell, web(60, 50)), status=1)
+        assert "spread[0].targets: add up to 110 percent" in refused["reason"]
+
+        arn = new["containerInstanceArn"]
+        [drained] = look("drain", arn, "--wait")
+        assert (drained["status"], drained["runningTasksCount"]) == ("DRAINING", 0)
+        assert len(look("tasks")) == 10
+        assert [each["status"] for each in look("drain", arn[-32:-24], "--undo")] == ["ACTIVE"]
+        assert "No instance" in shell.moorage("drain", "nowhere", status=1).stderr
+
+        agents.terminate()
+        agents.wait()
+        shell.deploy({"action": "delete", "serviceName": "web", "cluster": "rehearsal"}, "--wait")
+        assert (len(look("instances")), len(look("instances", "--all"))) == (0, 3)
+
+
 def test_the_publishing_example(elsewhere):
     assert "sleepers: completed: 3 tasks" in elsewhere.example("publish.py")
 
@@ -331,6 +376,8 @@ NEED_THE_STACK = [
     ("instances",),
     ("logs", "abc"),
     ("audit",),
+    ("plan", str(EXAMPLES / "clock.json")),
+    ("drain", "abc"),
 ]
 
 

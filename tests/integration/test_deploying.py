@@ -5,7 +5,9 @@ from collections import Counter
 from datetime import datetime
 
 import msgpack
+from aiokafka import AIOKafkaProducer
 
+from moorage_bus import kafka
 from tests.support.plane import until
 from tests.support.specs import deletion, service
 
@@ -192,3 +194,34 @@ async def test_clusters_keep_their_own_instances_and_services(plane):
     [waiting] = await until(plane.blocked)
     assert waiting["clusterArn"].endswith("/default")
     assert waiting["moorage"]["blocker"] == "NO_INSTANCE"
+
+
+async def test_the_same_event_for_a_service_that_is_failing_is_not_answered_unchanged(plane):
+    await plane.up(restart_backoff=600)
+    await plane.join()
+    event = service("web", 1, env={"SIM_EXIT_AFTER_SECONDS": 1, "SIM_EXIT_CODE": 3})
+    await plane.complete(event)
+
+    def impaired():
+        return plane.details("ECS Service Action", eventName="SERVICE_TASK_START_IMPAIRED")
+
+    await until(impaired)
+    again = await plane.publish(event)
+
+    await until(lambda: len(impaired()) == 2)
+    assert plane.answers(again) == []
+    assert "app with code 3" in impaired()[-1]["reason"]
+
+
+async def test_an_event_of_an_aborted_transaction_is_not_applied(plane):
+    await plane.up()
+    await plane.join()
+    options = kafka.client_options(plane.endpoints)
+    async with AIOKafkaProducer(**options, transactional_id="release") as producer:
+        await producer.begin_transaction()
+        await producer.send_and_wait(kafka.DEPLOYMENTS, json.dumps(service("aborted", 1)).encode())
+        await producer.abort_transaction()
+
+    await plane.complete(service("web", 1))
+
+    assert list((await plane.cluster()).services) == ["web"]

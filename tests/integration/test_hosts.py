@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from moorage_agent.link import Gateway
-from moorage_agent.simulated import SimulatedNetwork, simulated_agent
+from moorage_agent.simulated import simulated_agent
 from moorage_bus.gateway_client import GatewayClient
 from moorage_core import protocol
 from moorage_core.ecs import describe_task
@@ -17,7 +17,7 @@ from moorage_core.protocol import Hello, Holding, Inventory, Orders, Report, Rep
 from moorage_core.resources import Resources
 from moorage_core.task_definition import parse_definition
 from tests.support.cable import Cable
-from tests.support.plane import until
+from tests.support.plane import Hanging, until
 from tests.support.specs import service
 
 
@@ -124,10 +124,6 @@ async def test_an_agent_that_comes_back_empty_has_its_tasks_replaced(plane):
 
 
 async def test_a_host_whose_attach_hangs_is_quarantined_and_avoided(plane):
-    class Hanging(SimulatedNetwork):
-        async def attach(self, claim, definition):
-            await asyncio.Event().wait()
-
     await plane.up(assign_timeout=1, quarantine=600)
     faulty = await plane.join(zone="a", network=Hanging())
     sound = await plane.join(zone="b")

@@ -8,7 +8,7 @@ from moorage_agent.admission import Oversubscription
 from moorage_bus.feed import Feed
 from moorage_core.resources import Resources
 from tests.support.plane import until
-from tests.support.specs import service
+from tests.support.specs import checked, member_of, service, spread
 
 
 async def test_racing_placers_never_send_a_host_more_tasks_than_it_has_eni_slots(plane):
@@ -25,6 +25,19 @@ async def test_racing_placers_never_send_a_host_more_tasks_than_it_has_eni_slots
     assert len(plane.tasks()) == 50
     for census in (agent.census() for agent in agents):
         assert (census.assignments, census.misfits, census.peak.eni) == (20, 0, 20)
+
+    # One with no more than its floor of 5 running could not stop a task to make room.
+    running = {name: len(plane.tasks("RUNNING", service=name)) for name in names}
+    second = {"bounds": (50, 200), "image": "app:2", **checked(SIM_STOP_SECONDS=0.1)}
+    await asyncio.gather(*(plane.publish(service(name, 10, 64, 128, **second)) for name in names))
+    for name in (name for name in names if running[name] > 5):
+        await until(lambda name=name: set(plane.revisions(name)) == {f"{name}:2"})
+    await until(lambda: len(plane.tasks("RUNNING")) == 40 and not plane.tasks("STOPPING"))
+
+    await until(lambda: len(plane.blocked()) >= 10)
+    assert {task["moorage"]["blocker"] for task in plane.blocked()} == {"RESOURCE:ENI"}
+    assert not [task for task in plane.tasks() if "fault" in task["moorage"]]
+    assert [(each.census().misfits, each.census().peak.eni) for each in agents] == [(0, 20)] * 2
 
 
 async def test_placers_that_all_claim_every_group_still_book_each_slot_once(plane, monkeypatch):
@@ -95,9 +108,9 @@ async def test_a_stopping_task_keeps_its_room_until_it_has_exited(plane, second_
     assert a.census().assignments == 1
 
 
-@pytest.mark.parametrize("message_lost", [False, True])
-async def test_a_waiting_task_is_woken_when_room_is_freed(plane, monkeypatch, message_lost):
-    """Scenario 5. With no message lost, the sweep is too slow to be what wakes it."""
+@pytest.fixture(params=["no message lost", "messages lost"])
+def lost(request, monkeypatch):
+    """From the first release on, nothing reaches placement. Or all does, and no sweep helps."""
     deliver, lost = Feed._deliver, []
 
     async def lose_everything_from_the_release_on(feed, commit):
@@ -105,9 +118,29 @@ async def test_a_waiting_task_is_woken_when_room_is_freed(plane, monkeypatch, me
         deaf = feed._replica.service == "placement" and (released or lost)
         await (asyncio.sleep(0, lost.append(commit)) if deaf else deliver(feed, commit))
 
-    if message_lost:
+    losing = request.param == "messages lost"
+    if losing:
         monkeypatch.setattr(Feed, "_deliver", lose_everything_from_the_release_on)
-    await plane.up(sweep_interval=0.5 if message_lost else 3600)
+    yield {"sweep_interval": 0.5 if losing else 3600}
+    assert bool(lost) == losing
+
+
+async def test_each_replacement_on_a_full_host_starts_after_an_exit(plane, lost):
+    """Scenario 5."""
+    await plane.up(**lost)
+    agent = await plane.join(trunking=True)
+    await plane.complete(service("web", 4, 1024, 1024, **checked(SIM_STOP_SECONDS=0.2)))
+    since = await plane.mark()
+
+    await plane.complete(service("web", 4, 1024, 1024, bounds=(50, 100), **checked()))
+
+    await until(lambda: plane.revisions("web") == ["web:2"] * 4)
+    assert plane.extremes("web", since) == (2, 4)
+    assert (agent.census().misfits, plane.errors("web")) == (0, [])
+
+
+async def test_a_waiting_task_is_woken_when_another_service_frees_room(plane, lost):
+    await plane.up(**lost)
     await plane.join(trunking=True)
     await plane.complete(service("first", 4, 1024, 1024))
     waiting = await plane.publish(service("second", 2, 1024, 1024))
@@ -116,7 +149,32 @@ async def test_a_waiting_task_is_woken_when_room_is_freed(plane, monkeypatch, me
     await plane.publish(service("first", 2, 1024, 1024))
 
     assert (await plane.answer(waiting))["result"] == "completed"
-    assert bool(lost) == message_lost
+
+
+async def test_rules_hold_when_every_placer_claims_every_group(plane, monkeypatch):
+    monkeypatch.setattr("moorage_bus.replica.Replica.owns", lambda *_: True)
+    await plane.up()
+    await plane.up("placement", "placement", "deployment")
+    for zone in "aaaabbbb":
+        await plane.join(trunking=True, zone=zone)
+
+    def apart(name, enemy):
+        rules = member_of(f"task:group != service:{enemy}")
+        rules["placementConstraints"].append({"type": "distinctInstance"})
+        return service(name, 4, 64, fields=rules)
+
+    events = (
+        apart("cats", "dogs"),
+        apart("dogs", "cats"),
+        service("web", 20, 64, fields=spread(a=75, b=25)),
+    )
+    await asyncio.gather(*map(plane.complete, events))
+
+    await until(lambda: len(plane.tasks("RUNNING")) == 28)
+    pets = plane.tasks(service="cats") + plane.tasks(service="dogs")
+    assert len({task["containerInstanceArn"] for task in pets}) == len(pets) == 8
+    zones = [task["availabilityZone"] for task in plane.tasks(service="web")]
+    assert (zones.count("a"), zones.count("b")) == (15, 5)
 
 
 async def test_a_task_that_cannot_fit_blocks_no_other(plane):

@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib import import_module
 
 from aiokafka import TopicPartition
@@ -16,7 +16,7 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from moorage_agent.host import StatedSize
 from moorage_agent.link import Gateway
-from moorage_agent.simulated import simulated_agent
+from moorage_agent.simulated import SimulatedNetwork, simulated_agent
 from moorage_bus import kafka
 from moorage_bus.replica import Replica, serve_as
 from moorage_bus.settings import Endpoints, Settings, variable
@@ -26,7 +26,13 @@ from moorage_ledger import Ledger
 
 SERVICES = ("relay", "deployment", "placement", "agent-gateway")
 STATUSES = ["PROVISIONING", "PENDING", "RUNNING", "STOPPING", "STOPPED"]
-SHORT_TIMES = {"healthy_after": 0, "restart_backoff": 0.1, "quarantine": 0.2, "replica_lease": 3}
+SHORT_TIMES = {
+    "healthy_after": 0,
+    "restart_backoff": 0.1,
+    "quarantine": 0.2,
+    "rebalance_after": 0,
+    "replica_lease": 3,
+}
 
 
 async def until(condition, timeout=40):
@@ -39,6 +45,11 @@ async def until(condition, timeout=40):
         if asyncio.get_running_loop().time() > deadline:
             raise AssertionError(f"never held: {inspect.getsource(condition).strip()}")
         await asyncio.sleep(0.02)
+
+
+class Hanging(SimulatedNetwork):
+    async def attach(self, claim, definition):
+        await asyncio.Event().wait()
 
 
 def free_port():
@@ -221,6 +232,36 @@ class Plane:
 
     def blocked(self, service=None):
         return [task for task in self.tasks(service=service) if "blocker" in task["moorage"]]
+
+    def errors(self, service):
+        actions = self.details("ECS Service Action", eventType="ERROR", serviceName=service)
+        return [each["reason"] for each in actions]
+
+    def revisions(self, service):
+        running = self.tasks("RUNNING", service=service)
+        return sorted(task["taskDefinitionArn"].rpartition("/")[2] for task in running)
+
+    def extremes(self, service, since):
+        """After the first `since` task events: the fewest RUNNING, and the most not STOPPED."""
+        states, counts = {}, []
+        for number, event in enumerate(self.task_events, 1):
+            if event["detail"]["group"] == f"service:{service}":
+                states[event["detail"]["taskArn"]] = event["detail"]["lastStatus"]
+            if number >= since:
+                tally = Counter(states.values())
+                counts.append((tally["RUNNING"], tally.total() - tally["STOPPED"]))
+        return min(running for running, _ in counts), max(alive for _, alive in counts)
+
+    async def mark(self):
+        """How many task events there are, once the stream has caught up with the ledger."""
+        tasks = (await self.cluster()).tasks.values()
+
+        def caught_up():
+            seen = {task["taskArn"][-32:]: task["version"] for task in self.tasks()}
+            return all(seen.get(task.id, 0) >= task.version for task in tasks)
+
+        await until(caught_up)
+        return len(self.task_events)
 
     # What the ledger says
 

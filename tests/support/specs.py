@@ -26,3 +26,47 @@ def service(name, count, *size, bounds=None, fields=None, **options):
 
 def deletion(name):
     return {"action": "delete", "serviceName": name}
+
+
+ZONE = "ecs.availability-zone"
+
+
+def member_of(*expressions):
+    return {
+        "placementConstraints": [{"type": "memberOf", "expression": each} for each in expressions]
+    }
+
+
+DISTINCT = {"placementConstraints": [{"type": "distinctInstance"}]}
+DAEMON = {"schedulingStrategy": "DAEMON", "desiredCount": None}
+NO_REBALANCING = {"availabilityZoneRebalancing": "DISABLED"}
+
+
+def spread(attribute=ZONE, **targets):
+    return {"spread": [{"attribute": attribute, "targets": targets}]}
+
+
+def affinity(expression, weight=50):
+    return {"affinities": [{"expression": expression, "weight": weight}]}
+
+
+def strategy(*stated):
+    """Each is "type" or "type field"."""
+    rules = [dict(zip(("type", "field"), each.split(), strict=False)) for each in stated]
+    return {"placementStrategy": rules}
+
+
+def with_breaker(event, **settings):
+    breaker = {"deploymentCircuitBreaker": {"enable": True, "rollback": True} | settings}
+    return event | {"deploymentConfiguration": event.get("deploymentConfiguration", {}) | breaker}
+
+
+def checked(health="healthy", **env):
+    """Options of `service`, for a simulated health check."""
+    check = {"command": ["CMD", "true"], "interval": 1, "retries": 1}
+    return {"healthCheck": check, "env": {"SIM_HEALTH": health, **env}}
+
+
+def on_port(port):
+    """Options of `service`, for a fixed host port."""
+    return {"network": "bridge", "portMappings": [{"containerPort": 80, "hostPort": port}]}

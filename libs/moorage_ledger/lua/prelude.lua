@@ -11,6 +11,7 @@ local request = cmsgpack.unpack(ARGV[1])
 local prefix = string.sub(KEYS[1], 1, -#'sequence' - 1)
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
 
 local COUNTED = { 'cpu', 'memory', 'eni', 'gpu' }
 local SECTIONS = { 'tasks', 'retired', 'services', 'instances', 'rooms', 'rounds', 'notices' }
@@ -81,6 +82,7 @@ local function take(room, demand)
     room.ports[#room.ports + 1] = port
   end
   room.reservations = room.reservations + 1
+  room.booked = latest + 1
   touched[room.instance] = room
 end
 
@@ -97,7 +99,7 @@ local function finish(verdicts)
     redis.call(unpack(command))
   end
   if not next(news) then
-    return { now, tonumber(redis.call('GET', KEYS[1]) or 0), '', verdicts }
+    return { now, latest, '', verdicts }
   end
 
   local sequence = redis.call('INCR', KEYS[1])

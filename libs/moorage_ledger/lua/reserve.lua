@@ -1,9 +1,10 @@
 -- Reserves room for tasks, and moves them to ASSIGNED.
 --
--- request.bookings  a list of { group, round, tasks }, each task
+-- request.bookings  a list of { group, round, seen, tasks }, each task
 --                   { id, version, record, instance, claim, demand }
 -- Verdicts          one for each task, in order: done, stale, closed or no room
--- Invariant         no reservation takes a counter below zero, or a port that is taken
+-- Invariants        no reservation takes a counter below zero, or a port that is taken;
+--                   no task is placed by rules whose answer another booking has since changed
 --
 -- It checks fit, not the version of the room, so racing placers conflict only when room has really
 -- run out. Run twice, it finds every task stale the second time.
@@ -42,9 +43,21 @@ local function reserve(id, version, record, instance, claim, packed_demand)
   return 'done'
 end
 
+-- A group's own bookings raise its round. Those of other groups matter only to a booking that
+-- states what it has `seen`, and only on the instances that it chose.
+local function is_current(booking)
+  for _, task in ipairs(booking.seen and booking.tasks or {}) do
+    local room = room_of(task[4])
+    if room and (room.booked or 0) > booking.seen then
+      return false
+    end
+  end
+  return version_of('rounds', booking.group) == booking.round - 1
+end
+
 local verdicts = {}
 for _, booking in ipairs(request.bookings) do
-  local current, booked = version_of('rounds', booking.group) == booking.round - 1, false
+  local current, booked = is_current(booking), false
   for _, task in ipairs(booking.tasks) do
     local verdict = current and reserve(unpack(task)) or 'stale'
     verdicts[#verdicts + 1] = verdict

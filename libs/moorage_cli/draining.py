@@ -1,0 +1,108 @@
+"""`moorage drain`: closes instances to new tasks, so that their services move the rest away."""
+
+import asyncio
+from collections.abc import Sequence
+
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_core import ecs
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Change, Verdict
+from moorage_core.errors import Invalid
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import STOPPED
+from moorage_ledger import Ledger
+
+_POLL_SECONDS = 0.5
+
+
+async def drain(
+    names: Sequence[str], cluster: str, undo: bool, patience: float | None, as_json: bool
+) -> bool:
+    """Whether all went well. With `patience`, that includes the instances becoming empty."""
+    say = terminal.aside if as_json else terminal.say
+    async with Ledger(Endpoints.discover().require("redis_url")) as ledger:
+        records = await ledger.existing_cluster(cluster)
+        known = (await records.snapshot()).instances
+        ids = list(dict.fromkeys(_find(name, known, cluster).id for name in names))
+        await set_draining(ledger, cluster, ids, draining=not undo)
+        state = Cluster(await records.snapshot())
+        for name in ids:
+            doing = "active" if undo else f"draining; {_left_on(state, name)} left"
+            say(f"{_label(state.instances[name])} is {doing}")
+
+        deadline, told = asyncio.get_running_loop().time() + (patience or 0), set[str]()
+        while patience and (left := [name for name in ids if _tasks(state, name)]):
+            for line in sorted(_blockers(state, left) - told):
+                told.add(line)
+                say(line)
+            if asyncio.get_running_loop().time() >= deadline:
+                say(f"Timed out after {patience:g} s; the drain goes on.")
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+            state = Cluster(await records.snapshot())
+    empty = not any(_tasks(state, name) for name in ids)
+    if patience and empty:
+        say("No task is left.")
+    if as_json:
+        terminal.json_document(
+            [
+                ecs.describe_instance(
+                    cluster, state.instances[name], state.rooms[name], state.tasks_on(name)
+                )
+                for name in ids
+            ]
+        )
+    return empty or not patience
+
+
+async def set_draining(ledger: Ledger, cluster: str, ids: Sequence[str], *, draining: bool) -> None:
+    """In one commit, so that no task is moved from one of them to another."""
+    records = ledger.cluster(cluster)
+    while True:
+        changes = [
+            Change(
+                instance=instance.amend(
+                    version=instance.version + 1,
+                    draining=draining,
+                    opened_at=instance.opened_at if draining else ledger.now(),
+                )
+            )
+            for instance in (await records.instances(ids)).values()
+            if instance.draining != draining
+        ]
+        verdicts = [each async for outcome in records.commit(changes) for each in outcome.verdicts]
+        if Verdict.STALE not in verdicts:
+            return
+
+
+def _find(name: str, instances: Sequence[Instance], cluster: str) -> Instance:
+    start = name.rpartition("/")[2]
+    found = [each for each in instances if each.hostname == name]
+    found = found or [each for each in instances if start and each.id.startswith(start)]
+    if not found:
+        raise Invalid(
+            f"No instance of cluster {cluster} is {name}. `moorage instances` lists them."
+        )
+    if len(found) > 1:
+        some = ", ".join(terminal.short(each.id) for each in found[:5])
+        raise Invalid(f"{name} could be any of {len(found)} instances, such as {some}")
+    return found[0]
+
+
+def _label(instance: Instance) -> str:
+    return f"{terminal.short(instance.id)} ({instance.hostname})"
+
+
+def _tasks(cluster: Cluster, instance: str) -> list[str]:
+    """The service of each task that is still there."""
+    return [task.service for task in cluster.tasks_on(instance) if task.state is not STOPPED]
+
+
+def _left_on(cluster: Cluster, instance: str) -> str:
+    return terminal.count(len(_tasks(cluster, instance)), "task")
+
+
+def _blockers(cluster: Cluster, instances: Sequence[str]) -> set[str]:
+    services = {cluster.services[name] for each in instances for name in _tasks(cluster, each)}
+    return {f"{each.name}: blocked: {each.blocker}" for each in services if each.blocker}

@@ -1,0 +1,198 @@
+"""`moorage plan`: what deploying some files would do. It only reads the ledger."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_cli.event_files import Accepted, Refused, read_events
+from moorage_cli.rehearsal import Forecast, Rehearsal
+from moorage_cli.standing import service_label
+from moorage_core import ecs
+from moorage_core.cluster import DEFAULT_CLUSTER
+from moorage_core.service import Revision, Status
+from moorage_core.task import Task
+from moorage_core.task_definition import parse_definition
+from moorage_deployment.desk import Desk
+from moorage_deployment.effects import Difference, Effect, differences
+from moorage_deployment.lookup import desk_for
+from moorage_deployment.submission import Submission, read_submission
+from moorage_ledger import ClusterLedger, Ledger
+
+_LISTED = 10
+_EFFECT_IN_WORDS = {
+    Effect.REPLACE: "replaces every task",
+    Effect.RECHECK: "moves the tasks that violate them",
+    Effect.STEER: "moves tasks only where that is better",
+    Effect.SCALE: "starts or stops tasks",
+    Effect.INERT: "touches no task",
+}
+
+
+@dataclass(slots=True)
+class Plan:
+    cluster: str
+    service: str
+    forecast: Forecast = field(default_factory=Forecast)
+    refusal: str = ""
+    creates: bool = False
+    changes: list[Difference] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def result(self) -> str:
+        if self.refusal:
+            return "rejected"
+        if answer := self.forecast.answer:
+            return answer.result.value
+        return "unknown" if self.forecast.cut_short else "blocked"
+
+    @property
+    def reason(self) -> str:
+        if self.forecast.cut_short:
+            return "it takes too many steps to play through; this is how it begins"
+        answer = self.forecast.answer
+        return self.refusal or (answer.reason if answer else self.forecast.blocker)
+
+    def cause_of(self, task: Task) -> str:
+        """A task that is started or stopped to replace another is put down to the first field."""
+        replacing = [each.field for each in self.changes if each.effect is Effect.REPLACE]
+        if replacing and task.cause in ("", "taskDefinition"):
+            return replacing[0]
+        return task.cause or "desiredCount"
+
+
+class Planner:
+    """For one cluster. Each event is planned on what those before it would leave."""
+
+    def __init__(self, ledger: ClusterLedger, rehearsal: Rehearsal, desk: Desk) -> None:
+        self._ledger, self._rehearsal, self._desk = ledger, rehearsal, desk
+        self._revisions: dict[str, Revision] = {}
+
+    @classmethod
+    async def of(cls, ledger: ClusterLedger, submissions: Sequence[Submission]) -> "Planner":
+        return cls(ledger, Rehearsal(await ledger.snapshot()), await desk_for(ledger, submissions))
+
+    async def plan(self, submission: Submission) -> Plan:
+        rehearsal, request = self._rehearsal, submission.request
+        plan = Plan(submission.cluster, submission.service, warnings=request.warnings)
+        self._desk.services = dict(rehearsal.cluster.services)
+        old = rehearsal.cluster.services.get(submission.service)
+        change = self._desk.handle(submission, rehearsal.now)
+        if change.revision:
+            self._revisions[change.revision.name] = change.revision
+        if new := change.service:
+            plan.creates = new.status is Status.ACTIVE and not (old and old.status is new.status)
+            if old and not plan.creates:
+                names = old.target.definition, new.target.definition
+                self._revisions |= await self._ledger.revisions(set(names) - self._revisions.keys())
+                was, now = (parse_definition(self._revisions[name].text) for name in names)
+                plan.changes = differences(old, was, new, now)
+        plan.forecast = rehearsal.play(change, submission.service, request.position)
+        return plan
+
+
+async def plan_events(ledger: Ledger, events: Sequence[Accepted | Refused]) -> list[Plan]:
+    submissions = {
+        number: read_submission(json.dumps(each.data).encode(), -1, number, 0, b"")
+        for number, each in enumerate(events)
+        if isinstance(each, Accepted)
+    }
+    clusters, planners, plans = await ledger.clusters(), dict[str, Planner](), []
+    for number, each in enumerate(events):
+        if isinstance(each, Refused):
+            name = each.data.get("serviceName")
+            refusal = f"{each.source}: {each.reason}"
+            plans.append(Plan(DEFAULT_CLUSTER, name if type(name) is str else "", refusal=refusal))
+            continue
+        # As in the deployment service, the default cluster answers for one that does not exist.
+        name = each.event.cluster if each.event.cluster in clusters else DEFAULT_CLUSTER
+        if name not in planners:
+            planners[name] = await Planner.of(ledger.cluster(name), list(submissions.values()))
+        plans.append(await planners[name].plan(submissions[number]))
+    return plans
+
+
+async def plan_files(files: Sequence[str], cluster: str | None, as_json: bool) -> bool:
+    """Whether every event would be accepted."""
+    events = [each for name in files for each in read_events(name, cluster)]
+    async with Ledger(Endpoints.discover().require("redis_url")) as ledger:
+        plans = await plan_events(ledger, events)
+    if as_json:
+        terminal.json_document([describe(plan) for plan in plans])
+    else:
+        for plan in plans:
+            _print(plan)
+        terminal.say("Nothing was changed. The plan assumes that every new task turns healthy.")
+    return all(plan.result != "rejected" for plan in plans)
+
+
+def describe(plan: Plan) -> ecs.Json:
+    cluster, forecast = plan.cluster, plan.forecast
+
+    def place(task: Task) -> ecs.Json:
+        arn = ecs.instance_arn(cluster, task.instance) if task.instance else None
+        return {"containerInstanceArn": arn, "availabilityZone": task.zone or None}
+
+    def named(task: Task) -> ecs.Json:
+        return {"taskArn": ecs.task_arn(cluster, task.id), "cause": plan.cause_of(task)}
+
+    return {
+        "clusterArn": ecs.cluster_arn(cluster),
+        "serviceName": plan.service,
+        "result": plan.result,
+        "reason": plan.reason,
+        "warnings": plan.warnings,
+        "changes": [{"field": each.field, "effect": each.effect} for each in plan.changes],
+        "start": [place(task) | {"cause": plan.cause_of(task)} for task in forecast.start],
+        "stop": [named(task) | place(task) for task in forecast.stop],
+        "move": [named(old) | {"from": place(old), "to": place(new)} for old, new in forecast.move],
+        "stay": sorted(ecs.task_arn(cluster, task.id) for task in forecast.stay),
+        "unfit": [{"reason": task.reason} for task in forecast.unfit],
+    }
+
+
+def _print(plan: Plan) -> None:
+    forecast = plan.forecast
+    lead = f"{service_label(plan.cluster, plan.service)}: " if plan.service else ""
+    if plan.result in ("rejected", "unchanged"):
+        terminal.explain(lead, f"{plan.result}: {plan.reason}")
+        return
+    counts = {"start": len(forecast.start), "stop": len(forecast.stop), "move": len(forecast.move)}
+    summary = [f"{number:,} to {verb}" for verb, number in counts.items()]
+    summary.append(f"{len(forecast.stay):,} to stay")
+    terminal.explain(lead, "a new service: " * plan.creates + ", ".join(summary))
+    for change in plan.changes:
+        terminal.explain("  change   ", f"{change.field} ({_EFFECT_IN_WORDS[change.effect]})")
+    for warning in plan.warnings:
+        terminal.explain("  warning  ", warning)
+    _print_groups("start", [(f"in {_zone(each)}", plan.cause_of(each)) for each in forecast.start])
+    _print_groups("stop", [(f"in {_zone(each)}", plan.cause_of(each)) for each in forecast.stop])
+    if len(forecast.move) > _LISTED:
+        ways = [(f"from {_zone(a)} to {_zone(b)}", plan.cause_of(a)) for a, b in forecast.move]
+        _print_groups("move", ways)
+    else:
+        for old, new in forecast.move:
+            way = f"from {_place(old)} to {_place(new)}"
+            terminal.explain("  move     ", f"{terminal.short(old.id)} {way}, for {old.cause}")
+    for reason, number in Counter(task.reason for task in forecast.unfit).items():
+        terminal.explain("  no fit   ", f"{terminal.count(number, 'task')}: {reason}")
+    if plan.result != "completed" and not any(
+        plan.reason == each.reason for each in forecast.unfit
+    ):
+        terminal.explain(f"  {plan.result:9}", plan.reason)
+
+
+def _print_groups(verb: str, entries: list[tuple[str, str]]) -> None:
+    for (where, cause), number in sorted(Counter(entries).items()):
+        terminal.explain(f"  {verb:9}", f"{terminal.count(number, 'task')} {where}, for {cause}")
+
+
+def _zone(task: Task) -> str:
+    return f"zone {task.zone}" if task.instance else "the queue"
+
+
+def _place(task: Task) -> str:
+    return f"{terminal.short(task.instance)} ({task.zone})"

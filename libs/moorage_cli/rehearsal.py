@@ -1,0 +1,170 @@
+"""Plays a deployment through on a copy of a cluster, with the services' own decision code.
+
+Nothing else happens meanwhile. Every task starts and turns healthy, and every stop succeeds.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Change, Commit
+from moorage_core.instance import Room
+from moorage_core.lifecycle import ASSIGNED, RUNNING, STARTING, STOPPED, STOPPING, WAITING, Health
+from moorage_core.notices import Answer
+from moorage_core.survey import Survey
+from moorage_core.task import Task, group_of
+from moorage_deployment.reconcile import reconcile
+from moorage_deployment.step import Policy, Setting
+from moorage_placement.decide import decide
+
+_ALL_AT_ONCE = 10**6
+_POLICY = Policy(
+    healthy_after=1,
+    stuck_after=1,
+    restart_backoff=1,
+    rebalance_after=5,
+    tasks_per_step=_ALL_AT_ONCE,
+)
+MAX_WORK = 5_000_000
+"""Tasks looked at, over all steps. Thousands of tasks that roll one at a time need more."""
+
+
+@dataclass(slots=True)
+class Forecast:
+    """Each task is in the version that shows where it is, and why."""
+
+    answer: Answer | None = None
+    blocker: str = ""
+    cut_short: bool = False
+    start: list[Task] = field(default_factory=list)
+    stop: list[Task] = field(default_factory=list)
+    move: list[tuple[Task, Task]] = field(default_factory=list)
+    stay: list[Task] = field(default_factory=list)
+    unfit: list[Task] = field(default_factory=list)
+
+
+class Rehearsal:
+    def __init__(self, snapshot: Commit) -> None:
+        self.cluster = Cluster(snapshot)
+        self.now = snapshot.at
+        self._survey = Survey(self.cluster)
+        self._numbers = itertools.count(1)
+        self._answers: list[Answer] = []
+        self._latest: dict[str, Task] = {}
+
+    def play(self, accepted: Change, service: str, position: str) -> Forecast:
+        """`accepted` is what the deployment service makes of the event at `position`."""
+        group, forecast = group_of(service), Forecast()
+        before = {task.id: task for task in self.cluster.tasks_of(group) if task.live}
+        self._latest, self._answers, work = dict(before), [], 0
+        self._commit(accepted)
+        while True:
+            answers = (each for each in self._answers if each.request.position == position)
+            forecast.answer = next(answers, None)
+            work += len(self.cluster.tasks_of(group))
+            forecast.cut_short = work > MAX_WORK
+            if forecast.answer or forecast.cut_short:
+                break
+            if not (self._place(group) or self._run(group) or self._reconcile(service)):
+                forecast.blocker = self.cluster.services[service].blocker
+                break
+        _sort_out(forecast, before, self._latest)
+        return forecast
+
+    def _reconcile(self, service: str) -> bool:
+        setting = Setting(self.cluster, self._survey.fleet, self.now, _POLICY, self._new_id)
+        outcome = reconcile(self.cluster.services[service], setting)
+        if outcome.change:
+            self._commit(outcome.change)
+        self.now = outcome.again_at or self.now
+        return bool(outcome.change or outcome.again_at)
+
+    def _new_id(self) -> str:
+        return f"{next(self._numbers):032x}"
+
+    def _place(self, group: str) -> bool:
+        if not any(task.state is WAITING for task in self.cluster.tasks_of(group)):
+            return False
+        decision = decide(self._survey.fleet(), [group], self.now, 0, _ALL_AT_ONCE)
+        booked = [task for booking in decision.bookings for task in booking.tasks]
+        if tasks := booked + decision.reworded:
+            self._commit(Change(tasks=tasks), self._rooms(booked, taking=True))
+        return bool(tasks)
+
+    def _run(self, group: str) -> bool:
+        """As the agents would."""
+        change, now = Change(), self.now
+        for task in self.cluster.tasks_of(group):
+            if task.state is ASSIGNED or task.state is STARTING:
+                health = Health.HEALTHY
+                change.tasks.append(task.enter(RUNNING, now, "", started_at=now, health=health))
+            elif task.state is STOPPING:
+                change.tasks.append(task.enter(STOPPED, now, task.reason))
+            elif task.state is RUNNING and task.health_checked and task.health != Health.HEALTHY:
+                change.tasks.append(task.revise(health=Health.HEALTHY))
+        stopped = [task for task in change.tasks if task.state is STOPPED]
+        change.retire = [task.id for task in stopped if not task.awaits_its_service]
+        if change.tasks:
+            self._commit(change, self._rooms(stopped, taking=False))
+        return bool(change.tasks)
+
+    def _rooms(self, tasks: Iterable[Task], *, taking: bool) -> list[Room]:
+        rooms: dict[str, Room] = {}
+        sign = 1 if taking else -1
+        for task in tasks:
+            room, demand = (
+                rooms.get(task.instance) or self.cluster.rooms[task.instance],
+                task.demand,
+            )
+            ports = tuple(port for port in room.ports if port not in demand.ports)
+            rooms[task.instance] = msgspec.structs.replace(
+                room,
+                version=room.version + 1,
+                cpu=room.cpu - sign * demand.cpu,
+                memory=room.memory - sign * demand.memory,
+                eni=room.eni - sign * demand.eni,
+                gpu=room.gpu - sign * demand.gpu,
+                ports=ports + demand.ports * taking,
+                reservations=room.reservations + sign,
+            )
+        return list(rooms.values())
+
+    def _commit(self, change: Change, rooms: Sequence[Room] = ()) -> None:
+        commit = Commit(
+            cluster=self.cluster.name,
+            sequence=self.cluster.sequence + 1,
+            at=self.now,
+            tasks=tuple(change.tasks),
+            retired=tuple(change.retire),
+            services=(change.service,) if change.service else (),
+            rooms=tuple(rooms),
+        )
+        self.cluster.apply(commit)
+        self._survey.notice(commit)
+        self._answers += [notice for notice in change.notices if isinstance(notice, Answer)]
+        self._latest |= {task.id: task for task in change.tasks}
+
+
+def _sort_out(forecast: Forecast, before: dict[str, Task], latest: dict[str, Task]) -> None:
+    """A task that is created and cancelled without ever being placed is not worth a mention."""
+    placed_before = {name for name, task in before.items() if task.instance}
+    arrivals = [task for task in latest.values() if task.instance and task.id not in placed_before]
+    # A move that was under way already counts as one too.
+    arrivals += [task for task in before.values() if task.instance and task.replaces in before]
+    departures = {
+        task.id: task
+        for task in latest.values()
+        if not task.live and (task.id in placed_before or task.started_at or task.id in before)
+    }
+    for task in arrivals:
+        if source := departures.pop(task.replaces, None):
+            forecast.move.append((source, task))
+        elif task.id not in placed_before:
+            forecast.start.append(task)
+    forecast.stop = list(departures.values())
+    arrived = {task.id for _, task in forecast.move}
+    forecast.stay = [latest[name] for name in placed_before - arrived if latest[name].live]
+    forecast.unfit = [task for task in latest.values() if task.state is WAITING]

@@ -1,0 +1,115 @@
+"""The step of a DAEMON service: one task on each instance that satisfies its constraints."""
+
+from moorage_core.fit import Fit
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import STOPPED, WAITING
+from moorage_core.notices import ServiceAction
+from moorage_core.service import Recheck, Status
+from moorage_core.task import Task
+from moorage_deployment import words
+from moorage_deployment.step import Step
+
+
+class Daemons:
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self._allowed = Fit(step.fleet, step.need, seated=True).allowance.tolist()
+
+    def tend(self) -> list[Task]:
+        """Returns the tasks that are staying."""
+        step = self.step
+        served = self._stop_unwanted()
+        hosts = [
+            instance
+            for instance, allowed in zip(step.fleet.instances, self._allowed, strict=True)
+            if allowed and not instance.draining and (instance.id in served or _is_up(instance))
+        ]
+        if step.service.status is Status.ACTIVE:
+            step.service = step.service.amend(desired=len(hosts))
+            self._roll()
+            self._start_missing([host for host in hosts if host.id not in served])
+        return list(step.current.values())
+
+    def _stop(self, task: Task, cause: str) -> None:
+        if self.step.allowance > 0:
+            self.step.stop(task, words.stop_reason(self.step.service, cause), cause)
+
+    def _stop_unwanted(self) -> set[str]:
+        """Returns the instances that keep a task."""
+        step, served, violations = self.step, set[str](), 0
+        for task in [*step.current.values(), *step.outdated.values()]:
+            host = step.instances.get(task.instance or task.seat)
+            if step.service.status is not Status.ACTIVE:
+                self._stop(task, words.DELETION)
+            elif host is None or host.id in served:  # Left by a deleted service of the same name.
+                self._stop(task, words.COUNT)
+            elif not self._allowed[step.fleet.row[host.id]]:
+                violations += 1
+                self._stop(task, Recheck.CONSTRAINTS.value)
+            elif host.draining and task.instance and self._has_replicas(host):
+                step.wants_room = True
+                step.set_aside(task)
+            elif host.draining:
+                self._stop(task, words.DRAIN)
+            elif task.state is WAITING and not _is_up(host):
+                self._stop(task, words.COUNT)
+            else:
+                served.add(host.id)
+        if violations and not step.service.rolling_out:
+            step.change.announce(
+                ServiceAction(
+                    service=step.service.name,
+                    level="ERROR",
+                    name="SERVICE_DAEMON_PLACEMENT_CONSTRAINT_VIOLATED",
+                    reason=f"stopping {words.tasks(violations)} on instances that no longer "
+                    "satisfy placementConstraints",
+                )
+            )
+        return served
+
+    def _has_replicas(self, host: Instance) -> bool:
+        cluster = self.step.fleet.cluster
+        return any(
+            task.state is not STOPPED and not cluster.services[task.service].daemon
+            for task in cluster.tasks_on(host.id)
+        )
+
+    def _roll(self) -> None:
+        """An instance never has two, so each old task stops first: if the new one will fit."""
+        step, service = self.step, self.step.service
+        for task in [task for task in step.outdated.values() if task.state is WAITING]:
+            self._stop(task, words.DEFINITION)
+        if not step.outdated or not step.may_launch:
+            return
+        step.wants_room = True
+        old = [task for task in step.outdated.values() if task.instance]
+        draft = step.fleet.draft()
+        draft.vacate(old)
+        fit = Fit(draft, step.need, own=draft.count(()), seated=True)
+        places = fit.places()
+        replaceable = [task for task in old if places[draft.row[task.instance]]]
+        for task in replaceable:
+            if step.spares([task], service.floor):
+                self._stop(task, words.DEFINITION)
+
+        placed = {task.id for task in step.current.values() if task.instance}
+        if old and not (step.change.tasks or step.stopping) and placed <= step.healthy:
+            doing = f"roll out {service.target.definition}"
+            if replaceable:
+                step.stall = words.no_leeway(service, doing, len(step.healthy))
+            else:
+                host = step.instances[old[0].instance].hostname
+                step.stall = f"unable to {doing} on {host}: {fit.blocker(draft.count(old[:1]) > 0)}"
+
+    def _start_missing(self, hosts: list[Instance]) -> None:
+        step, service = self.step, self.step.service
+        stopping = {task.instance for task in step.stopping}
+        for host in hosts:
+            # Another instance's crash loop is no reason for a new one to go without.
+            newcomer = host.registered_at > service.backoff.failed_at and not service.failure
+            if host.id not in stopping and step.allowance > 0 and (step.may_launch or newcomer):
+                step.start(seat=host.id)
+
+
+def _is_up(instance: Instance) -> bool:
+    return instance.connected and not instance.leaving

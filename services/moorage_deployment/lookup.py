@@ -1,0 +1,25 @@
+"""Reads from the ledger what a run of events refers to."""
+
+from collections.abc import Sequence
+
+from moorage_core.deployment_event import DeploymentEvent, digest
+from moorage_core.task_definition import TaskDefinition
+from moorage_deployment.desk import Desk
+from moorage_deployment.submission import Submission
+from moorage_ledger import ClusterLedger
+
+
+async def desk_for(ledger: ClusterLedger, run: Sequence[Submission]) -> Desk:
+    events = [each.content for each in run if isinstance(each.content, DeploymentEvent)]
+    stated = [event.task_definition for event in events]
+    inline = [each for each in stated if isinstance(each, TaskDefinition)]
+    named = [each for each in stated if isinstance(each, str)]
+    # Services first: an answer changes both, so a receipt is never older than its service.
+    services = await ledger.services({event.service_name for event in events})
+    receipts = await ledger.receipts((event.service_name, event.id) for event in events if event.id)
+    revisions = await ledger.find_revisions(
+        names=named,
+        families={*named, *(definition.family for definition in inline)},
+        digests={digest(definition) for definition in inline},
+    )
+    return Desk(ledger.name, services, revisions, receipts)

@@ -1,0 +1,239 @@
+"""The services' decisions over the real ledger, one step at a time, on a clock of the test's own.
+
+There is no Kafka, and agents only report. Who acts next is drawn from a seed. After every commit,
+the deployment bounds of each service are checked.
+"""
+
+import itertools
+import json
+import random
+from collections import Counter
+
+from moorage_agent_gateway import reports
+from moorage_agent_gateway.host import Host
+from moorage_cli.draining import set_draining
+from moorage_cli.event_files import Accepted
+from moorage_cli.planning import plan_events
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Change, Verdict
+from moorage_core.deployment_event import parse_event
+from moorage_core.lifecycle import ASSIGNED, RUNNING, STOPPED, STOPPING, WAITING, Fault, after
+from moorage_core.notices import Answer, ServiceAction
+from moorage_core.protocol import Report
+from moorage_core.survey import Survey
+from moorage_deployment.lookup import desk_for
+from moorage_deployment.reconcile import reconcile
+from moorage_deployment.step import Policy, Setting
+from moorage_deployment.submission import read_submission
+from moorage_placement.decide import decide, turn
+from tests.support.records import instance
+
+POLICY = Policy(healthy_after=3, stuck_after=30, restart_backoff=1, rebalance_after=5)
+_GATEWAY = reports.Policy(30, 30, 180, 60, 2)
+_names = (f"world-{number}" for number in itertools.count())
+
+
+class World:
+    @classmethod
+    async def create(cls, ledger, seed=0, policy=POLICY):
+        self = cls()
+        self.ledger, self.policy, self.chance = ledger, policy, random.Random(seed)
+        self.name = next(_names)
+        await ledger.create_cluster(self.name)
+        self.books = ledger.cluster(self.name)
+        self.cluster = Cluster(await self.books.snapshot())
+        self.survey = Survey(self.cluster)
+        self.now = ledger.now() - 10**9  # Well behind the clock by which `plan` goes.
+        self.notices, self.latest = [], {}
+        self.crashes = lambda task: False
+        """Whether a task that has started exits."""
+        self.slow = lambda task: False
+        """Whether its agent has nothing to say of a task yet."""
+        self._offsets = itertools.count()
+        self.forget()
+        return self
+
+    # What an operator does
+
+    async def join(self, name, zone="a", **options):
+        await self.commit(Change(instance=instance(name, zone, opened_at=self.now, **options)))
+
+    async def amend(self, name, **changes):
+        held = self.cluster.instances[name]
+        await self.commit(Change(instance=held.amend(version=held.version + 1, **changes)))
+
+    async def relabel(self, name, **attributes):
+        held = self.cluster.instances[name]
+        await self.amend(name, attributes=held.attributes | attributes, relabels=held.relabels + 1)
+
+    async def drain(self, *names, draining=True):
+        await set_draining(self.ledger, self.name, names, draining=draining)
+        self.cluster = Cluster(await self.books.snapshot())
+        self.survey = Survey(self.cluster)
+
+    async def publish(self, event):
+        payload = json.dumps(event | {"cluster": self.name}).encode()
+        submission = read_submission(payload, 0, next(self._offsets), 0, b"")
+        self.now += 1
+        await self.commit((await desk_for(self.books, [submission])).handle(submission, self.now))
+        return submission.request.position
+
+    async def deploy(self, event):
+        """The result, or "blocked". `started` and `stopped` then tell of this event alone."""
+        self.forget()
+        position = await self.publish(event)
+        await self.settle()
+        return self.result(position)
+
+    async def plan(self, event):
+        event = event | {"cluster": self.name}
+        [plan] = await plan_events(self.ledger, [Accepted("test", event, parse_event(event))])
+        return plan
+
+    # What has happened
+
+    def forget(self):
+        self.started, self.stopped, self.fewest_running = [], [], {}
+
+    def answer(self, position):
+        answers = [each for each in self.notices if isinstance(each, Answer)]
+        return next((each for each in answers if each.request.position == position), None)
+
+    def result(self, position):
+        return answer.result if (answer := self.answer(position)) else "blocked"
+
+    def errors(self):
+        actions = [each for each in self.notices if isinstance(each, ServiceAction)]
+        return [each.reason for each in actions if each.level == "ERROR"]
+
+    def service(self, name="web"):
+        return self.cluster.services[name]
+
+    def tasks(self, name="web", state=RUNNING):
+        return [task for task in self.cluster.tasks_of(f"service:{name}") if task.state is state]
+
+    def layout(self, name="web", by="instance"):
+        return Counter(getattr(task, by) for task in self.tasks(name))
+
+    def zones(self, name="web"):
+        return self.layout(name, "zone")
+
+    def healthy(self, name):
+        since = after(self.now, -self.policy.healthy_after)
+        return [task for task in self.tasks(name) if task.started_at <= since]
+
+    # Steps
+
+    async def settle(self, steps=5000, until=lambda: False):
+        """Until nobody has anything to do, however much time passes."""
+        for _ in range(steps):
+            if not await self._step():
+                if not self._again_at:
+                    return
+                self.now = min(self._again_at)
+            if until():
+                return
+        raise AssertionError("it never came to rest")
+
+    async def act_at_once(self):
+        """Until all are waiting for time to pass."""
+        while await self._step():
+            pass
+
+    async def _step(self):
+        self._again_at = []
+        for act in self.chance.sample([self._deployer, self._placer, self._agents], 3):
+            if await act():
+                return True
+        return False
+
+    async def _deployer(self):
+        names = sorted(self.cluster.services)
+        for name in self.chance.sample(names, len(names)):
+            setting = Setting(self.cluster, self.survey.fleet, self.now, self.policy, self._new_id)
+            outcome = reconcile(self.cluster.services[name], setting)
+            if outcome.change:
+                return await self.commit(outcome.change)
+            self._again_at += filter(None, [outcome.again_at])
+        return False
+
+    def _new_id(self):
+        return f"{self.chance.getrandbits(128):032x}"
+
+    def placement(self):
+        waiting = [task for task in self.cluster.tasks.values() if task.state is WAITING]
+        groups = dict.fromkeys(task.group for task in sorted(waiting, key=turn))
+        return decide(self.survey.fleet(), groups, self.now, self.now)
+
+    async def _placer(self):
+        decision = self.placement()
+        await self.follow(self.books.reserve(decision.bookings))
+        if decision.reworded:
+            await self.commit(Change(tasks=decision.reworded))
+        return bool(decision.bookings or decision.reworded)
+
+    async def _agents(self):
+        due = [task for task in self.cluster.tasks.values() if self._report(task)]
+        if not due:
+            return False
+        due.sort(key=lambda task: task.id)
+        where = self.chance.choice(due).instance
+        here = [task for task in due if task.instance == where]
+        host = Host(self.cluster, self.cluster.instances[where], self.now, _GATEWAY)
+        for task in self.chance.sample(here, self.chance.randint(1, len(here))):
+            host.hear(self._report(task))
+        self.now += self.chance.randrange(300)
+        return await self.commit(host.change())
+
+    def _report(self, task):
+        if self.slow(task):
+            return None
+        if task.state is RUNNING and self.crashes(task):
+            crash = {"fault": Fault.USER, "reason": "crashed"}
+            return Report(task=task.id, attempt=task.attempt, state=STOPPED, **crash)
+        state = {ASSIGNED: RUNNING, STOPPING: STOPPED}.get(task.state)
+        return state and Report(task=task.id, attempt=task.attempt, state=state)
+
+    async def commit(self, change):
+        assert await self.follow(self.books.commit([change])) == [Verdict.DONE]
+        return True
+
+    async def follow(self, outcomes):
+        verdicts = []
+        async for outcome in outcomes:
+            verdicts += outcome.verdicts
+            if outcome.commit:
+                self._apply(outcome.commit)
+        return verdicts
+
+    def _apply(self, commit):
+        names = {task.service for task in commit.tasks}
+        healthy = {name: {task.id for task in self.healthy(name)} for name in names}
+        assert len({(task.id, task.version) for task in commit.tasks}) == len(commit.tasks)
+        self.cluster.apply(commit)
+        self.survey.notice(commit)
+        self.notices += commit.notices
+        for task in commit.tasks:
+            known, self.latest[task.id] = self.latest.get(task.id), task
+            if task.state is ASSIGNED and known.state is WAITING:
+                self.started.append(task)
+            if task.state is STOPPING and known.state is not STOPPING:
+                self.stopped.append(task)
+        for name in names:
+            self._check_bounds(commit, self.service(name), healthy[name])
+            running = len(self.tasks(name))
+            self.fewest_running[name] = min(running, self.fewest_running.get(name, running))
+
+    def _check_bounds(self, commit, service, were_healthy):
+        own = [task for task in commit.tasks if task.service == service.name]
+        alive = [task for task in self.cluster.tasks_of(service.group) if task.state != STOPPED]
+        if service.target.rules.constraints.distinct or service.daemon:
+            for task in (task for task in own if task.state is ASSIGNED):
+                assert [each.instance for each in alive].count(task.instance) == 1
+        if service.daemon:
+            return
+        if any(task.version == 1 for task in own):
+            assert 100 * len(alive) <= service.desired * service.maximum_percent
+        if any(task.state is STOPPING and task.id in were_healthy for task in own):
+            left = len(self.healthy(service.name))
+            assert 100 * left >= service.desired * service.minimum_healthy_percent
