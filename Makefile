@@ -30,6 +30,7 @@ lint: install
 bench: install
 	$(BIN)/python -m tests.bench.storm
 	$(BIN)/python -m tests.bench.planning
+	$(BIN)/python -m tests.bench.preemption
 
 # The one target that needs uv: pip cannot resolve for every platform at once.
 lock:

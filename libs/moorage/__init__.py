@@ -9,20 +9,25 @@ from moorage._changes import TaskChanges
 from moorage._client import Client
 from moorage._deployment import Deployment
 from moorage._events import Answer, Container, PortBinding, ServiceAction, TaskChange
+from moorage._quota import Deadline, Queue, QuotaReport, Victim
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 
 __all__ = [
     "Answer",
     "Client",
     "Container",
+    "Deadline",
     "Deployment",
     "Invalid",
     "MoorageError",
     "PortBinding",
+    "Queue",
+    "QuotaReport",
     "ServiceAction",
     "TaskChange",
     "TaskChanges",
     "Unavailable",
+    "Victim",
 ]
 
 # aiokafka logs every connection and every retry. A program that has not set up logging would get

@@ -8,8 +8,10 @@ from typing import Any, Self
 from moorage._changes import TaskChanges
 from moorage._deployment import Deployment
 from moorage._publisher import Publisher, encode
+from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
 from moorage_bus.settings import Endpoints
 from moorage_core.errors import Invalid
+from moorage_ledger import Ledger
 
 
 class Client:
@@ -17,7 +19,8 @@ class Client:
 
     With no `bootstrap`, it reads the variables of `moorage env`, and failing those finds the stack
     that `moorage up` runs in `$MOORAGE_HOME`. `timeout` is how many seconds Kafka may take over a
-    connection or an acknowledgement, before `Unavailable` is raised.
+    connection or an acknowledgement, before `Unavailable` is raised. Quotas are read and written
+    in Redis, at `redis_url`, which is found in the same way.
 
     Any number of tasks of one event loop may share a client.
     """
@@ -28,6 +31,7 @@ class Client:
         *,
         username: str | None = None,
         password: str | None = None,
+        redis_url: str | None = None,
         timeout: float = 5,
     ) -> None:
         if not bootstrap and (username or password):
@@ -37,6 +41,7 @@ class Client:
             kafka_username=username or "",
             kafka_password=password or "",
         )
+        self._redis_url = redis_url
         self._timeout = timeout
         self._publisher: Publisher | None = None
         self._streams: weakref.WeakSet[TaskChanges] = weakref.WeakSet()
@@ -83,6 +88,22 @@ class Client:
         )
         self._streams.add(stream)
         return stream
+
+    async def apply_quota(self, spec: Mapping[str, Any], *, dry_run: bool = False) -> QuotaReport:
+        """Replaces a cluster's whole tree of queues. Raises `Invalid`, and then changes nothing."""
+        async with self._ledger() as ledger:
+            return await apply_tree(ledger, spec, dry_run)
+
+    async def queues(self, cluster: str = "default") -> tuple[Queue, ...]:
+        """Each after its parent."""
+        async with self._ledger() as ledger:
+            return await read_queues(ledger, cluster)
+
+    def _ledger(self) -> Ledger:
+        if not self._redis_url and self._stated.kafka_bootstrap:
+            raise Invalid("redis_url: is required for quotas, when bootstrap is given")
+        url = self._redis_url or Endpoints.discover().require("redis_url")
+        return Ledger(url, timeout=self._timeout)
 
     async def aclose(self) -> None:
         """Ends the client's streams, and stops waiting for answers. Deployments go on."""

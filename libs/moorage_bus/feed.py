@@ -116,6 +116,15 @@ class Feed(Generic[M]):
             behind[cluster] = seen
 
 
+async def follow(replica: Replica, make_mirror: Callable[[Replica, Commit], M]) -> None:
+    """The whole of a service that only has mirrors."""
+    feed = Feed(replica, make_mirror)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(feed.run())
+        await feed.started.wait()
+        replica.ready = True
+
+
 def _readable(record: Any) -> Commit | None:
     try:
         commit = decode_commit(record.value or b"")

@@ -43,7 +43,7 @@ def deploy(
     """Create, change or delete services, from deployment events in files."""
     from moorage_cli.deploying import deploy_files
 
-    if not _run(deploy_files(files, cluster, _patience(wait, timeout), as_json)):
+    if not run(deploy_files(files, cluster, _patience(wait, timeout), as_json)):
         raise typer.Exit(1)
 
 
@@ -55,7 +55,7 @@ def plan(
     """Show what deploying the files would start, stop and move. It changes nothing."""
     from moorage_cli.planning import plan_files
 
-    if not _run(plan_files(files, cluster, as_json)):
+    if not run(plan_files(files, cluster, as_json)):
         raise typer.Exit(1)
 
 
@@ -77,7 +77,7 @@ def drain(
 
     if (patience := _patience(wait, timeout)) and undo:
         raise typer.BadParameter("there is nothing to wait for", param_hint="--undo")
-    if not _run(draining.drain(names, cluster, undo, patience, as_json)):
+    if not run(draining.drain(names, cluster, undo, patience, as_json)):
         raise typer.Exit(1)
 
 
@@ -98,7 +98,7 @@ def watch(
     """Follow the changes to tasks, until Ctrl-C."""
     from moorage_cli.watching import print_changes
 
-    _run(print_changes(service, cluster, from_start, as_json))
+    run(print_changes(service, cluster, from_start, as_json))
 
 
 def tasks(
@@ -110,14 +110,14 @@ def tasks(
     """List tasks, each with the reason for its state."""
     from moorage_cli.listings import print_tasks
 
-    _run(print_tasks(cluster, service, stopped, as_json))
+    run(print_tasks(cluster, service, stopped, as_json))
 
 
 def services(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
     """List services, and what blocks them."""
     from moorage_cli.listings import print_services
 
-    _run(print_services(cluster, as_json))
+    run(print_services(cluster, as_json))
 
 
 def instances(
@@ -128,7 +128,7 @@ def instances(
     """List instances, and the room that is free on each."""
     from moorage_cli.listings import print_instances
 
-    _run(print_instances(cluster, everything, as_json))
+    run(print_instances(cluster, everything, as_json))
 
 
 def logs(
@@ -147,7 +147,7 @@ def logs(
     """Print the output of a task's containers."""
     from moorage_cli.task_logs import print_logs
 
-    _run(print_logs(task, cluster, container, lines, as_json))
+    run(print_logs(task, cluster, container, lines, as_json))
 
 
 def audit(
@@ -158,13 +158,13 @@ def audit(
     from moorage_bus.settings import Endpoints
     from moorage_cli.auditing import audit_clusters, print_audits
 
-    audits = _run(audit_clusters(Endpoints.discover(), cluster))
+    audits = run(audit_clusters(Endpoints.discover(), cluster))
     print_audits(audits, as_json)
     if any(each.mismatches for each in audits):
         raise typer.Exit(1)
 
 
-def _run(work: Coroutine[Any, Any, T]) -> T:
+def run(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
     import logging
 

@@ -1,4 +1,4 @@
-"""Reads deployment events from JSON and YAML files."""
+"""Reads deployment events, and other documents, from JSON and YAML files."""
 
 import json
 import re
@@ -43,13 +43,20 @@ def read_events(name: str, cluster: str | None = None) -> Iterator[Accepted | Re
     """Each event in a file, or in standard input for "-". `cluster` is for those that name none."""
     source = "standard input" if name == "-" else name
     try:
-        documents = _parse(_read_text(name), Path(name).suffix.lower())
+        documents = read_documents(name, holding="deployment event")
     except Invalid as error:
         yield Refused(source, {}, str(error))
         return
     for number, document in enumerate(documents, 1):
         place = f"{source}, event {number}" if len(documents) > 1 else source
         yield _check(place, document, cluster)
+
+
+def read_documents(name: str, holding: str) -> list[Any]:
+    """At least one. Raises `Invalid`."""
+    if documents := _parse(_read_text(name), Path(name).suffix.lower()):
+        return documents
+    raise Invalid(f"holds no {holding}")
 
 
 def _check(source: str, data: object, cluster: str | None) -> Accepted | Refused:
@@ -93,10 +100,7 @@ def _parse(text: str, suffix: str) -> list[Any]:
         except Invalid as error:
             if suffix not in (".yaml", ".yml"):
                 raise Invalid(str(error).replace(", nor a msgpack map", "")) from None
-    documents = [document for document in _parse_yaml(text) if document is not None]
-    if not documents:
-        raise Invalid("holds no deployment event")
-    return documents
+    return [document for document in _parse_yaml(text) if document is not None]
 
 
 def _parse_yaml(text: str) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli import agent, commands, stack
+from moorage_cli import agent, commands, quota, stack
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -35,6 +35,7 @@ app.command()(commands.services)
 app.command()(commands.instances)
 app.command()(commands.logs)
 app.command()(commands.audit)
+app.add_typer(quota.app, name="quota")
 
 
 def _show_version(wanted: bool) -> None:

@@ -125,7 +125,10 @@ async def plan_files(files: Sequence[str], cluster: str | None, as_json: bool) -
     else:
         for plan in plans:
             _print(plan)
-        terminal.say("Nothing was changed. The plan assumes that every new task turns healthy.")
+        starts = any(plan.forecast.start or plan.forecast.move for plan in plans)
+        terminal.say(
+            "Nothing was changed." + " The plan assumes that new tasks turn healthy." * starts
+        )
     return all(plan.result != "rejected" for plan in plans)
 
 
@@ -133,8 +136,8 @@ def describe(plan: Plan) -> ecs.Json:
     cluster, forecast = plan.cluster, plan.forecast
 
     def place(task: Task) -> ecs.Json:
-        arn = ecs.instance_arn(cluster, task.instance) if task.instance else None
-        return {"containerInstanceArn": arn, "availabilityZone": task.zone or None}
+        arn = ecs.instance_arn(cluster, task.instance)
+        return {"containerInstanceArn": arn, "availabilityZone": task.zone}
 
     def named(task: Task) -> ecs.Json:
         return {"taskArn": ecs.task_arn(cluster, task.id), "cause": plan.cause_of(task)}
@@ -150,6 +153,9 @@ def describe(plan: Plan) -> ecs.Json:
         "stop": [named(task) | place(task) for task in forecast.stop],
         "move": [named(old) | {"from": place(old), "to": place(new)} for old, new in forecast.move],
         "stay": sorted(ecs.task_arn(cluster, task.id) for task in forecast.stay),
+        "preempt": [
+            named(task) | place(task) | {"reason": task.reason} for task in forecast.preempt
+        ],
         "unfit": [{"reason": task.reason} for task in forecast.unfit],
     }
 
@@ -168,15 +174,25 @@ def _print(plan: Plan) -> None:
         terminal.explain("  change   ", f"{change.field} ({_EFFECT_IN_WORDS[change.effect]})")
     for warning in plan.warnings:
         terminal.explain("  warning  ", warning)
-    _print_groups("start", [(f"in {_zone(each)}", plan.cause_of(each)) for each in forecast.start])
-    _print_groups("stop", [(f"in {_zone(each)}", plan.cause_of(each)) for each in forecast.stop])
+    _print_groups(
+        "start", [(f"in zone {each.zone}", plan.cause_of(each)) for each in forecast.start]
+    )
+    _print_groups("stop", [(f"in zone {each.zone}", plan.cause_of(each)) for each in forecast.stop])
     if len(forecast.move) > _LISTED:
-        ways = [(f"from {_zone(a)} to {_zone(b)}", plan.cause_of(a)) for a, b in forecast.move]
+        ways = [
+            (f"from zone {a.zone} to zone {b.zone}", plan.cause_of(a)) for a, b in forecast.move
+        ]
         _print_groups("move", ways)
     else:
         for old, new in forecast.move:
             way = f"from {_place(old)} to {_place(new)}"
             terminal.explain("  move     ", f"{terminal.short(old.id)} {way}, for {old.cause}")
+    for (service, reason), number in Counter(
+        (t.service, t.reason) for t in forecast.preempt
+    ).items():
+        terminal.explain("  preempt  ", f"{terminal.count(number, 'task')} of {service}: {reason}")
+    if plan.result == "completed" and (shortfall := plan.reason.partition("; but ")[2]):
+        terminal.explain("  warning  ", shortfall)
     for reason, number in Counter(task.reason for task in forecast.unfit).items():
         terminal.explain("  no fit   ", f"{terminal.count(number, 'task')}: {reason}")
     if plan.result != "completed" and not any(
@@ -188,10 +204,6 @@ def _print(plan: Plan) -> None:
 def _print_groups(verb: str, entries: list[tuple[str, str]]) -> None:
     for (where, cause), number in sorted(Counter(entries).items()):
         terminal.explain(f"  {verb:9}", f"{terminal.count(number, 'task')} {where}, for {cause}")
-
-
-def _zone(task: Task) -> str:
-    return f"zone {task.zone}" if task.instance else "the queue"
 
 
 def _place(task: Task) -> str:

@@ -1,24 +1,31 @@
 """Plays a deployment through on a copy of a cluster, with the services' own decision code.
 
-Nothing else happens meanwhile. Every task starts and turns healthy, and every stop succeeds.
+Other services' waiting tasks take room as they would, and nothing else happens. Every task
+ starts and turns healthy, and every stop succeeds.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Change, Commit
+from moorage_core.headroom import Charges
 from moorage_core.instance import Room
 from moorage_core.lifecycle import ASSIGNED, RUNNING, STARTING, STOPPED, STOPPING, WAITING, Health
 from moorage_core.notices import Answer
+from moorage_core.queues import Usage, charge_of, lineage
+from moorage_core.resources import Demand
 from moorage_core.survey import Survey
 from moorage_core.task import Task, group_of
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.step import Policy, Setting
-from moorage_placement.decide import decide
+from moorage_placement.decide import decide, turn
+from moorage_preemption.claims import next_claim
 
 _ALL_AT_ONCE = 10**6
 _POLICY = Policy(
@@ -44,6 +51,8 @@ class Forecast:
     move: list[tuple[Task, Task]] = field(default_factory=list)
     stay: list[Task] = field(default_factory=list)
     unfit: list[Task] = field(default_factory=list)
+    preempt: list[Task] = field(default_factory=list)
+    """Of other services."""
 
 
 class Rehearsal:
@@ -54,12 +63,16 @@ class Rehearsal:
         self._numbers = itertools.count(1)
         self._answers: list[Answer] = []
         self._latest: dict[str, Task] = {}
+        self._rivals: list[str] = []
+        """The other groups that have waiting tasks."""
 
     def play(self, accepted: Change, service: str, position: str) -> Forecast:
         """`accepted` is what the deployment service makes of the event at `position`."""
         group, forecast = group_of(service), Forecast()
         before = {task.id: task for task in self.cluster.tasks_of(group) if task.live}
         self._latest, self._answers, work = dict(before), [], 0
+        waiting = sorted((t for t in self.cluster.tasks.values() if t.state is WAITING), key=turn)
+        self._rivals = [name for name in dict.fromkeys(t.group for t in waiting) if name != group]
         self._commit(accepted)
         while True:
             answers = (each for each in self._answers if each.request.position == position)
@@ -68,10 +81,11 @@ class Rehearsal:
             forecast.cut_short = work > MAX_WORK
             if forecast.answer or forecast.cut_short:
                 break
-            if not (self._place(group) or self._run(group) or self._reconcile(service)):
+            acted = self._place(group) or self._run(group) or self._reconcile(service)
+            if not (acted or self._preempt(service, forecast)):
                 forecast.blocker = self.cluster.services[service].blocker
                 break
-        _sort_out(forecast, before, self._latest)
+        _sort_out(forecast, before, {k: t for k, t in self._latest.items() if t.group == group})
         return forecast
 
     def _reconcile(self, service: str) -> bool:
@@ -82,13 +96,24 @@ class Rehearsal:
         self.now = outcome.again_at or self.now
         return bool(outcome.change or outcome.again_at)
 
+    def _preempt(self, service: str, forecast: Forecast) -> bool:
+        change = next_claim(self.cluster, self._survey.fleet(), self.now, only=service)
+        if change is None:
+            return False
+        self._commit(change)
+        forecast.preempt += (victims := [task for task in change.tasks if not task.live])
+        for group in {task.group for task in victims}:
+            self._run(group)
+        return True
+
     def _new_id(self) -> str:
         return f"{next(self._numbers):032x}"
 
     def _place(self, group: str) -> bool:
-        if not any(task.state is WAITING for task in self.cluster.tasks_of(group)):
+        own = any(task.state is WAITING for task in self.cluster.tasks_of(group))
+        if not (groups := self._rivals + [group] * own):
             return False
-        decision = decide(self._survey.fleet(), [group], self.now, 0, _ALL_AT_ONCE)
+        decision = decide(self._survey.fleet(), groups, self.now, 0, _ALL_AT_ONCE)
         booked = [task for booking in decision.bookings for task in booking.tasks]
         if tasks := booked + decision.reworded:
             self._commit(Change(tasks=tasks), self._rooms(booked, taking=True))
@@ -132,6 +157,19 @@ class Rehearsal:
             )
         return list(rooms.values())
 
+    def _usage(self, tasks: Iterable[Task]) -> Iterator[Usage]:
+        """Only what is used matters to a deployment, and not how much of that is stopping."""
+        charges, moves = Charges(), Counter[tuple[str, Demand]]()
+        for task in tasks:
+            if step := {ASSIGNED: 1, STOPPED: -1}.get(task.state, 0) * bool(task.instance):
+                known = self.cluster.tasks[task.id]
+                moves[task.queue, task.demand] += step * (known.state is not task.state)
+        for (queue, demand), count in moves.items():
+            charges.add(queue, charge_of(demand), count)
+        for name in {name for queue, _ in moves for name in lineage(queue)}:
+            used = map(operator.add, self.cluster.usage_of(name).used, charges[name])
+            yield Usage(queue=name, version=self.cluster.sequence + 1, used=tuple(used))
+
     def _commit(self, change: Change, rooms: Sequence[Room] = ()) -> None:
         commit = Commit(
             cluster=self.cluster.name,
@@ -141,6 +179,7 @@ class Rehearsal:
             retired=tuple(change.retire),
             services=(change.service,) if change.service else (),
             rooms=tuple(rooms),
+            usage=tuple(self._usage(change.tasks)),
         )
         self.cluster.apply(commit)
         self._survey.notice(commit)
@@ -149,16 +188,12 @@ class Rehearsal:
 
 
 def _sort_out(forecast: Forecast, before: dict[str, Task], latest: dict[str, Task]) -> None:
-    """A task that is created and cancelled without ever being placed is not worth a mention."""
+    """A task that is cancelled without ever being placed is not worth a mention."""
     placed_before = {name for name, task in before.items() if task.instance}
     arrivals = [task for task in latest.values() if task.instance and task.id not in placed_before]
     # A move that was under way already counts as one too.
     arrivals += [task for task in before.values() if task.instance and task.replaces in before]
-    departures = {
-        task.id: task
-        for task in latest.values()
-        if not task.live and (task.id in placed_before or task.started_at or task.id in before)
-    }
+    departures = {task.id: task for task in latest.values() if not task.live and task.instance}
     for task in arrivals:
         if source := departures.pop(task.replaces, None):
             forecast.move.append((source, task))

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from moorage_core.cluster import Cluster
+from moorage_core.headroom import Charges
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import ASSIGNED, LIFECYCLE
 from moorage_core.protocol import Inventory
+from moorage_core.queues import charge_of, exceeded, in_words
 from moorage_core.resources import COUNTED, Demand
 
 Held = Mapping[str, Demand]
@@ -21,7 +23,7 @@ class Mismatch(NamedTuple):
 
 def audit_ledger(cluster: Cluster, reservations: Mapping[str, Held]) -> list[Mismatch]:
     """Both must have been read at one instant. Then any mismatch is real."""
-    return [
+    return [Mismatch("", problem) for problem in _queues(cluster)] + [
         Mismatch(instance.id, problem)
         for instance in cluster.instances.values()
         for held in [reservations.get(instance.id, {})]
@@ -30,6 +32,27 @@ def audit_ledger(cluster: Cluster, reservations: Mapping[str, Held]) -> list[Mis
             *_tasks(cluster, instance, held),
         )
     ]
+
+
+def _queues(cluster: Cluster) -> Iterator[str]:
+    used, stopping = Charges(), Charges()
+    placed = (task for task in cluster.tasks.values() if LIFECYCLE[task.state].holds_room)
+    for (name, demand, live), count in Counter((t.queue, t.demand, t.live) for t in placed).items():
+        used.add(name, charge_of(demand), count)
+        stopping.add(name, charge_of(demand), count * (not live))
+    for name, queue in cluster.queues.items():
+        usage = cluster.usage_of(name)
+        for what, counted, due in (
+            ("in use", usage.used, used[name]),
+            ("stopping", usage.stopping, stopping[name]),
+        ):
+            if wrong := exceeded(counted, due) + exceeded(due, counted):
+                yield (
+                    f"queue {name} counts {in_words(counted, wrong)} {what}, "
+                    f"but its tasks make {in_words(due, wrong)}"
+                )
+        if not queue.overdue_since and (over := exceeded(usage.live, queue.enforced)):
+            yield f"queue {name} uses {in_words(usage.live, over)}, which no limit allowed"
 
 
 def _counters(instance: Instance, room: Room | None, held: Held) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, KeysView
 
 from moorage_core.commit import Commit
 from moorage_core.instance import Instance, Room
+from moorage_core.queues import UNUSED, Tree, Usage
 from moorage_core.service import Service
 from moorage_core.task import Task
 
@@ -25,6 +26,9 @@ class Cluster:
         self.instances: dict[str, Instance] = {}
         self.rooms: dict[str, Room] = {}
         self.rounds: dict[str, int] = {}
+        self.tree = Tree()
+        self.queues = {queue.name: queue for queue in self.tree.queues}
+        self.usage: dict[str, Usage] = {}
         self.seated: dict[str, Task] = {}
         """The tasks that keep room which they do not hold."""
         self._by_group: dict[str, dict[str, Task]] = {}
@@ -35,6 +39,9 @@ class Cluster:
     @property
     def groups(self) -> KeysView[str]:
         return self._by_group.keys()
+
+    def usage_of(self, queue: str) -> Usage:
+        return self.usage.get(queue, UNUSED)
 
     def tasks_of(self, group: str) -> Collection[Task]:
         return self._by_group.get(group, {}).values()
@@ -72,6 +79,12 @@ class Cluster:
             counted = self.rooms.get(room.instance)
             if counted is None or counted.version < room.version:
                 self.rooms[room.instance] = room
+        for tree in commit.trees:
+            if self.tree.version < tree.version:
+                self.tree, self.queues = tree, {queue.name: queue for queue in tree.queues}
+        for usage in commit.usage:
+            if self.usage_of(usage.queue).version < usage.version:
+                self.usage[usage.queue] = usage
         for booked in commit.rounds:
             self.rounds[booked.group] = max(booked.number, self.rounds.get(booked.group, 0))
 

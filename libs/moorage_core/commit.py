@@ -8,6 +8,7 @@ import msgspec
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import Answer, Notice
+from moorage_core.queues import Amounts, Tree, Usage
 from moorage_core.resources import Demand
 from moorage_core.service import Revision, Service
 from moorage_core.task import Task
@@ -63,6 +64,19 @@ class Change:
     receipts: list[Receipt] = field(default_factory=list)
     position: Position | None = None
 
+    tree: Tree | None = None
+    remove_queues: list[Usage] = field(default_factory=list)
+    """Each must still be at this version, which a task or a service that entered it would raise."""
+    enters_queue: str = ""
+    """The queue that the service is given. It must still exist."""
+
+    # What an eviction rests on.
+    edition: int | None = None
+    """That of the tree."""
+    not_before: Instant = 0
+    still_using: dict[str, Amounts] = field(default_factory=dict)
+    """The least that each of these queues must be using, without its stopping tasks."""
+
     def announce(self, notice: Notice) -> None:
         self.notices.append(notice)
         if isinstance(notice, Answer) and notice.request.digest:
@@ -94,6 +108,7 @@ class Verdict(StrEnum):
     OUTBOX_FULL = "outbox full"
     CLOSED = "closed"
     NO_ROOM = "no room"
+    NO_QUOTA = "no quota"
 
 
 class Round(msgspec.Struct, frozen=True, gc=False):
@@ -118,6 +133,8 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     instances: tuple[Instance, ...] = ()
     rooms: tuple[Room, ...] = ()
     rounds: tuple[Round, ...] = ()
+    trees: tuple[Tree, ...] = ()
+    usage: tuple[Usage, ...] = ()
     notices: tuple[Notice, ...] = ()
 
 

@@ -11,12 +11,12 @@ from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.decoding import check_plain
 from moorage_core.errors import Invalid
 from moorage_core.fields import Document, Name, Number, Text, did_you_mean, either_case, validate
+from moorage_core.queues import DEFAULT_QUEUE
 from moorage_core.rules import Rules
 from moorage_core.service import Breaker
 from moorage_core.stated_rules import Level, Spreads, Strategies, merge
 from moorage_core.task_definition import TaskDefinition
 
-DEFAULT_QUEUE = "root.default"
 MAX_DESIRED_COUNT = 100_000
 
 STORED_FIELDS = frozenset(

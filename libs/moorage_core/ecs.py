@@ -17,6 +17,7 @@ from moorage_core.lifecycle import (
     Health,
     Instant,
 )
+from moorage_core.queues import RESOURCES, UNLIMITED, Amounts, Queue, Usage, exceeded
 from moorage_core.resources import Resources
 from moorage_core.service import Breaker, Service, Status
 from moorage_core.task import ContainerStatus, Task
@@ -283,3 +284,27 @@ def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
             }
         shapes.append(shape)
     return shapes
+
+
+def describe_queue(queue: Queue, usage: Usage) -> Json:
+    """ECS has nothing like it. Only the deadlines at which a task would have to stop are listed."""
+
+    def named(amounts: Amounts, unless: int = -1) -> dict[str, int]:
+        pairs = zip(RESOURCES, amounts, strict=True)
+        return {name: amount for name, amount in pairs if amount != unless}
+
+    live = usage.live
+    return {
+        "queue": queue.name,
+        "max": named(queue.max, unless=UNLIMITED),
+        "guaranteed": named(queue.guaranteed, unless=0),
+        "used": named(usage.used),
+        "stopping": named(usage.stopping),
+        "delaySeconds": None if queue.delay is None else queue.delay / 1000,
+        "deadlines": [
+            {"at": timestamp(deadline), "max": named(cut.limit, unless=UNLIMITED)}
+            for cut in queue.cuts
+            if (deadline := queue.deadline(cut)) and exceeded(live, cut.limit)
+        ],
+        "overdue": queue.delay is not None and bool(exceeded(live, queue.enforced)),
+    }

@@ -6,7 +6,7 @@ from moorage_core import ecs
 from moorage_core.ecs import Json
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
-from moorage_core.notices import Answer, DeploymentChange, Notice, ServiceAction
+from moorage_core.notices import Answer, DeploymentChange, Notice, QuotaChange, ServiceAction
 from moorage_core.task import Task
 from moorage_core.task_definition import TaskDefinition
 
@@ -15,6 +15,7 @@ INSTANCE_STATE_CHANGE = "ECS Container Instance State Change"
 SERVICE_ACTION = "ECS Service Action"
 DEPLOYMENT_STATE_CHANGE = "ECS Deployment State Change"
 DEPLOYMENT_RESULT = "Moorage Deployment Result"
+QUOTA_CHANGE = "Moorage Quota Change"
 TASK_STUCK = "Moorage Task Stuck"
 
 
@@ -48,6 +49,16 @@ def instance_event(cluster: str, instance: Instance, room: Room, at: Instant) ->
 def notice_event(cluster: str, notice: Notice, occasion: object, at: Instant) -> Json:
     detail: Json
     match notice:
+        case QuotaChange():
+            detail = ecs.describe_queue(notice.queue, notice.usage)
+            detail |= {
+                "eventName": notice.name,
+                "deadline": next((each["at"] for each in detail["deadlines"]), None),
+                "reason": notice.reason,
+                "clusterArn": ecs.cluster_arn(cluster),
+                "updatedAt": ecs.timestamp(at),
+            }
+            return envelope(QUOTA_CHANGE, detail["clusterArn"], occasion, at, detail)
         case Answer():
             cluster = notice.cluster or cluster
             kind = DEPLOYMENT_RESULT

@@ -77,7 +77,8 @@ def _amount(large_units: tuple[str, ...], small_units: tuple[str, ...], example:
             amount = Decimal(match[1]) * (1024 if match[2].lower() in large_units else 1)
             if match[2] or amount == int(amount):
                 return round(amount)
-        raise ValueError(f"must be like {example}")
+        negative = str(value).lstrip().startswith("-")
+        raise ValueError("must not be negative" if negative else f"must be like {example}")
 
     return BeforeValidator(read)
 
@@ -90,12 +91,12 @@ def either_case(canonical: str) -> Any:
 Number = Annotated[int, BeforeValidator(_not_a_flag)]
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_no_nul)]
 Name = Annotated[Text, AfterValidator(_valid_name)]
-CpuUnits = Annotated[
-    int, Field(le=2**24), _amount(("vcpu", "vcpus"), ("",), '512 (CPU units) or "0.5 vCPU"')
-]
-Mebibytes = Annotated[
-    int, Field(le=2**30), _amount(("gb", "gib"), ("", "mb", "mib"), '512 (MiB) or "2 GB"')
-]
+_CPU = _amount(("vcpu", "vcpus"), ("",), '512 (CPU units) or "0.5 vCPU"')
+_MEMORY = _amount(("gb", "gib"), ("", "mb", "mib"), '512 (MiB) or "2 GB"')
+CpuUnits = Annotated[int, Field(le=2**24), _CPU]
+Mebibytes = Annotated[int, Field(le=2**30), _MEMORY]
+TotalCpuUnits = Annotated[int, Field(le=2**40), _CPU]
+TotalMebibytes = Annotated[int, Field(le=2**40), _MEMORY]
 
 D = TypeVar("D", bound=Document)
 

@@ -8,8 +8,10 @@ import numpy as np
 from moorage_core import query
 from moorage_core.fleet import Fleet, Ints, Mask
 from moorage_core.matching import Neighbourhood, selects
+from moorage_core.queues import RESOURCES, in_words
 from moorage_core.resources import COUNTED, Demand, Resource
 from moorage_core.rules import Constraints
+from moorage_core.service import Service
 
 NO_INSTANCE = "NO_INSTANCE"
 AGENT = "AGENT"
@@ -35,12 +37,14 @@ class Need(NamedTuple):
 
     demand: Demand
     constraints: Constraints
+    queue: str
     group: str
 
     @classmethod
-    def of(cls, demand: Demand, constraints: Constraints, group: str) -> "Need":
+    def of(cls, service: Service) -> "Need":
+        target, constraints = service.target, service.target.rules.constraints
         matters = constraints.distinct or constraints.about_neighbours
-        return cls(demand, constraints, group if matters else "")
+        return cls(target.demand, constraints, target.queue, service.group if matters else "")
 
 
 class Fit:
@@ -73,6 +77,13 @@ class Fit:
         ).min(axis=0)
         return first_refused
 
+    def quota(self) -> int:
+        """How many more its queue, and those above it, could take."""
+        return self.fleet.headroom.for_tasks(self.need.queue, self.need.demand, seated=self._seated)
+
+    def any(self) -> bool:
+        return bool(self.quota() and self.places().any())
+
     def places(self) -> Ints:
         """How many more each instance could take."""
         fleet, demand = self.fleet, self.need.demand
@@ -94,7 +105,19 @@ class Fit:
 
     # Why not
 
-    def blocker(self, among: Mask | None = None) -> Blocker:
+    def quota_blocker(self) -> Blocker | None:
+        need = self.need
+        reached = self.fleet.headroom.reached(need.queue, need.demand, seated=self._seated)
+        if reached is None:
+            return None
+        queue, index = reached
+        words = f"queue {queue.name} has no room under its max of {in_words(queue.max, [index])}"
+        return Blocker(f"QUOTA:{RESOURCES[index].upper()}", words)
+
+    def blocker(self) -> Blocker:
+        return self.quota_blocker() or self.room_blocker()
+
+    def room_blocker(self, among: Mask | None = None) -> Blocker:
         """If there is no place, or none `among` some instances: what the closest ones lack."""
         fleet, demand = self.fleet, self.need.demand
         if not fleet.size:

@@ -1,6 +1,7 @@
 """A cluster's instances as columns, so that one question is put to all of them at once."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -8,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage_core.cluster import Cluster
+from moorage_core.headroom import Headroom
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import LIFECYCLE
+from moorage_core.queues import charge_of
 from moorage_core.resources import COUNTED, Demand
 from moorage_core.task import Task
 
@@ -35,7 +38,9 @@ class Fleet:
         self.instances = sorted(cluster.instances.values(), key=lambda instance: instance.id)
         self.row = {instance.id: row for row, instance in enumerate(self.instances)}
         self.size = size = len(self.instances)
-        self.relabels = sum(instance.relabels for instance in self.instances)
+        self.relabels = Counter[str]()
+        for relabels in filter(None, (instance.relabels for instance in self.instances)):
+            self.relabels.update(relabels)
         amounts = [instance.capacity.amounts for instance in self.instances]
         self.capacity: Ints = np.array(amounts, np.int64).reshape(size, len(COUNTED)).T.copy()
         self.draining: Mask = np.array([each.draining for each in self.instances], np.bool_)
@@ -44,6 +49,8 @@ class Fleet:
         self.free: Ints = np.zeros_like(self.capacity)
         self.load: Ints = np.zeros(size, np.int64)
         self.ports: list[tuple[str, ...]] = [()] * size
+
+        self.headroom = Headroom(cluster)
 
         self.kept: Ints = np.zeros_like(self.capacity)
         """Room that is free in the ledger, but meant for a particular task."""
@@ -111,9 +118,11 @@ class Fleet:
         """A copy in which to take room that the ledger has yet to grant."""
         draft = copy.copy(self)
         draft.free, draft.load, draft.ports = self.free.copy(), self.load.copy(), self.ports.copy()
+        draft.headroom = self.headroom.draft()
         return draft
 
-    def take(self, rows: Sequence[int], demand: Demand) -> None:
+    def take(self, rows: Sequence[int], demand: Demand, queue: str) -> None:
+        self.headroom.drafted.add(queue, charge_of(demand), len(rows))
         taken = np.bincount(np.array(rows, np.int64), minlength=self.size)
         self.free -= np.outer(demand.amounts, taken)
         self.load += taken
@@ -122,12 +131,16 @@ class Fleet:
 
     def vacate(self, tasks: Iterable[Task]) -> None:
         """As if they had stopped."""
+        alike = Counter[tuple[str, Demand]]()
         for task in tasks:
             row, demand = self.row[task.instance], task.demand
+            alike[task.queue, demand] += 1
             self.free[:, row] += demand.amounts
             self.load[row] -= 1
             if demand.ports:
                 self.ports[row] = tuple(set(self.ports[row]).difference(demand.ports))
+        for (queue, demand), count in alike.items():
+            self.headroom.drafted.add(queue, charge_of(demand), -count)
 
 
 def _facts(instance: Instance) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """The records of one instance: what it is, and what is free on it."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -18,8 +19,8 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     hostname: str
     agent_version: str
     attributes: dict[str, str]
-    relabels: int = 0
-    """Counts the changes to its attributes."""
+    relabels: dict[str, int] = {}
+    """Counts the changes to each attribute."""
     simulated: bool = False
 
     capacity: Resources
@@ -61,6 +62,9 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.attributes.get(ZONE, "")
 
     def amend(self, **changes: Any) -> "Instance":
+        if (new := changes.get("attributes")) is not None:
+            changed = {name for name, _ in new.items() ^ self.attributes.items()}
+            changes["relabels"] = dict(Counter(self.relabels) + Counter(changed))
         return msgspec.structs.replace(self, **changes)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from moorage_core.queues import Queue, Usage
 from moorage_core.service import Request
 
 
@@ -41,4 +42,11 @@ class DeploymentChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     reason: str
 
 
-Notice = Answer | ServiceAction | DeploymentChange
+class QuotaChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    queue: Queue
+    usage: Usage
+    name: str
+    reason: str
+
+
+Notice = Answer | ServiceAction | DeploymentChange | QuotaChange

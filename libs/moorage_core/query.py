@@ -164,6 +164,14 @@ def is_about_tasks(text: str) -> bool:
     return any(each.subject in (GROUP, TASK_COUNT) for each in comparisons(parse(text)))
 
 
+@lru_cache(maxsize=4096)
+def attributes_in(text: str) -> frozenset[str]:
+    subjects = (each.subject for each in comparisons(parse(text)))
+    return frozenset(
+        each.removeprefix(ATTRIBUTE) for each in subjects if each.startswith(ATTRIBUTE)
+    )
+
+
 # Values
 
 
@@ -261,7 +269,8 @@ class _Tree(lark.Transformer[lark.Token, Query]):
         kind = ATTRIBUTE if subject.startswith(ATTRIBUTE) and subject != ATTRIBUTE else str(subject)
         if kind not in _OPERATORS_OF or subject == ATTRIBUTE:
             hint = did_you_mean(subject, _OPERATORS_OF.keys() - {ATTRIBUTE})
-            hint = hint or "; an attribute is written attribute:NAME"
+            if not hint or "." in subject:
+                hint = "; an attribute is written attribute:NAME"
             raise _fault(subject, f"{subject[:100]} is not a subject{hint}")
         word = {"!=": "!==", "!~": "!=~"}.get(stated, stated.lower())
         positive = word.removeprefix("!").removeprefix("not_")

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from moorage_core.instance import ZONE
-from moorage_core.query import is_about_tasks
+from moorage_core.query import attributes_in, is_about_tasks
 
 INSTANCE_ID = "instanceId"
 """Stands for an attribute that has another value on every instance."""
@@ -57,3 +57,13 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     spreads: tuple[Spread, ...] = ()
     affinities: tuple[Affinity, ...] = ()
     strategies: tuple[Strategy, ...] = DEFAULT_STRATEGIES
+
+    @property
+    def attributes(self) -> set[str]:
+        """Those that any rule looks at."""
+        expressions = (*self.constraints.member_of, *(each.expression for each in self.affinities))
+        return {
+            *(name for expression in expressions for name in attributes_in(expression)),
+            *(spread.attribute for spread in self.spreads),
+            *(strategy.field for strategy in self.strategies if strategy.type == "spread"),
+        }

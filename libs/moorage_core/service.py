@@ -121,15 +121,20 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """That of the last deployment that completed."""
     last_stored: str = "{}"
     recheck: frozenset[Recheck] = frozenset()
-    relabels: int = 0
-    """The changes to instances' attributes that it has taken note of."""
+    relabels: tuple[tuple[str, int], ...] = ()
+    """For each attribute that its rules name, how many changes to it it has taken note of."""
     pending: tuple[Request, ...] = ()
 
     steady: bool = False
     steady_at: Instant = 0
     blocker: str = ""
     """What was last announced as keeping it from its desired state."""
+    stalled: bool = False
+    """Whether that is a rollout or a move which cannot go on."""
     backoff: Backoff = Backoff()
+    standby_backoff: Backoff = Backoff()
+    counted: frozenset[str] = frozenset()
+    """Failed tasks that have been counted, and stay in view for the room that they keep."""
     failed_tasks: int = 0
     strikes: int = 0
     """Those of the failed tasks that the breaker still counts."""

@@ -11,7 +11,9 @@ from moorage_core.cluster import Cluster
 from moorage_core.commit import Commit
 from moorage_core.fit import Fit, Need
 from moorage_core.fleet import Fleet, Mask
-from moorage_core.lifecycle import STOPPED
+from moorage_core.headroom import Charges
+from moorage_core.lifecycle import STOPPED, STOPPING
+from moorage_core.queues import charge_of
 from moorage_core.resources import Demand
 from moorage_core.service import Service, Status
 
@@ -37,7 +39,9 @@ class Survey:
         if self._served:
             for name in {task.service for task in commit.tasks}:
                 self._served.pop(name, None)
-        self._stale |= bool(commit.rooms or self._keeping or self._cluster.seated or self.daemons)
+        self._stale |= any(
+            (commit.rooms, commit.usage, self._keeping, self._cluster.seated, self.daemons)
+        )
 
     def fleet(self) -> Fleet:
         cluster, fleet = self._cluster, self._fleet
@@ -63,6 +67,7 @@ class Survey:
             if services[name].daemon and services[name].status is Status.ACTIVE
         }
         fleet.kept, fleet.kept_ports = np.zeros_like(fleet.kept), {}
+        fleet.headroom.kept = Charges()
         fleet.daemon_due = np.zeros(fleet.size, np.bool_)
         self._keeping = bool(self._cluster.seated or self.daemons)
 
@@ -70,8 +75,12 @@ class Survey:
         for task in self._cluster.seated.values():
             # One that leaves its heir its own room still holds that in the ledger, until it stops.
             vacant = task.state is STOPPED or task.keeps_room_on != task.instance
+            if task.service in self.daemons and not task.held_until:
+                continue
             if vacant and task.service not in self.daemons:
                 seats.setdefault(task.demand, []).append(fleet.row[task.keeps_room_on])
+            if task.state is not STOPPING:
+                fleet.headroom.kept.add(task.queue, charge_of(task.demand))
         for demand, rows in seats.items():
             _keep(fleet, rows, demand)
         for name in self.daemons:
@@ -82,13 +91,12 @@ class Survey:
             return
         if daemon.name not in self._served:
             self._served[daemon.name] = fleet.holding(daemon.group) > 0
-        demand, constraints = daemon.target.demand, daemon.target.rules.constraints
-        fit = Fit(fleet, Need(demand, constraints, ""), seated=True)
+        demand, fit = daemon.target.demand, Fit(fleet, Need.of(daemon), seated=True)
         large_enough = (np.array(demand.amounts) <= fleet.capacity.T).all(axis=1)
         unserved = ~self._served[daemon.name] & (fit.allowance > 0) & large_enough
         if unserved.any():
             _keep(fleet, np.flatnonzero(unserved).tolist(), demand)
-            if not daemon.backoff.rounds:
+            if not daemon.backoff.rounds and fit.quota():
                 fleet.daemon_due |= unserved & (fit.places() > 0)
 
 

@@ -20,6 +20,10 @@ from moorage_core.resources import Demand
 
 STOP_GRACE = 15
 """Seconds that a stop may take beyond the containers' own timeouts before it counts as stuck."""
+PREEMPTION = "preemption"
+"""The `cause` of a victim's stop."""
+STANDBY = "standby"
+"""The `cause` of a task of the last good revision, started while a deployment is stuck."""
 
 
 class Binding(msgspec.Struct, frozen=True, gc=False):
@@ -72,10 +76,12 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     """An instance that failed this task or the one that it replaces."""
     seat: str = ""
     """The instance that was chosen for it. Room is kept there while it waits."""
+    held_until: Instant = 0
+    """If it has preempted others: until when it waits for their room, and for no other."""
     replaces: str = ""
     """The task that it moves to a better place."""
     heir_seat: str = ""
-    """Once it has made way for a successor: where room is kept, until that one takes it over."""
+    """Where room is kept for its successor once it ends, until that one takes it over."""
     cause: str = ""
     """The field, or the drain, for which it was started as a move, or is being stopped."""
 
@@ -104,7 +110,9 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
 
     @property
     def keeps_room_on(self) -> str:
-        return self.seat if self.state is WAITING else self.heir_seat
+        if self.state is WAITING:
+            return self.seat
+        return "" if self.live else self.heir_seat
 
     @property
     def awaits_its_service(self) -> bool:
@@ -126,7 +134,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
 
     def stop(self, now: Instant, reason: str, **changes: Any) -> "Task":
         """Ask it to stop. One that holds no room has no agent to wait for."""
-        changes |= {"stop_code": StopCode.SCHEDULER_INITIATED, "fault": None}
+        changes = {"stop_code": StopCode.SCHEDULER_INITIATED, "fault": None} | changes
         if self.state is WAITING:
             return self.enter(STOPPED, now, reason, **changes)
         deadline = after(now, self.stop_timeout + STOP_GRACE)

@@ -20,6 +20,7 @@ from moorage_core.commit import (
 )
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
+from moorage_core.queues import DEFAULT_QUEUE, ROOT, Tree, Usage
 from moorage_core.resources import Demand
 from moorage_core.service import Revision, Service
 from moorage_core.task import Task
@@ -30,7 +31,7 @@ OUTBOX_LIMIT = 50_000
 """Commits that may wait for the relay before new deployments and new tasks have to."""
 RECEIPT_RETENTION = 24 * 3600
 _CACHED_REVISIONS = 4096
-_TABLES = ("tasks", "services", "instances", "rounds", "rooms")
+_TABLES = ("tasks", "services", "instances", "rounds", "rooms", "trees", "usage")
 
 R = TypeVar("R")
 
@@ -69,6 +70,7 @@ def _records(kind: type[R], blobs: Iterable[bytes | None]) -> tuple[R, ...]:
 
 
 _decode_room = msgspec.msgpack.Decoder(Room).decode
+_decode_usage = msgspec.msgpack.Decoder(Usage).decode
 _decode_demand = msgspec.msgpack.Decoder(Demand).decode
 _decode_receipt = msgspec.msgpack.Decoder(Receipt).decode
 
@@ -126,11 +128,12 @@ class ClusterLedger:
     async def snapshot_with_reservations(
         self, instances: Sequence[str]
     ) -> tuple[Commit, Reservations]:
-        sequence, tasks, services, hosts, rounds, rooms, *held = await self._redis.at_once(
+        sequence, *replies = await self._redis.at_once(
             ("GET", self._key("sequence")),
             *(("HVALS", self._key(table)) for table in _TABLES),
             *(("HGETALL", self._key(f"reservations:{instance}")) for instance in instances),
         )
+        tasks, services, hosts, rounds, rooms, trees, usage, *held = replies
         snapshot = Commit(
             cluster=self.name,
             sequence=int(sequence or 0),
@@ -140,6 +143,8 @@ class ClusterLedger:
             instances=_records(Instance, hosts),
             rounds=_records(Round, rounds),
             rooms=tuple(map(_decode_room, rooms)),
+            trees=_records(Tree, trees),
+            usage=tuple(map(_decode_usage, usage)),
         )
         return snapshot, _by_instance(instances, held)
 
@@ -204,6 +209,10 @@ class ClusterLedger:
         """By service and request id."""
         names = [wire.receipt_name(*request) for request in requests]
         return [_decode_receipt(blob) for blob in await self._get_each("receipt", names) if blob]
+
+    async def queue_names(self) -> set[str]:
+        names = await self._redis.call("HKEYS", self._key("usage"))
+        return {ROOT, DEFAULT_QUEUE, *(name.decode() for name in names)}
 
     async def position(self, partition: int) -> Position | None:
         return next(iter(_records(Position, await self._get("positions", [str(partition)]))), None)

@@ -40,6 +40,7 @@ def booking(booked: Booking) -> Wire:
     return {
         "group": booked.group,
         "round": booked.round,
+        "queue": booked.tasks[0].queue,
         "seen": False if booked.seen is None else booked.seen,
         "tasks": [
             (task.id, task.version, encode(task), task.instance, task.claim, encode(task.demand))
@@ -63,12 +64,20 @@ def change(wanted: Change) -> Wire:
     expect = [(table, name, version - 1) for table, name, version, _ in records]
     if wanted.host:
         expect.append(("instances", wanted.host.id, wanted.host.version))
+    if wanted.edition is not None:
+        expect.append(("editions", "tree", wanted.edition))
+    if tree := wanted.tree:
+        expect.append(("trees", "tree", tree.version - 1))
+        records += [
+            ("trees", "tree", tree.version, encode(tree)),
+            ("editions", "tree", tree.edition, encode(None)),
+        ]
     host = wanted.instance or wanted.host
     return {
         "adds_work": wanted.adds_work,
         "expect": expect,
         "tasks": [
-            (task.id, task.version, encode(task), _alarm(task), task.state is STOPPED)
+            (task.id, task.version, encode(task), _alarm(task), task.state.value)
             for task in wanted.tasks
         ],
         "retire": wanted.retire,
@@ -77,6 +86,11 @@ def change(wanted: Change) -> Wire:
         "empty_room": _empty_room(wanted.instance) if wanted.instance else False,
         "release": wanted.release,
         "adopt": [(claim, encode(demand)) for claim, demand in wanted.adopt.items()],
+        "limits": [(queue.name, queue.max) for queue in tree.queues] if tree else (),
+        "remove_queues": [(usage.queue, usage.version) for usage in wanted.remove_queues],
+        "enters_queue": wanted.enters_queue or False,
+        "not_before": wanted.not_before,
+        "still_using": list(wanted.still_using.items()),
         "aliases": aliases,
         "receipts": [(receipt_name(r.service, r.id), encode(r)) for r in wanted.receipts],
         "notices": [encode(notice) for notice in wanted.notices],

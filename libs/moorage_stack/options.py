@@ -11,6 +11,8 @@ from moorage_stack.ports import LOOPBACK
 SERVICES = {
     "deployment": "moorage_deployment",
     "placement": "moorage_placement",
+    "quota": "moorage_quota",
+    "preemption": "moorage_preemption",
     "agent-gateway": "moorage_agent_gateway",
     "relay": "moorage_relay",
     "watchdog": "moorage_watchdog",

@@ -77,7 +77,6 @@ class Host:
             gateway_url=url,
             lease_ends=0,
             opened_at=self._now,
-            relabels=self.instance.relabels + (hello.attributes != self.instance.attributes),
             hostname=hello.hostname,
             agent_version=hello.agent_version,
             attributes=hello.attributes,

@@ -11,10 +11,14 @@ STABLE_SECONDS = 60
 """A task that ran this long before it failed is no sign of a crash loop."""
 
 
+def was_stable(failed: Task) -> bool:
+    return 0 < failed.started_at <= after(failed.stopping_at, -STABLE_SECONDS)
+
+
 def after_failures(backoff: Backoff, failed: Iterable[Task], base: float) -> Backoff:
     """The delay doubles with each round of failures, however many tasks fail in one round."""
     for task in sorted(failed, key=lambda task: task.since):
-        if task.started_at and task.stopping_at >= after(task.started_at, STABLE_SECONDS):
+        if was_stable(task):
             backoff = Backoff()
         elif task.created_at >= backoff.failed_at:
             delay = min(base * 2 ** min(backoff.rounds, 30), MAX_DELAY)

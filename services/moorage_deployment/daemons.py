@@ -88,6 +88,9 @@ class Daemons:
         fit = Fit(draft, step.need, own=draft.count(()), seated=True)
         places = fit.places()
         replaceable = [task for task in old if places[draft.row[task.instance]]]
+        # An old task that stops must leave quota for its own successor, whatever the others do.
+        if replaceable and step.quota_without(replaceable) < len(replaceable):
+            replaceable = [task for task in replaceable[:1] if step.quota_without([task])]
         for task in replaceable:
             if step.spares([task], service.floor):
                 self._stop(task, words.DEFINITION)
@@ -99,7 +102,9 @@ class Daemons:
                 step.stall = words.no_leeway(service, doing, len(step.healthy))
             else:
                 host = step.instances[old[0].instance].hostname
-                step.stall = f"unable to {doing} on {host}: {fit.blocker(draft.count(old[:1]) > 0)}"
+                blocker = Fit(step.fleet, step.need).quota_blocker() if places.any() else None
+                blocker = blocker or fit.room_blocker(draft.count(old[:1]) > 0)
+                step.stall = f"unable to {doing} on {host}: {blocker}"
 
     def _start_missing(self, hosts: list[Instance]) -> None:
         step, service = self.step, self.step.service

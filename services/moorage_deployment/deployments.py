@@ -55,6 +55,7 @@ def begin(
         rolling_back=False,
         failure="",
         backoff=Backoff(),
+        stalled=False,
         failed_tasks=0,
         strikes=0,
         most_healthy=0,
@@ -68,13 +69,11 @@ def keep_score(service: Service, failed: int, healthy: int) -> Service:
     crash a little after they count as healthy would clear them for ever.
     """
     if not service.rolling_out:
-        return service.amend(failed_tasks=service.failed_tasks + failed) if failed else service
+        return service
     breaker, strikes, most = service.breaker, service.strikes, service.most_healthy
     if breaker and breaker.reset_on_healthy_task and healthy > most:
         strikes, most = 0, healthy
-    return service.amend(
-        failed_tasks=service.failed_tasks + failed, strikes=strikes + failed, most_healthy=most
-    )
+    return service.amend(strikes=strikes + failed, most_healthy=most)
 
 
 def trips(service: Service) -> bool:

@@ -1,9 +1,9 @@
 """What a deployment event does to its service's record, or why it is rejected."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from moorage_core.commit import Change, Receipt
-from moorage_core.deployment_event import DEFAULT_QUEUE, DeploymentEvent, digest
+from moorage_core.deployment_event import DeploymentEvent, digest
 from moorage_core.errors import Invalid
 from moorage_core.fields import did_you_mean
 from moorage_core.lifecycle import Instant
@@ -26,7 +26,9 @@ class Desk:
         services: dict[str, Service],
         revisions: Iterable[Revision],
         receipts: Iterable[Receipt],
+        queues: Collection[str],
     ) -> None:
+        self._queues = queues
         self._cluster = cluster
         self.services = services
         self._receipts = {(receipt.service, receipt.id): receipt for receipt in receipts}
@@ -103,11 +105,14 @@ class Desk:
             wanted = wanted.amend(desired=event.desired_count)
         if active and active.target == target and not active.failure:
             return wanted
+        change.enters_queue = target.queue
         return begin(change, wanted, target, now, f"{self._cluster} {request.position}")
 
     def _target(self, change: Change, event: DeploymentEvent) -> Target:
-        if event.queue != DEFAULT_QUEUE:
-            hint = did_you_mean(event.queue, [DEFAULT_QUEUE])
+        if event.queue not in self._queues:
+            hint = (
+                did_you_mean(event.queue, self._queues) or "; `moorage quota apply` creates queues"
+            )
             raise Invalid(f"queue: there is none named {event.queue}{hint}")
         revision = self._revision(change, event.task_definition or "")
         definition = parse_definition(revision.text)

@@ -22,4 +22,4 @@ async def desk_for(ledger: ClusterLedger, run: Sequence[Submission]) -> Desk:
         families={*named, *(definition.family for definition in inline)},
         digests={digest(definition) for definition in inline},
     )
-    return Desk(ledger.name, services, revisions, receipts)
+    return Desk(ledger.name, services, revisions, receipts, await ledger.queue_names())

@@ -40,12 +40,14 @@ class WayFinder:
     def _depth_for(self, row: int, count: int) -> int:
         """How many of a row's old tasks must stop for `count` new ones to fit there."""
         depth = 0
-        while True:
-            if depth == len(self._places):
-                self._places.append(next(self._by_depth))
-            if self._places[depth][row] >= count:
-                return depth
+        while self._at_depth(depth)[row] < count:
             depth += 1
+        return depth
+
+    def _at_depth(self, depth: int) -> Ints:
+        if depth == len(self._places):
+            self._places.append(next(self._by_depth))
+        return self._places[depth]
 
     def without_old_tasks(self) -> Fit:
         step, draft = self._step, self._step.fleet.draft()
@@ -56,7 +58,7 @@ class WayFinder:
     def ways(self, blocked: int, uncreated: int) -> Iterator[Way]:
         """The best places first, for as long as the floor spares their victims.
 
-        `blocked` tasks lack only room. `uncreated` ones also need a task to stop for the ceiling.
+        `blocked` tasks lack room or quota. `uncreated` ones need a task to stop for the ceiling.
         The caller stops each way's victims before it asks for the next.
         """
         step, service = self._step, self._step.service
@@ -64,21 +66,36 @@ class WayFinder:
         ranking = Ranking(fit.fleet, service, self._standing, service.version, service.avoid)
         layout = ranking.layout(fit.places(), fit.fleet.size)
         anywhere = in_order_of_leaving(step, list(step.outdated.values()), step.current.values())
-        found = 0
-        while found < blocked + uncreated and step.allowance > 0 and self._any_to_spare():
+        found, gone = 0, list[Task]()
+        wanted = min(blocked + uncreated, fit.quota())
+        limited = step.quota < wanted
+        while found < wanted and step.allowance > 0 and self._any_to_spare():
             if (row := layout.add()) is None:
                 return
             here = self._old.get(row, [])[::-1]
             depth = self._depth_for(row, layout.count[row] - self._standing[row])
             victims = [task for task in here[:depth] if task.id in step.outdated]
-            if not victims and found >= blocked:
-                nearest = (task for tasks in (here, anywhere) for task in tasks)
-                victims = [next(task for task in nearest if task.id in step.outdated)]
+            nearest = (task for tasks in (here, anywhere) for task in tasks)
+            while (not victims and found >= blocked) or (
+                limited and step.quota_without(gone + victims) <= found
+            ):
+                others = (task for task in nearest if task.id in step.outdated)
+                if (task := next(others, None)) is None:
+                    return
+                victims += [task] * (task not in victims)
             if step.spares(victims, service.floor):
                 found += 1
+                gone += victims * limited
                 yield Way(fit.fleet.instances[row].id, victims)
             else:
                 layout.close(row)
+
+    def fewest_victims(self) -> int:
+        """For one new task, if the floor were no object. There must be a way."""
+        depth = 0
+        while not self._at_depth(depth).any():
+            depth += 1
+        return max(depth, 1)
 
     def _any_to_spare(self) -> bool:
         step = self._step

@@ -11,7 +11,7 @@ from moorage_core.fit import Fit
 from moorage_core.fleet import Ints
 from moorage_core.lifecycle import after
 from moorage_core.placement import Kind, Ranking, leading_spreads
-from moorage_core.rules import DEFAULT_STRATEGIES, OVER_ZONES
+from moorage_core.rules import DEFAULT_STRATEGIES, INSTANCE_ID, OVER_ZONES
 from moorage_core.service import Recheck, Service
 from moorage_core.task import Task
 from moorage_deployment import words
@@ -37,7 +37,7 @@ class Moves:
     stranded: list[tuple[Task, str]] = field(default_factory=list)
     """Those that may not stay and have nowhere to go, each with the cause."""
     unmet: str = ""
-    """Why a target that the user has just set stays short."""
+    """Why a target stays short."""
 
 
 class Pursuit(NamedTuple):
@@ -47,12 +47,12 @@ class Pursuit(NamedTuple):
     levelled: int
 
     @classmethod
-    def of(cls, service: Service) -> "Pursuit":
+    def of(cls, service: Service, may_start_first: bool) -> "Pursuit":
         rules, recheck = service.target.rules, service.recheck
         causes: dict[Kind, str] = {}
         levelled = 0
         # A move that nobody asked for never stops a task first.
-        if service.ceiling > service.desired:
+        if may_start_first:
             if Recheck.DRIFT in recheck:
                 causes = {kind: each.value for kind, each in _RECHECK_OF.items()}
             elif service.rebalances:
@@ -81,7 +81,10 @@ def find_moves(step: Step, members: Collection[Task], heirs: Ints, *, improving:
     too, wherever that is strictly better by a rule that is being pursued.
     """
     service, fleet = step.service, step.fleet
-    pursuit = Pursuit.of(service) if improving else Pursuit({}, 0)
+    pursuit = Pursuit({}, 0)
+    if improving:
+        step.wants_room |= service.rebalances and not step.quota
+        pursuit = Pursuit.of(service, service.ceiling > service.desired and step.quota > 0)
     rechecking = Recheck.CONSTRAINTS in service.recheck
     if not (pursuit.causes or rechecking or fleet.draining.any()):
         return Moves()
@@ -122,7 +125,7 @@ def find_moves(step: Step, members: Collection[Task], heirs: Ints, *, improving:
                 for shift in layout.improve(binding, pursued)
             ]
             _let_instances_settle(step, moves)
-    if improving and Recheck.SPREAD in service.recheck and not (moves.possible or misplaced):
+    if improving and not (moves.possible or misplaced):
         moves.unmet = _unmet_target(step, fit, standing)
     return moves
 
@@ -140,6 +143,10 @@ def _let_instances_settle(step: Step, moves: Moves) -> None:
 def _unmet_target(step: Step, fit: Fit, standing: Ints) -> str:
     for spread in step.service.target.rules.spreads:
         if not spread.targets:
+            if spread.attribute != INSTANCE_ID and step.fleet.attribute(
+                spread.attribute
+            ).values == [None]:
+                return f"no instance has the attribute {spread.attribute}"
             continue
         targets = Targets(step.fleet, spread, step.service.desired)
         for code, name in enumerate(targets.names):
@@ -149,13 +156,10 @@ def _unmet_target(step: Step, fit: Fit, standing: Ints) -> str:
             if not among.any():
                 why = "no instance has that value"
             elif np.any(fit.places()[among]):
-                why = "a move there would break another spread"
+                why = "no task can be moved there now"
             else:
-                why = f"among its instances, {fit.blocker(among)}"
+                why = f"among its instances, {fit.room_blocker(among)}"
             step.wants_room = True
-            return (
-                f"unable to meet the spread: {spread.attribute} {name} has {has} of the "
-                f"{words.tasks(targets.due[code])} that it should, and {why}. "
-                "No task is stopped. To go on, add room there, or change the targets"
-            )
+            due = words.tasks(targets.due[code])
+            return f"{spread.attribute} {name} has {has} of the {due} that it should, and {why}"
     return ""

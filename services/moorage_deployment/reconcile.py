@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from moorage_core.commit import Change
+from moorage_core.fit import DAEMON
 from moorage_core.lifecycle import Fault, Instant
 from moorage_core.notices import Answer, DeploymentChange, Result, ServiceAction
 from moorage_core.service import Service, Status
-from moorage_core.task import Task
+from moorage_core.task import PREEMPTION, STANDBY, Task
 from moorage_deployment import deployments
-from moorage_deployment.backoff import after_failures, cause_of
+from moorage_deployment.backoff import after_failures, cause_of, was_stable
 from moorage_deployment.daemons import Daemons
 from moorage_deployment.replicas import Replicas
 from moorage_deployment.step import Setting, Step
@@ -35,6 +36,9 @@ def reconcile(service: Service, setting: Setting) -> Outcome:
         if not step.change.tasks:
             _conclude(step)
     change = step.change
+    if step.stopped or service.counted:
+        failures = frozenset(task.id for task in step.stopped if task.fault)
+        step.service = step.service.amend(counted=failures.difference(change.retire))
     if not (change.tasks or change.retire or step.service != service):
         return Outcome(None, step.again_at(), step.wants_room)
     change.service = step.service.amend(version=service.version + 1)
@@ -42,24 +46,28 @@ def reconcile(service: Service, setting: Setting) -> Outcome:
 
 
 def _count_failures(step: Step) -> list[Task]:
-    """A failed task stays in view until this retires it, so it is counted exactly once."""
-    service = step.service
-    done = [task for task in step.stopped if service.daemon or not task.heir_seat]
-    done = done[: step.policy.tasks_per_step]
-    step.change.retire += [task.id for task in done]
-    own = [task for task in done if task.template == service.target.template]
-    failed = [task for task in own if task.fault is Fault.USER]
-    let_down = [task for task in done if task.fault is Fault.PLATFORM]
-    if failed or let_down:
+    """A failed task stays in view until this has counted it, so it is counted exactly once."""
+    service, base = step.service, step.policy.restart_backoff
+    seen = [task for task in step.stopped if task.id not in service.counted]
+    seen = seen[: step.policy.tasks_per_step]
+    step.stopped = seen + [task for task in step.stopped if task.id in service.counted]
+    step.change.retire += [task.id for task in step.stopped if service.daemon or not task.heir_seat]
+    faulty = [task for task in seen if task.fault is Fault.USER]
+    failed = [task for task in faulty if task.template == service.target.template]
+    let_down = [task for task in seen if task.fault is Fault.PLATFORM and task.cause != PREEMPTION]
+    if faulty or let_down:
+        standby = (task for task in faulty if task.cause == STANDBY)
         service = service.amend(
-            backoff=after_failures(service.backoff, failed, step.policy.restart_backoff),
+            backoff=after_failures(service.backoff, failed, base),
+            standby_backoff=after_failures(service.standby_backoff, standby, base),
             avoid=let_down[-1].instance if let_down else service.avoid,
         )
     began = service.deployed_at
+    own = [task for task in failed if task.created_at >= began]
     proven = step.healthy & step.current.keys() if service.breaker and service.rolling_out else ()
     step.service = deployments.keep_score(
-        service,
-        failed=sum(task.created_at >= began for task in failed),
+        service.amend(failed_tasks=service.failed_tasks + len(own)),
+        failed=sum(not was_stable(task) for task in own),
         healthy=sum(step.current[name].created_at >= began for name in proven),
     )
     return failed
@@ -99,18 +107,18 @@ def _announce_blocker(step: Step) -> None:
     service, action = step.service, None
     # A rollout's tasks wait for the old ones as a matter of course. It tells of a real stall.
     waiting = () if step.outdated or step.stopping else step.current.values()
-    reason = step.stall or next((task.reason for task in waiting if task.blocker), "")
-    if reason:
+    blocked = (task.reason for task in waiting if task.blocker not in ("", DAEMON))
+    failing = ""
+    if service.backoff.failed_at >= service.steady_at and service.backoff.rounds:
+        failing = f"tasks are failing, and are replaced with backoff: {service.backoff.cause}"
+    if reason := step.stall or next(blocked, ""):
+        reason += f". Also, {failing}" * bool(failing)
         name = "SERVICE_TASK_PLACEMENT_FAILURE"
         action = ServiceAction(service=service.name, level="ERROR", name=name, reason=reason)
-    elif service.backoff.failed_at >= service.steady_at and service.backoff.rounds:
-        action = ServiceAction(
-            service=service.name,
-            level="WARN",
-            name="SERVICE_TASK_START_IMPAIRED",
-            reason=f"tasks are failing, and are replaced with backoff: {service.backoff.cause}",
-        )
-    step.service = service.amend(blocker=action.reason if action else "")
+    elif failing:
+        name = "SERVICE_TASK_START_IMPAIRED"
+        action = ServiceAction(service=service.name, level="WARN", name=name, reason=failing)
+    step.service = service.amend(blocker=action.reason if action else "", stalled=bool(step.stall))
     if action and action.reason != service.blocker:
         step.change.announce(action)
 
@@ -129,7 +137,7 @@ def _complete(step: Step) -> None:
         reason = "the service is deleted, and all of its tasks have stopped"
     else:
         tasks = "1 task is" if service.desired == 1 else f"{service.desired} tasks are"
-        reason = f"{tasks} running and healthy"
+        reason = f"{tasks} running and healthy" + f"; but {step.remark}" * bool(step.remark)
         announce(
             ServiceAction(service=name, level="INFO", name="SERVICE_STEADY_STATE", reason=reason)
         )
@@ -138,6 +146,8 @@ def _complete(step: Step) -> None:
     # With no task, a deployment has shown nothing, and is none to roll back to.
     if service.desired:
         service = service.amend(last_good=service.target, last_stored=service.stored)
+    elif service.last_good and service.last_good.queue != service.target.queue:
+        service = service.amend(last_good=None)  # Or its old queue could never be removed.
     step.service = service.amend(
         status=Status.INACTIVE if deleted else Status.ACTIVE,
         steady=True,
@@ -147,5 +157,6 @@ def _complete(step: Step) -> None:
         recheck=frozenset(),
         pending=(),
         blocker="",
+        stalled=False,
         avoid="",
     )

@@ -5,7 +5,7 @@ Replacements start first. The service dips below its count only when they cannot
 floor, and then keeps the room that it frees.
 """
 
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 
 from moorage_core.fit import Fit
@@ -13,7 +13,7 @@ from moorage_core.fleet import Ints
 from moorage_core.lifecycle import RUNNING, WAITING, Fault
 from moorage_core.service import Recheck, Status
 from moorage_core.task import Task
-from moorage_deployment import words
+from moorage_deployment import standby, words
 from moorage_deployment.leaving import in_order_of_leaving
 from moorage_deployment.making_way import WayFinder
 from moorage_deployment.moves import Moves, find_moves
@@ -39,7 +39,7 @@ class Replicas:
         self._finish_moves()
         self._scale_in()
         self._stop_replaced()
-        self._hand_over_seats()
+        standby.keep_up(step, self._hand_over_seats())
         self._scale_out()
         if step.change.tasks or any(map(_is_being_placed, step.current.values())):
             return []
@@ -92,8 +92,9 @@ class Replicas:
 
     def _stop_unstarted_on_draining(self) -> None:
         step = self.step
-        for task in [t for t in step.current.values() if t.instance and t.state is not RUNNING]:
-            if step.allowance > 0 and step.instances[task.instance].draining:
+        live = chain(step.current.values(), step.outdated.values())
+        for task in [task for task in live if task.instance and task.state is not RUNNING]:
+            if step.allowance > 0 and step.is_on_draining(task):
                 self._stop(task, words.DRAIN)
 
     def _finish_moves(self) -> None:
@@ -106,7 +107,8 @@ class Replicas:
                     self._stop(step.current[source], successor.cause)
             elif successor.state is WAITING and step.allowance > 0:
                 if places is None:
-                    places = Fit(step.fleet, step.need, seated=True).places()
+                    fit = Fit(step.fleet, step.need, seated=True)
+                    places = fit.places() * bool(fit.quota())
                 if step.service.failure or not places[step.fleet.row[successor.seat]]:
                     step.stop(successor, "The move was called off", successor.cause)
 
@@ -133,11 +135,13 @@ class Replicas:
         unready = [task for task in step.outdated.values() if task.id not in step.healthy]
         # One that runs and has yet to prove healthy is better than none.
         needed = max(service.desired - len(step.healthy), 0)
-        unproven = [task for task in unready if task.state is RUNNING][:needed]
-        spared = {task.id for task in unproven}
+        spared = {task.id for task in [task for task in unready if task.state is RUNNING][:needed]}
+        if standing_by := {task.id for task in unready if standby.stands_by(task, service)}:
+            leaving = sum(map(step.is_on_draining, step.outdated.values()))
+            spared |= standing_by if len(step.healthy) - leaving < service.desired else set()
         for task in unready:
             if task.id not in spared and step.allowance > 0:
-                self._stop(task, cause)
+                self._stop(task, cause, task.heir_seat)
 
         old = [task for task in step.outdated.values() if task.id in step.healthy]
         moving = len(self._successors())
@@ -150,33 +154,43 @@ class Replicas:
 
     # Starting what is missing
 
-    def _hand_over_seats(self) -> None:
-        """The room that a task kept passes to its successor, in the commit that retires it."""
-        step = self.step
-        if not self._bequests:
-            return
+    def _hand_over_seats(self) -> list[str]:
+        """The room that a task kept passes to its successor, in the commit that retires it.
+
+        Until the deployment is complete a successor passes it on too, through any backoff and
+        rollback. Returns the seats that a FAILED deployment leaves.
+        """
+        step, service = self.step, self.step.service
+        bequests, self._bequests = self._bequests, []
+        if service.failure or not bequests:
+            step.change.retire += [task.id for task in bequests]
+            return [task.heir_seat for task in bequests]
         places = Fit(step.fleet, step.need, seated=True).places()
         waiting = [task for task in step.current.values() if task.state is WAITING]
         places -= step.fleet.count(waiting)
         unseated = [task for task in waiting if not task.seat]
         to_come = {task.heir_seat for task in step.stopping}
         missing = self._missing()
-        bequests, self._bequests = self._bequests, []
         for task in bequests:
-            row = step.fleet.row[task.heir_seat]
-            if step.allowance <= 0 or (places[row] <= 0 and task.heir_seat in to_come):
-                self._bequests.append(task)  # It takes the room of several to fit one.
+            seat, row = task.heir_seat, step.fleet.row[task.heir_seat]
+            forfeit = task.fault is Fault.PLATFORM or (task.fault and not service.rolling_out)
+            # It may take the room of several to fit one.
+            later = not step.may_launch if places[row] > 0 else seat in to_come
+            if not forfeit and (step.allowance <= 0 or later):
+                self._bequests.append(task)
                 continue
             step.change.retire.append(task.id)
-            if places[row] <= 0:
+            if forfeit or places[row] <= 0:
                 continue
             places[row] -= 1
+            seats = {"seat": seat, "heir_seat": seat * service.rolling_out}
             if unseated:
-                step.write(unseated.pop().revise(seat=task.heir_seat, blocker="", reason=NEW))
-            elif missing > 0 and step.headroom > 0 and step.may_launch:
+                step.write(unseated.pop().revise(blocker="", reason=NEW, **seats))
+            elif missing > 0 and step.headroom > 0:
                 missing -= 1
-                moved = task.template == step.service.target.template
-                step.start(seat=task.heir_seat, replaces=task.id * moved, cause=task.cause * moved)
+                moved = task.template == service.target.template and not task.fault
+                step.start(None, replaces=task.id * moved, cause=task.cause * moved, **seats)
+        return []
 
     def _scale_out(self) -> None:
         step = self.step
@@ -196,23 +210,42 @@ class Replicas:
         unproven = len(step.current) > len(blocked) + len(step.healthy & step.current.keys())
         if unproven and step.healthy.isdisjoint(step.current):
             return  # A release that has not run once is worth no task that does.
-        if blocked and Fit(step.fleet, step.need).places().any():
+        if blocked and Fit(step.fleet, step.need).any():
             return  # Placement has yet to see that room.
 
-        finder = WayFinder(step, self._heirs())
+        finder, doing = WayFinder(step, self._heirs()), f"roll out {service.target.definition}"
+        # Stopping first is for a rollout that can end with as many tasks as the service has now.
+        placed = len(step.current) - len(blocked)
+        fit = finder.without_old_tasks()
+        attainable = placed + min(fit.quota(), int(fit.places().sum()))
+        worthwhile = attainable >= min(service.desired, placed + len(step.outdated))
         lacking_room = min(max(len(blocked) - under_way, 0), wanted)
-        for way in finder.ways(lacking_room, wanted - lacking_room):
+        for way in finder.ways(lacking_room, wanted - lacking_room) if worthwhile else ():
             for task in way.victims:
                 self._stop(task, words.DEFINITION, way.seat)
-        if step.change.tasks or under_way or unproven or not step.outdated.keys() <= step.healthy:
+        if step.change.tasks or under_way or unproven or self._daemon_is_due():
             return
-        fit, doing = finder.without_old_tasks(), f"roll out {service.target.definition}"
-        if not fit.places().any():
+        if not all(
+            t.id in step.healthy or standby.stands_by(t, service) for t in step.outdated.values()
+        ):
+            return
+        present, healthy = Fit(step.fleet, step.need), len(step.healthy)
+        if not fit.any():
             step.stall = f"unable to {doing}: {fit.blocker()}"
-        elif blocked:
-            step.stall = words.held_by_floor(service, doing, blocked[0].reason, len(step.healthy))
+        elif not worthwhile:
+            step.stall = words.too_few_would_fit(service, doing, attainable, present)
+        elif present.any():
+            step.stall = words.no_leeway(service, doing, healthy)
         else:
-            step.stall = words.no_leeway(service, doing, len(step.healthy))
+            left = min(healthy, service.desired) - finder.fewest_victims()
+            step.stall = words.held_by_floor(service, doing, present.blocker(), left)
+
+    def _daemon_is_due(self) -> bool:
+        """Then room that is about to be offered looks as if it were lacking."""
+        due = bool(self.step.fleet.daemon_due.any())
+        self.step.wants_room |= due
+        self.step.unfinished |= due
+        return due
 
     # Moving
 
@@ -222,7 +255,7 @@ class Replicas:
             return Moves()
         self._notice_new_attributes()
         waiting = [task for task in members if task.state is WAITING]
-        if waiting and Fit(step.fleet, step.need).places().any():
+        if waiting and Fit(step.fleet, step.need).any():
             return Moves()
         successors = {task.id for task in self._successors().values()}
         improving = (
@@ -233,45 +266,60 @@ class Replicas:
         if successors and step.headroom <= 0:
             return Moves()
         moves = find_moves(step, members, self._heirs(), improving=improving)
-        step.stall = step.stall or moves.unmet
+        if (moves.stranded or moves.unmet) and self._daemon_is_due():
+            return Moves()
+        # A target binds the deployment that changes it. To others it is a wish.
+        before = service.last_good.rules.spreads if service.last_good else None
+        if (
+            moves.unmet
+            and Recheck.SPREAD in service.recheck
+            and before != service.target.rules.spreads
+        ):
+            step.stall = step.stall or words.spread_unmet(moves.unmet)
+        step.remark = moves.unmet
         if moves.possible and step.may_launch:
             self._begin(moves)
-        step.unfinished = any(move.cause != words.REBALANCING for move in moves.possible)
+        step.unfinished |= any(move.cause != words.REBALANCING for move in moves.possible)
         return moves
 
     def _notice_new_attributes(self) -> None:
         step, service = self.step, self.step.service
-        if service.relabels != step.fleet.relabels:
-            stirred = service.rebalances and service.last_good is not None
-            more = {Recheck.CONSTRAINTS, Recheck.DRIFT} if stirred else set()
-            step.service = service.amend(
-                relabels=step.fleet.relabels, recheck=service.recheck | more
-            )
+        counts = {name: step.fleet.relabels[name] for name in service.target.rules.attributes}
+        changed = any(counts.get(name, seen) != seen for name, seen in service.relabels)
+        more = {Recheck.CONSTRAINTS, Recheck.DRIFT} if changed and service.rebalances else set()
+        step.service = service.amend(
+            relabels=tuple(sorted(counts.items())), recheck=service.recheck | more
+        )
 
     def _begin(self, moves: Moves) -> None:
         step, service = self.step, self.step.service
-        if service.ceiling > service.desired:
-            for move in moves.possible[: max(min(step.headroom, step.allowance), 0)]:
+        first, quota = moves.possible[0], step.quota
+        if service.ceiling > service.desired and (quota or not self._at_rest()):
+            for move in moves.possible[: max(min(step.headroom, step.allowance, quota), 0)]:
                 step.start(seat=move.destination, replaces=move.task.id, cause=move.cause)
             return
+        would_fit = step.quota_without([first.task]) > 0
         for move in moves.possible:
-            if step.spares([move.task], service.floor):
+            if (would_fit or move.cause == words.DRAIN) and step.spares([move.task], service.floor):
                 self._stop(move.task, move.cause, move.destination)
-        if not step.change.tasks and self._at_rest():
-            first = moves.possible[0]
-            doing = self._doing(first.task, first.cause, len(moves.possible))
-            step.stall = step.stall or words.no_leeway(service, doing, len(step.healthy))
+        if step.change.tasks or step.stall or not self._at_rest():
+            return
+        doing = self._doing(first.task, first.cause, len(moves.possible))
+        if not (full := Fit(step.fleet, step.need).quota_blocker()):
+            step.stall = words.no_leeway(service, doing, len(step.healthy))
+        elif would_fit:
+            step.stall = words.held_by_floor(service, doing, full, len(step.healthy) - 1)
+        else:
+            step.stall = f"unable to {doing}: {full}"
 
     def _drain_regardless(self, moves: Moves) -> None:
         """A task with nowhere to go stays. Only a drain takes the service down to its floor."""
         step, service = self.step, self.step.service
         stranded = moves.stranded
-        if step.stall or service.failure:
+        if step.stall or service.failure or service.backoff.rounds:
             left = (*step.outdated.values(), *(step.current.values() if service.failure else ()))
             stranded = stranded + [
-                (task, words.DRAIN)
-                for task in left
-                if task.instance and step.instances[task.instance].draining
+                (task, words.DRAIN) for task in left if step.is_on_draining(task)
             ]
         if not stranded or step.change.tasks or not self._at_rest():
             return
@@ -279,10 +327,10 @@ class Replicas:
             if cause == words.DRAIN and step.spares([task], service.floor):
                 self._stop(task, cause)
         if not step.change.tasks and not step.stall and moves.stranded:
-            (task, cause), blocker = stranded[0], Fit(step.fleet, step.need).blocker()
+            (task, cause), blocker = stranded[0], Fit(step.fleet, step.need).room_blocker()
             doing = self._doing(task, cause, len(stranded))
             step.stall = (
-                words.held_by_floor(service, doing, blocker, len(step.healthy))
+                words.held_by_floor(service, doing, blocker, len(step.healthy) - 1)
                 if cause == words.DRAIN
                 else f"unable to {doing}: {blocker}. No task is stopped with nowhere to go"
             )
@@ -291,8 +339,10 @@ class Replicas:
         """Whether nothing is under way whose end could change what is possible."""
         step = self.step
         placed = (task for task in step.current.values() if task.state is not WAITING)
-        ending = step.stopping or self._bequests
-        return not ending and all(task.id in step.healthy for task in placed)
+        ending = step.stopping or (self._bequests and step.may_launch)
+        return not ending and all(
+            t.id in step.healthy for t in chain(placed, step.outdated.values())
+        )
 
     def _doing(self, task: Task, cause: str, count: int) -> str:
         if cause == words.DRAIN:

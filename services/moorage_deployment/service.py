@@ -45,7 +45,7 @@ class Deployer(Mirror):
         self._survey.notice(commit)
         self._due |= dict.fromkeys(service.name for service in commit.services)
         self._due |= dict.fromkeys(task.service for task in commit.tasks)
-        self._rooms_changed |= bool(commit.rooms)
+        self._rooms_changed |= bool(commit.rooms or commit.usage)
         if commit.instances:
             self._instances_changed = True
             self._due |= dict.fromkeys(self._survey.daemons)

@@ -1,5 +1,6 @@
 """One step towards a service's spec: the tasks as it finds them, and what it does to them."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,8 @@ from moorage_core.commit import Change
 from moorage_core.fit import Need
 from moorage_core.fleet import Fleet
 from moorage_core.lifecycle import RUNNING, STOPPED, STOPPING, WAITING, Health, Instant, after
-from moorage_core.service import Service
+from moorage_core.queues import charge_of
+from moorage_core.service import Service, Target
 from moorage_core.task import Task
 
 NEW = "waiting for placement"
@@ -66,6 +68,8 @@ class Step:
 
         self.stall = ""
         """Why the service cannot get any further, if it cannot."""
+        self.remark = ""
+        """What falls short of the spec, without holding the service up."""
         self.unfinished = False
         """Whether moves are owed that this step could not make."""
         self.wants_room = False
@@ -86,8 +90,19 @@ class Step:
 
     @property
     def need(self) -> Need:
+        return Need.of(self.service)
+
+    @property
+    def quota(self) -> int:
+        """How many more tasks its queues have room for."""
         target = self.service.target
-        return Need(target.demand, target.rules.constraints, self.service.group)
+        return self.fleet.headroom.for_tasks(target.queue, target.demand)
+
+    def quota_without(self, tasks: list[Task]) -> int:
+        headroom, target = self.fleet.headroom.draft(), self.service.target
+        for (queue, demand), count in Counter((task.queue, task.demand) for task in tasks).items():
+            headroom.drafted.add(queue, charge_of(demand), -count)
+        return headroom.for_tasks(target.queue, target.demand)
 
     @property
     def allowance(self) -> int:
@@ -107,8 +122,11 @@ class Step:
         lost = sum(task.id in self.healthy for task in tasks)
         return len(tasks) <= self.allowance and (not lost or len(self.healthy) - lost >= keeping)
 
-    def start(self, **fields: Any) -> None:
-        service, target = self.service, self.service.target
+    def is_on_draining(self, task: Task) -> bool:
+        return bool(task.instance) and self.instances[task.instance].draining
+
+    def start(self, target: Target | None = None, **fields: Any) -> None:
+        service, target = self.service, target or self.service.target
         task = Task(
             id=self._setting.new_id(),
             version=1,
@@ -137,6 +155,7 @@ class Step:
         self._peers_of(task)[task.id] = task
 
     def stop(self, task: Task, reason: str, cause: str, heir_seat: str = "") -> None:
+        heir_seat *= task.state is not WAITING
         stopped = task.stop(self.now, reason, cause=cause, heir_seat=heir_seat)
         self.change.tasks.append(stopped)
         self.set_aside(task)

@@ -13,7 +13,8 @@ from moorage_core.fleet import Fleet
 from moorage_core.lifecycle import ASSIGNED, WAITING, Instant
 from moorage_core.placement import Ranking
 from moorage_core.service import Service
-from moorage_core.task import Task, service_of
+from moorage_core.task import STANDBY, Task, service_of
+from moorage_placement.turns import Turns
 
 TASKS_PER_ROUND = 500
 
@@ -24,6 +25,10 @@ class Wait:
 
     anywhere: tuple[Need, Blocker] | None = None
     seats: frozenset[str] = frozenset()
+    limit: str = ""
+    """A queue whose max keeps those with seats from taking them."""
+    until: Instant = 0
+    """When the first of its holds ends."""
 
 
 @dataclass(slots=True)
@@ -47,7 +52,7 @@ def decide(
     deadline: Instant,
     budget: int = TASKS_PER_ROUND,
 ) -> Decision:
-    """Takes `groups` in the order given, until the round is full. `fleet` is left as it was.
+    """Serves `groups`, given oldest first, until the round is full. `fleet` is left as it was.
 
     A task that fits nowhere is passed over, and is told why from a budget of its own, so it
     blocks no other. It is told only what is so in the ledger's own figures, not what would be
@@ -55,17 +60,19 @@ def decide(
     """
     cluster, decision, draft = fleet.cluster, Decision(), fleet.draft()
     to_book = to_tell = budget
-    for name in groups:
-        if (service := cluster.services.get(service_of(name))) is None:
-            decision.settled[name] = Wait()
-            continue
-        group = _Group(fleet, service)
-        if chosen := group.take_seats(draft, to_book) or group.choose(draft, to_book):
+    services = {name: cluster.services.get(service_of(name)) for name in groups}
+    decision.settled = {name: Wait() for name, service in services.items() if not service}
+    for service in (turns := Turns(draft, [each for each in services.values() if each])):
+        name, group = service.group, _Group(fleet, service, now)
+        if group.has_standby and service.last_good:
+            standby = _Group(fleet, service.amend(target=service.last_good), now)
+            group = standby if standby.take_seats(draft, 1) else group
+        if chosen := group.take_seats(draft, to_book) or group.choose(draft, to_book, turns):
             booked = [_assigned(task, fleet, row, now, deadline) for task, row in chosen]
             careful = group.need.constraints.about_neighbours
             seen = cluster.sequence if careful else None
             decision.bookings.append(Booking(name, cluster.rounds.get(name, 0) + 1, booked, seen))
-            draft.take([row for _, row in chosen], group.need.demand)
+            draft.take([row for _, row in chosen], group.need.demand, group.need.queue)
             if (to_book := to_book - len(booked)) == 0:
                 break
         elif to_tell and (explained := group.explain()):
@@ -79,39 +86,50 @@ def decide(
 class _Group:
     """Tasks that their service is about to stop are left alone: old ones, and any surplus."""
 
-    def __init__(self, fleet: Fleet, service: Service) -> None:
-        self._fleet, self._service = fleet, service
+    def __init__(self, fleet: Fleet, service: Service, now: Instant) -> None:
+        self._fleet, self._service, self._now = fleet, service, now
         target = service.target
-        self.need = Need.of(target.demand, target.rules.constraints, service.group)
+        self.need = Need.of(service)
         self._unseated: list[Task] = []
         self._seated: list[Task] = []
         self._standing: dict[str, Task] = {}
         """Those that have a place or a seat."""
+        self.has_standby = False
         for task in fleet.cluster.tasks_of(service.group):
             if task.template != target.template:
-                continue
-            if task.state is WAITING:
+                self.has_standby |= task.state is WAITING and task.cause == STANDBY
+            elif task.state is WAITING:
                 (self._seated if task.seat else self._unseated).append(task)
             elif task.live:
                 self._standing[task.id] = task
         self._standing |= {task.id: task for task in self._seated}
-        self._moving = {task.replaces for task in self._standing.values()} & self._standing.keys()
+        # A move of an earlier deployment counts for nothing.
+        own = (task for task in self._standing.values() if task.deployment == service.deployment)
+        self._moving = {task.replaces for task in own} & self._standing.keys()
         wanted = service.desired - len(self._standing) + len(self._moving)
         if wanted < len(self._unseated):
             self._unseated = sorted(self._unseated, key=turn)[: max(wanted, 0)]
 
     def take_seats(self, draft: Fleet, budget: int) -> list[tuple[Task, int]]:
         chosen: list[tuple[Task, int]] = []
-        places = Fit(draft, self.need, seated=True).places().tolist() if self._seated else []
+        if not self._seated:
+            return chosen
+        fit = Fit(draft, self.need, seated=True)
+        places, budget = fit.places().tolist(), min(budget, fit.quota())
         for task in self._seated:
             if places[row := draft.row[task.seat]] and len(chosen) < budget:
                 places[row] -= 1
                 chosen.append((task, row))
         return chosen
 
-    def choose(self, draft: Fleet, budget: int) -> list[tuple[Task, int]]:
-        if not self._unseated or not (places := (fit := Fit(draft, self.need)).places()).any():
+    def choose(self, draft: Fleet, budget: int, turns: Turns) -> list[tuple[Task, int]]:
+        if not self._unseated:
             return []
+        fit = Fit(draft, self.need)
+        places = fit.places()
+        if not (budget := min(budget, fit.quota(), room := int(places.sum()))):
+            return []
+        budget = turns.helping(self._service, room, min(budget, len(self._unseated)))
         first, *_ = waiting = sorted(self._unseated, key=turn)
         alike = list(islice((task for task in waiting if task.avoid == first.avoid), budget))
         # Tasks that are on their way out do not count towards the spread of those that come.
@@ -123,20 +141,32 @@ class _Group:
     def explain(self) -> tuple[Wait, Iterator[Task]] | None:
         """What the tasks wait for, and those not yet told. None if any can be placed."""
         fleet, fit = self._fleet, Fit(self._fleet, self.need)
-        if self.take_seats(fleet, 1) or (self._unseated and fit.places().any()):
+        if self.take_seats(fleet, 1) or (self._unseated and fit.any()):
             return None
         anywhere = (self.need, fit.blocker()) if self._unseated else None
-        bound = [task for task in self._seated if self._is_bound(task)]
+        held = {task.id: task for task in self._seated if self._is_held(task)}
+        bound = [task for task in self._seated if task.id not in held and self._is_bound(task)]
+        no_quota = Fit(fleet, self.need, seated=True).quota_blocker() if bound else None
         untold = chain(
             _untold(self._unseated, anywhere[1]) if anywhere else (),
-            (told for task in bound for told in _untold([task], self._blocker_at(task.seat))),
-            (task.revise(seat="") for task in self._seated if not self._is_bound(task)),
+            *(_untold([task], no_quota or self._blocker_at(task.seat)) for task in bound),
+            (
+                task.revise(seat="", heir_seat="", held_until=0)
+                for task in self._seated
+                if not (task.id in held or self._is_bound(task))
+            ),
         )
-        return Wait(anywhere, frozenset(task.seat for task in bound)), untold
+        seats = frozenset(task.seat for task in (*bound, *held.values()))
+        until = min((task.held_until for task in held.values()), default=0)
+        reached = fleet.headroom.reached(self.need.queue, self.need.demand, seated=True)
+        return Wait(anywhere, seats, reached[0].name if seats and reached else "", until), untold
+
+    def _is_held(self, task: Task) -> bool:
+        return task.held_until > self._now and self._fleet.cluster.rooms[task.seat].open
 
     def _is_bound(self, task: Task) -> bool:
         """Whether no other place than its seat will do."""
-        return self._service.daemon or task.replaces in self._standing
+        return self._service.daemon or task.replaces in self._moving
 
     def _blocker_at(self, seat: str) -> Blocker:
         cluster, demand = self._fleet.cluster, self.need.demand
@@ -160,4 +190,4 @@ def _untold(tasks: Iterable[Task], blocker: Blocker) -> Iterator[Task]:
     code, reason = str(blocker.code), str(blocker)
     for task in tasks:
         if task.reason != reason:
-            yield task.revise(blocker=code, reason=reason, fault=None)
+            yield task.revise(blocker=code, reason=reason, fault=None, held_until=0)

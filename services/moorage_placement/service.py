@@ -1,9 +1,9 @@
 """Follows the ledger's commits, and places the waiting tasks of the groups that it owns."""
 
-import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 
-from moorage_bus.feed import Feed
+from moorage_bus.feed import follow
 from moorage_bus.mirror import Mirror
 from moorage_bus.replica import Replica
 from moorage_core.commit import Change, Commit, Verdict
@@ -16,6 +16,9 @@ from moorage_placement.waiting import Turn, WaitingGroups
 
 REWORD_SECONDS = 1
 """How often at most a changed blocker is written to the tasks that wait."""
+
+BLOCKED = "blocked"
+"""One replica owns all the tasks that have had to wait, so that freed room goes in one order."""
 
 
 class Placer(Mirror):
@@ -35,25 +38,32 @@ class Placer(Mirror):
         self._note(commit.tasks)
         for service in commit.services:  # Its rules or its count may have changed.
             self._note(self.cluster.tasks_of(service.group))
-        self._waiting.wake_those_seated_on(room.instance for room in commit.rooms)
+        self._waiting.wake_the_seated(
+            (room.instance for room in commit.rooms), (usage.queue for usage in commit.usage)
+        )
 
     def _note(self, tasks: Iterable[Task]) -> None:
         firsts: dict[str, Turn] = {}
+        blocked: set[str] = set()
         for task in tasks:
             if task.state is WAITING:
                 firsts[task.group] = min(own := turn(task), firsts.get(task.group, own))
+                if task.blocker:
+                    blocked.add(task.group)
         for group, first in firsts.items():
-            if self.replica.owns(group):
+            if self.replica.owns(BLOCKED if group in blocked else group):
                 self._waiting.add(group, first)
 
     async def work(self) -> None:
         now = self.replica.ledger.now()
         fleet = self._current_fleet(now)
+        self._waiting.wake_those_whose_hold_ended(now)
         if not (groups := self._waiting.due()):
             return
         decision = decide(fleet, groups, now, after(now, self.settings.assign_timeout))
+        keeps_the_blocked = self.replica.owns(BLOCKED)
         for group, wait in decision.settled.items():
-            self._waiting.settle(group, wait)
+            self._waiting.settle(group, wait if keeps_the_blocked else replace(wait, anywhere=None))
         await self.reserve(decision.bookings)
         if decision.reworded:
             [verdict] = await self.commit([Change(tasks=decision.reworded)])
@@ -75,8 +85,4 @@ class Placer(Mirror):
 
 
 async def serve(replica: Replica) -> None:
-    feed = Feed(replica, Placer)
-    async with asyncio.TaskGroup() as group:
-        group.create_task(feed.run())
-        await feed.started.wait()
-        replica.ready = True
+    await follow(replica, Placer)

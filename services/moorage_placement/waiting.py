@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from moorage_core.fit import Blocker, Fit, Need
 from moorage_core.fleet import Fleet
+from moorage_core.lifecycle import Instant
 from moorage_placement.decide import Wait
 
 Turn = tuple[int, int]
@@ -24,6 +25,8 @@ class WaitingGroups:
         self._due: set[str] = set()
         self._parked: dict[Need, _Shape] = {}
         self._by_seat: dict[str, set[str]] = {}
+        self._by_limit: dict[str, set[str]] = {}
+        self._holds_end: dict[str, Instant] = {}
 
     def add(self, group: str, turn: Turn) -> None:
         self._turns[group] = min(turn, self._turns.get(group, turn))
@@ -41,20 +44,36 @@ class WaitingGroups:
             self._turns.pop(group, None)
         for seat in wait.seats:
             self._by_seat.setdefault(seat, set()).add(group)
+        if wait.limit:
+            self._by_limit.setdefault(wait.limit, set()).add(group)
+        if wait.until:
+            self._holds_end[group] = wait.until
 
-    def wake_those_seated_on(self, instances: Iterable[str]) -> None:
-        for instance in instances if self._by_seat else ():
-            self._wake(self._by_seat.pop(instance, set()))
+    def wake_the_seated(self, instances: Iterable[str], queues: Iterable[str]) -> None:
+        """Those with a seat on one of the instances, or that lack quota in one of the queues."""
+        for index, names in ((self._by_seat, instances), (self._by_limit, queues)):
+            for name in names if index else ():
+                self._wake(index.pop(name, set()))
+
+    def wake_those_whose_hold_ended(self, now: Instant) -> None:
+        for group in [group for group, until in self._holds_end.items() if until <= now]:
+            del self._holds_end[group]
+            self._wake({group})
 
     def wake_those_that_fit(self, fleet: Fleet) -> None:
-        for need in [need for need in self._parked if Fit(fleet, need).places().any()]:
+        for need in [need for need in self._parked if _fits(fleet, need)]:
             self._wake(self._parked.pop(need).groups)
 
     def wake_those_misinformed(self, fleet: Fleet) -> None:
         """Those that still fit nowhere, but for another reason than they were given."""
         for need, shape in list(self._parked.items()):
-            if (fit := Fit(fleet, need)).places().any() or fit.blocker() != shape.blocker:
+            if (fit := Fit(fleet, need)).any() or fit.blocker() != shape.blocker:
                 self._wake(self._parked.pop(need).groups)
 
     def _wake(self, groups: set[str]) -> None:
         self._due |= groups & self._turns.keys()
+
+
+def _fits(fleet: Fleet, need: Need) -> bool:
+    """Quota first, which takes no look at the instances."""
+    return bool(fleet.headroom.for_tasks(need.queue, need.demand)) and Fit(fleet, need).any()

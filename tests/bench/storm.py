@@ -20,11 +20,13 @@ INSTANCES, SERVICES, TASKS = 1000, 100, 100
 ZONES = "a,b,c"
 
 
-async def deploy_all(stack):
+async def deploy_all(stack, **fields):
     """Returns the time of the first publish, in milliseconds."""
     async with stack.client(timeout=30) as client:
         await (await client.deploy(service("warm-up", 0))).wait(60)
-        events = [service(f"storm-{number}", TASKS, 128, 256) for number in range(SERVICES)]
+        events = [
+            service(f"storm-{number}", TASKS, 128, 256, fields=fields) for number in range(SERVICES)
+        ]
         began = time.time() * 1000
         handles = await asyncio.gather(*map(client.deploy, events))
         answers = await asyncio.gather(*(handle.wait(300) for handle in handles))

@@ -15,6 +15,7 @@ import redis
 import requests
 
 from moorage_stack import software
+from tests.support.stack import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MOORAGE = [sys.executable, "-m", "moorage_cli"]
@@ -333,6 +334,43 @@ def test_plan_tells_what_a_change_moves_and_a_drain_empties_an_instance(shell):
         assert (len(look("instances")), len(look("instances", "--all"))) == (0, 3)
 
 
+def test_a_lowered_quota_is_foreseen_shown_and_enforced(shell):
+    tree = (EXAMPLES / "quota.yaml").read_text()
+
+    def apply(text, *options, status=0):
+        return shell.moorage("quota", "apply", "-", *options, stdin=text, status=status)
+
+    assert "root.shop: the queue is created" in apply(tree).stdout
+    assert "already is as stated" in apply(tree).stdout
+    shell.deploy(service("till", count=3) | {"queue": "root.shop.web"}, "--wait")
+    lowered = tree.replace("tasks: 40", "tasks: 1")
+
+    rehearsed = apply(lowered, "--dry-run").stdout
+    assert len(re.findall(r"till +in \w+ +Preempted: .* root.shop ", rehearsed)) == 2
+    refusal = apply(lowered.replace("60s", "soon"), status=1).stderr
+    assert "queues[0].preemption.delay: must be a time" in refusal
+    assert "3 of 40" in shell.moorage("quota", "show").stdout
+
+    victims = json.loads(apply(lowered, "--json").stdout)["victims"]
+    shown = shell.moorage("quota", "show").stdout
+    assert re.search(r"tasks +\[#+!+\] 3 of 1, 2 over\n.* in \w+: tasks are stopped down to", shown)
+
+    apply(lowered.replace("60s", "0s"))
+    wait_until(lambda: "2 waiting" in shell.moorage("quota", "show").stdout)
+    tasks = shell.json("tasks", "--all", "--service", "till")
+    stopped = {task["taskArn"] for task in tasks if task["desiredStatus"] == "STOPPED"}
+    assert stopped == {victim["taskArn"] for victim in victims}
+    delete(shell, "till")
+
+
+def test_the_quota_example(elsewhere):
+    joining = ("agent", "--simulate", "m5.large", "--cluster", "quota-example")
+    with elsewhere.started(*MOORAGE, *joining) as agent:
+        read_until(agent.stdout, "joined")
+        printed = elsewhere.example("quota.py")
+    assert len(re.findall(r"STOPPED +Preempted: the quota of queue root.lab", printed)) == 2
+
+
 def test_the_publishing_example(elsewhere):
     assert "sleepers: completed: 3 tasks" in elsewhere.example("publish.py")
 
@@ -378,6 +416,7 @@ NEED_THE_STACK = [
     ("audit",),
     ("plan", str(EXAMPLES / "clock.json")),
     ("drain", "abc"),
+    ("quota", "show"),
 ]
 
 

@@ -16,7 +16,7 @@ from moorage_stack.servers import KafkaServer, RedisServer
 from tests.support.stack import MOORAGE, Stack, stack_in, wait_until, wait_until_healthy
 
 SERVERS = ["redis", "kafka", "jaeger"] if software.jaeger_is_available() else ["redis", "kafka"]
-SERVICES = ["deployment", "placement", "agent-gateway", "relay", "watchdog"]
+SERVICES = ["deployment", "placement", "quota", "preemption", "agent-gateway", "relay", "watchdog"]
 
 
 class TestTwoHomesStartedAtOnce:

@@ -5,15 +5,17 @@ import contextlib
 import itertools
 import os
 import signal
+from datetime import datetime
 
 import pytest
 
 from moorage import Unavailable
+from moorage_stack.options import SERVICES
 from tests.support.plane import until
-from tests.support.specs import service
+from tests.support.specs import member, queue, service
 from tests.support.stack import stack_in, wait_until_healthy
 
-CONTROL_PLANE = ["deployment", "placement", "agent-gateway", "relay", "watchdog", "redis", "kafka"]
+CONTROL_PLANE = [*SERVICES, "redis", "kafka"]
 _names = (f"stream-{number}" for number in itertools.count())
 
 
@@ -60,3 +62,29 @@ async def test_no_acknowledged_deployment_and_no_running_task_is_lost(stack, vic
         assert own == ["RUNNING"] * 2
     [audit] = stack.report("audit")
     assert audit["misfits"] == 0
+
+
+async def test_a_deadline_outlasts_a_kill_of_the_quota_and_preemption_services(stack):
+    """Scenario 20."""
+
+    def tree(cpu):
+        return {"queues": [queue("shop", "8s", cpu=cpu)]}
+
+    def tasks():
+        return stack.report("tasks", "--all", "--service", "web")
+
+    async with stack.client() as client:
+        await client.apply_quota(tree(10240))
+        assert (await (await client.deploy(member("web", 10, 1024, of="shop"))).wait(60)).ok
+        doomed = [row["pid"] for row in stack.status() if row["name"] in ("quota", "preemption")]
+        [deadline] = {victim.at for victim in (await client.apply_quota(tree(6144))).victims}
+        for pid in doomed:
+            os.kill(pid, signal.SIGKILL)
+
+        await until(lambda: sum("blocker" in task["moorage"] for task in tasks()) == 4)
+
+    stopped = [task for task in tasks() if task["desiredStatus"] == "STOPPED"]
+    assert (len(stopped), len(tasks())) == (4, 14)
+    assert min(datetime.fromisoformat(task["stoppingAt"]) for task in stopped) >= deadline
+    assert not set(doomed) & {row["pid"] for row in stack.status()}
+    stack.report("audit")

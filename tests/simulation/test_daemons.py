@@ -152,3 +152,29 @@ async def test_a_service_cannot_change_its_scheduling_strategy(world):
     await world.deploy(service("logs", 0))
     position = await world.publish(daemon())
     assert world.answer(position).reason.startswith("schedulingStrategy: cannot change")
+
+
+async def test_a_daemon_that_is_about_to_be_placed_raises_no_alarm(world):
+    await world.join("a")
+    await world.deploy(daemon())
+    await world.deploy(service("web", 2))
+    await world.drain("a")
+    await world.settle()
+    before = world.errors()
+
+    await world.join("b")
+    await world.settle()
+
+    assert (world.layout(), world.errors()) == ({"b": 2}, before)
+
+
+async def test_plan_allows_for_the_waiting_tasks_of_other_services(world):
+    await world.join("a")
+    await world.deploy(service("web", 4, 1024))
+    await world.deploy(daemon())
+    event = service("web", 4, 1024, bounds=(50, 100), image="app:2")
+
+    plan = await world.plan(event)
+
+    assert plan.result == await world.deploy(event) == "blocked"
+    assert world.stopped == plan.forecast.stop == []

@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import os
 import random
 from collections import Counter
 from fractions import Fraction
@@ -13,9 +12,8 @@ import pytest
 from moorage_core.lifecycle import WAITING
 from tests.support import specs
 from tests.support.specs import ZONE, service
-from tests.support.world import World
+from tests.support.world import SEEDS, World
 
-SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", 150)))
 ATTRIBUTES = {ZONE: "abc", "disk": "xy", "rack": "pq"}
 BOUNDS = [(100, 200), (100, 150), (50, 200), (50, 100), (0, 100), (75, 125), (100, 100)]
 

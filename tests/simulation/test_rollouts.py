@@ -43,6 +43,7 @@ async def test_several_small_tasks_make_way_for_one_larger(world):
 
 @pytest.mark.parametrize("bounds", [(50, 100), (50, 200)])
 async def test_the_room_that_a_rollout_frees_is_not_lost_to_an_older_waiting_task(world, bounds):
+    world.enforcing = False  # Or its priority would let it preempt.
     await world.join("a", eni=4)
     await world.deploy(service("web", 4))
     await world.deploy(service("hungry", 4, fields={"priority": 10}))
@@ -203,3 +204,65 @@ async def test_a_failed_service_can_be_deleted(world):
     world.crashes = lambda task: task.state is RUNNING
     assert await world.deploy(with_breaker(service("web", 1))) == "failed"
     assert await world.deploy(specs.deletion("web")) == "completed"
+
+
+@pytest.mark.parametrize("ending", ["rollback", "no rollback", "no breaker"])
+async def test_a_bad_release_does_not_give_the_services_room_away(world, ending):
+    await world.join("a", eni=8)
+    good = service("web", 8, bounds=(50, 200))
+    await world.deploy(good)
+    await world.deploy(service("hungry", 4))
+    world.crashes = of_revision(2)
+    bad = service("web", 8, bounds=(50, 200), image="app:2")
+
+    if ending == "no breaker":
+        await world.publish(bad)
+        await world.settle(until=lambda: world.service().backoff.rounds > 3)
+        await world.deploy(good)
+    else:
+        assert await world.deploy(with_breaker(bad, rollback=ending == "rollback")) == "failed"
+
+    assert (revisions(world), world.tasks("hungry")) == (["web:1"] * 8, [])
+
+
+async def test_a_rollout_that_would_end_with_fewer_tasks_stops_none_first(world):
+    await world.join("a")
+    await world.deploy(service("web", 4, 1024))
+
+    assert await world.deploy(service("web", 4, 2048, bounds=(0, 200))) == "blocked"
+
+    assert world.stopped == []
+    assert "only 2 of 4 would fit" in world.errors()[-1]
+
+
+@pytest.mark.parametrize("trouble", ["fits nowhere", "crashes", "failed"])
+@pytest.mark.parametrize("maximum", [134, 200])
+async def test_while_a_release_is_stuck_the_last_good_one_follows_a_drain(world, trouble, maximum):
+    await world.join("a")
+    await world.deploy(service("web", 3))
+    await world.join("b")
+    world.crashes = of_revision(2)
+    bad = service("web", 3, 8192 if trouble == "fits nowhere" else 1, bounds=(100, maximum))
+    await world.publish(with_breaker(bad, rollback=False) if trouble == "failed" else bad)
+    await world.settle(until=lambda: world.service().backoff.rounds > 4)
+    world.forget()
+
+    await world.drain("a")
+    await world.settle(until=lambda: world.service().backoff.rounds > 20)
+
+    old = [task.instance for task in world.tasks() if task.definition == "web:1"]
+    assert (old, world.fewest_running["web"]) == (["b"] * 3, 3)
+
+
+async def test_while_a_release_is_stuck_a_lost_task_is_replaced_by_the_last_good_one(world):
+    await world.join("a")
+    await world.deploy(service("web", 3))
+    await world.deploy(service("web", 3, 8192, bounds=(100, 134)))
+    doomed = {task.id for task in world.tasks()}
+
+    world.crashes = lambda task: task.id in doomed
+    await world.settle()
+
+    assert revisions(world) == ["web:1"] * 3
+    assert "unable to roll out web:2" in world.service().blocker
+    assert await world.deploy(service("web", 3, 512)) == "completed"

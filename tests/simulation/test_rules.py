@@ -278,3 +278,27 @@ async def test_a_round_books_what_fits_however_many_older_tasks_have_yet_to_be_t
 
     assert [booking.group for booking in decision.bookings] == ["service:web"]
     assert len(decision.reworded) == 500
+
+
+async def test_going_back_from_a_spread_that_cannot_be_met_completes(world):
+    wishful = web(10, specs.spread(a=50, c=50))
+    position = await world.publish(wishful)
+    await world.settle()
+    assert "but ecs.availability-zone c has 0 of the 5 tasks" in world.answer(position).reason
+
+    assert await world.deploy(web(10, specs.spread(a=40, c=60))) == "blocked"
+
+    assert await world.deploy(wishful) == "completed"
+
+
+async def test_a_change_to_an_attribute_that_no_rule_names_moves_nothing(world):
+    await world.deploy(web(4, member_of("task:group != service:batch", SSD)))
+    await world.deploy(service("batch", 4))
+    await world.join("c-ssd", attributes={"disk": "ssd"})
+    await world.settle()
+    world.forget()
+
+    await world.relabel("c-ssd", owner="finance")
+    await world.settle()
+
+    assert churn(world) == (0, 0)

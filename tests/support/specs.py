@@ -67,6 +67,18 @@ def checked(health="healthy", **env):
     return {"healthCheck": check, "env": {"SIM_HEALTH": health, **env}}
 
 
+def queue(name, delay=None, guaranteed=None, **limits):
+    """One entry of a quota file. `name` leaves out "root."."""
+    full = name if name == "root" else f"root.{name}"
+    return {"name": full, "max": limits, "guaranteed": guaranteed, "preemption": {"delay": delay}}
+
+
+def member(name, count, *size, of, priority=0, fields=None, **options):
+    """A service of a queue."""
+    placed = {"queue": f"root.{of}", "priority": priority} | (fields or {})
+    return service(name, count, *size, fields=placed, **options)
+
+
 def on_port(port):
     """Options of `service`, for a fixed host port."""
     return {"network": "bridge", "portMappings": [{"containerPort": 80, "hostPort": port}]}

@@ -45,7 +45,7 @@ class Stack:
     def client(self, **options):
         at = self.endpoints()
         credentials = {"username": at.kafka_username, "password": at.kafka_password}
-        return Client(at.kafka_bootstrap, **credentials, **options)
+        return Client(at.kafka_bootstrap, redis_url=at.redis_url, **credentials, **options)
 
     @contextmanager
     def simulating(self, count, *options):

@@ -6,6 +6,7 @@ the deployment bounds of each service are checked.
 
 import itertools
 import json
+import os
 import random
 from collections import Counter
 
@@ -14,20 +15,27 @@ from moorage_agent_gateway.host import Host
 from moorage_cli.draining import set_draining
 from moorage_cli.event_files import Accepted
 from moorage_cli.planning import plan_events
+from moorage_core import cuts
+from moorage_core.audit import audit_ledger
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Change, Verdict
 from moorage_core.deployment_event import parse_event
 from moorage_core.lifecycle import ASSIGNED, RUNNING, STOPPED, STOPPING, WAITING, Fault, after
-from moorage_core.notices import Answer, ServiceAction
+from moorage_core.notices import Answer, QuotaChange, ServiceAction
 from moorage_core.protocol import Report
+from moorage_core.quota_file import parse_quota
 from moorage_core.survey import Survey
+from moorage_core.task import PREEMPTION
 from moorage_deployment.lookup import desk_for
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.step import Policy, Setting
 from moorage_deployment.submission import read_submission
 from moorage_placement.decide import decide, turn
+from moorage_preemption.claims import next_claim
+from moorage_preemption.overdue import Eviction, is_any_overdue
 from tests.support.records import instance
 
+SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", 100)))
 POLICY = Policy(healthy_after=3, stuck_after=30, restart_backoff=1, rebalance_after=5)
 _GATEWAY = reports.Policy(30, 30, 180, 60, 2)
 _names = (f"world-{number}" for number in itertools.count())
@@ -49,6 +57,10 @@ class World:
         """Whether a task that has started exits."""
         self.slow = lambda task: False
         """Whether its agent has nothing to say of a task yet."""
+        self.enforcing = True
+        """Whether the quota and preemption services are running."""
+        self.on_eviction = lambda change: None
+        """Called before each is committed."""
         self._offsets = itertools.count()
         self.forget()
         return self
@@ -64,12 +76,17 @@ class World:
 
     async def relabel(self, name, **attributes):
         held = self.cluster.instances[name]
-        await self.amend(name, attributes=held.attributes | attributes, relabels=held.relabels + 1)
+        await self.amend(name, attributes=held.attributes | attributes)
 
     async def drain(self, *names, draining=True):
         await set_draining(self.ledger, self.name, names, draining=draining)
         self.cluster = Cluster(await self.books.snapshot())
         self.survey = Survey(self.cluster)
+
+    async def quota(self, *queues):
+        """Each is what the file would say of one queue."""
+        _, stated = parse_quota({"queues": list(queues)})
+        await self.commit(cuts.apply(self.cluster, stated, self.now))
 
     async def publish(self, event):
         payload = json.dumps(event | {"cluster": self.name}).encode()
@@ -102,6 +119,17 @@ class World:
     def result(self, position):
         return answer.result if (answer := self.answer(position)) else "blocked"
 
+    @property
+    def victims(self):
+        return [task for task in self.stopped if task.cause == PREEMPTION]
+
+    def quota_events(self):
+        return [each.name for each in self.notices if isinstance(each, QuotaChange)]
+
+    async def audit(self):
+        snapshot, held = await self.books.snapshot_with_reservations(list(self.cluster.instances))
+        return audit_ledger(Cluster(snapshot), held)
+
     def errors(self):
         actions = [each for each in self.notices if isinstance(each, ServiceAction)]
         return [each.reason for each in actions if each.level == "ERROR"]
@@ -124,7 +152,7 @@ class World:
 
     # Steps
 
-    async def settle(self, steps=5000, until=lambda: False):
+    async def settle(self, steps=2000, until=lambda: False):
         """Until nobody has anything to do, however much time passes."""
         for _ in range(steps):
             if not await self._step():
@@ -135,6 +163,14 @@ class World:
                 return
         raise AssertionError("it never came to rest")
 
+    async def wait(self, seconds):
+        """Lets that much time pass, and no more."""
+        end = after(self.now, seconds)
+        while self.now < end:
+            await self.act_at_once()
+            self.now = max(min([end, *self._again_at]), self.now)
+        await self.act_at_once()
+
     async def act_at_once(self):
         """Until all are waiting for time to pass."""
         while await self._step():
@@ -142,7 +178,9 @@ class World:
 
     async def _step(self):
         self._again_at = []
-        for act in self.chance.sample([self._deployer, self._placer, self._agents], 3):
+        actors = [self._deployer, self._placer, self._agents]
+        actors += [self._timekeeper, self._preemptor] * self.enforcing
+        for act in self.chance.sample(actors, len(actors)):
             if await act():
                 return True
         return False
@@ -167,10 +205,27 @@ class World:
 
     async def _placer(self):
         decision = self.placement()
-        await self.follow(self.books.reserve(decision.bookings))
+        assert set(await self.follow(self.books.reserve(decision.bookings))) <= {Verdict.DONE}
+        self._again_at += filter(None, (wait.until for wait in decision.settled.values()))
         if decision.reworded:
             await self.commit(Change(tasks=decision.reworded))
         return bool(decision.bookings or decision.reworded)
+
+    async def _timekeeper(self):
+        if change := cuts.advance(self.cluster, self.now):
+            return await self.commit(change)
+        queues = self.cluster.tree.queues
+        self._again_at += filter(None, (each.deadline(cut) for each in queues for cut in each.cuts))
+        return False
+
+    async def _preemptor(self):
+        change = None
+        if is_any_overdue(self.cluster) and (eviction := Eviction(self.cluster)).victims:
+            change = eviction.next_batch(self.cluster, self.now, 500)
+        if change := change or next_claim(self.cluster, self.survey.fleet(), self.now):
+            self.on_eviction(change)
+            return await self.commit(change)
+        return False
 
     async def _agents(self):
         due = [task for task in self.cluster.tasks.values() if self._report(task)]
@@ -228,12 +283,13 @@ class World:
         own = [task for task in commit.tasks if task.service == service.name]
         alive = [task for task in self.cluster.tasks_of(service.group) if task.state != STOPPED]
         if service.target.rules.constraints.distinct or service.daemon:
-            for task in (task for task in own if task.state is ASSIGNED):
+            for task in (task for task in own if task in self.started):
                 assert [each.instance for each in alive].count(task.instance) == 1
         if service.daemon:
             return
         if any(task.version == 1 for task in own):
             assert 100 * len(alive) <= service.desired * service.maximum_percent
-        if any(task.state is STOPPING and task.id in were_healthy for task in own):
+        stops = (task for task in own if task.state is STOPPING and task.cause != PREEMPTION)
+        if any(task.id in were_healthy for task in stops):
             left = len(self.healthy(service.name))
             assert 100 * left >= service.desired * service.minimum_healthy_percent

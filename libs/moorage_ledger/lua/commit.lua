@@ -4,12 +4,32 @@
 -- Verdicts         one for each change, in order: done, stale or outbox full
 -- Invariants       a record is written only over the version before it;
 --                  a room is its instance's capacity less its reservations;
---                  a reservation gives back what its own record says, once
+--                  a reservation gives back what its own record says, once;
+--                  a queue's usage is the sum of its tasks' charges;
+--                  no eviction is early, or rests on usage that has since fallen
 --
 -- Run twice, it finds each change stale the second time, or finds nothing left to release.
 
 local outbox_full = redis.call('XLEN', prefix .. 'outbox') >= request.outbox_limit
-local retired, reservations = {}, {}
+local retired, reservations, charges = {}, {}, {}
+
+local function queues_are_as_expected(change)
+  for _, expected in ipairs(change.still_using) do
+    local usage = usage_of(expected[1])
+    for index, amount in ipairs(expected[2]) do
+      if not usage or usage.used[index] - usage.stopping[index] < amount then
+        return false
+      end
+    end
+  end
+  for _, expected in ipairs(change.remove_queues) do
+    local usage = usage_of(expected[1])
+    if not usage or usage.version ~= expected[2] or recounted[usage.queue] then
+      return false
+    end
+  end
+  return not change.enters_queue or usage_of(change.enters_queue)
+end
 
 local function is_current(change)
   local written = {}
@@ -33,10 +53,53 @@ local function is_current(change)
       return false
     end
   end
-  return true
+  return now >= change.not_before and queues_are_as_expected(change)
 end
 
-local function write_task(id, version, record, alarm, stopped)
+-- Quota follows the task, not its reservation: one that is written off frees it at once.
+local function settle_charge(id, state)
+  if charges[id] == nil then
+    local stored = redis.call('HGET', prefix .. 'charges', id)
+    charges[id] = stored and { cmsgpack.unpack(stored) }
+  end
+  if not charges[id] then
+    return
+  end
+  local queue, charge, stopping = unpack(charges[id])
+  if state ~= 'STOPPING' then
+    count_towards(queue, 'used', charge, -1)
+    count_towards(queue, 'stopping', charge, stopping and -1 or 0)
+    charges[id] = false
+    stage('HDEL', prefix .. 'charges', id)
+  elseif not stopping then
+    count_towards(queue, 'stopping', charge, 1)
+    charges[id][3] = true
+    stage('HSET', prefix .. 'charges', id, cmsgpack.pack(queue, charge, true))
+  end
+end
+
+local function write_queues(change)
+  for _, limit in ipairs(change.limits) do
+    local queue, max = limit[1], limit[2]
+    local usage = usage_of(queue) or unused(queue)
+    if not usage.max or cmsgpack.pack(usage.max) ~= cmsgpack.pack(max) then
+      usage.max, usages[queue], recounted[queue] = max, usage, usage
+    end
+  end
+  for _, removed in ipairs(change.remove_queues) do
+    usages[removed[1]] = false
+    stage('HDEL', prefix .. 'usage', removed[1])
+  end
+  if change.enters_queue then
+    recounted[change.enters_queue] = usage_of(change.enters_queue)
+  end
+end
+
+local function write_task(id, version, record, alarm, state)
+  local stopped = state == 'STOPPED'
+  if version > 1 and (stopped or state == 'STOPPING' or state == 'WAITING') then
+    settle_charge(id, state)
+  end
   local stored = store('tasks', id, version, record)
   tell('tasks', record)
   if alarm > 0 then
@@ -122,6 +185,7 @@ local function apply(change)
     store(unpack(record))
     tell(record[1], record[4]) -- Only the hashes named in SECTIONS are published.
   end
+  write_queues(change)
   if change.empty_room then
     recount(change.empty_room)
   end

@@ -14,7 +14,9 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
 
 local COUNTED = { 'cpu', 'memory', 'eni', 'gpu' }
-local SECTIONS = { 'tasks', 'retired', 'services', 'instances', 'rooms', 'rounds', 'notices' }
+local SECTIONS = {
+  'tasks', 'retired', 'services', 'instances', 'rooms', 'rounds', 'trees', 'usage', 'notices',
+}
 
 -- Staged writes. Those to one hash or sorted set go as one command, for speed.
 local commands, batches = {}, {}
@@ -86,6 +88,46 @@ local function take(room, demand)
   touched[room.instance] = room
 end
 
+-- Usage: for each queue, its `max`, and what its tasks and those beneath it hold. Each is a list of
+-- CPU, memory, ENI slots, GPUs and tasks. A task's charge is a record, so it is given back once.
+local usages, lineages, recounted = {}, {}, {}
+
+local function unused(queue)
+  return { queue = queue, version = 0, used = { 0, 0, 0, 0, 0 }, stopping = { 0, 0, 0, 0, 0 } }
+end
+
+-- False if there is no such queue.
+local function usage_of(queue)
+  if usages[queue] == nil then
+    local stored = redis.call('HGET', prefix .. 'usage', queue)
+    local always = queue == 'root' or queue == 'root.default'
+    usages[queue] = stored and cmsgpack.unpack(stored) or always and unused(queue)
+  end
+  return usages[queue]
+end
+
+local function lineage_of(queue)
+  if not lineages[queue] then
+    local lineage, name = {}, queue
+    while name do
+      lineage[#lineage + 1] = usage_of(name) or nil
+      name = string.match(name, '^(.*)%.')
+    end
+    lineages[queue] = lineage
+  end
+  return lineages[queue]
+end
+
+local function count_towards(queue, field, charge, sign)
+  for _, usage in ipairs(lineage_of(queue)) do
+    local amounts = usage[field]
+    for index = 1, #charge do
+      amounts[index] = amounts[index] + sign * charge[index]
+    end
+    recounted[usage.queue] = usage
+  end
+end
+
 -- Makes the staged writes, and appends the commit that tells of them to the outbox.
 -- Returns { now, the cluster's latest sequence number, the commit or '', verdicts }.
 local function finish(verdicts)
@@ -94,6 +136,12 @@ local function finish(verdicts)
     local record = cmsgpack.pack(room)
     stage_batched('HSET', 'rooms', instance, record)
     tell('rooms', record)
+  end
+  for queue, usage in pairs(recounted) do
+    usage.version = latest + 1
+    local record = cmsgpack.pack(usage)
+    stage_batched('HSET', 'usage', queue, record)
+    tell('usage', record)
   end
   for _, command in ipairs(commands) do
     redis.call(unpack(command))

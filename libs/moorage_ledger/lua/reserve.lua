@@ -1,9 +1,10 @@
 -- Reserves room for tasks, and moves them to ASSIGNED.
 --
--- request.bookings  a list of { group, round, seen, tasks }, each task
+-- request.bookings  a list of { group, round, queue, seen, tasks }, each task
 --                   { id, version, record, instance, claim, demand }
--- Verdicts          one for each task, in order: done, stale, closed or no room
+-- Verdicts          one for each task, in order: done, stale, closed, no room or no quota
 -- Invariants        no reservation takes a counter below zero, or a port that is taken;
+--                   none takes its queue, or a queue above that, over its max;
 --                   no task is placed by rules whose answer another booking has since changed
 --
 -- It checks fit, not the version of the room, so racing placers conflict only when room has really
@@ -25,7 +26,18 @@ local function fits(room, demand)
   return true
 end
 
-local function reserve(id, version, record, instance, claim, packed_demand)
+local function is_within_quota(queue, charge)
+  for _, usage in ipairs(lineage_of(queue)) do
+    for index, limit in ipairs(usage.max or {}) do
+      if charge[index] > 0 and usage.used[index] + charge[index] > limit then
+        return false
+      end
+    end
+  end
+  return usage_of(queue)
+end
+
+local function reserve(queue, id, version, record, instance, claim, packed_demand)
   if version_of('tasks', id) ~= version - 1 then
     return 'stale'
   end
@@ -36,7 +48,13 @@ local function reserve(id, version, record, instance, claim, packed_demand)
   if not fits(room, demand) then
     return 'no room'
   end
+  local charge = { demand.cpu or 0, demand.memory or 0, demand.eni or 0, demand.gpu or 0, 1 }
+  if not is_within_quota(queue, charge) then
+    return 'no quota'
+  end
   take(room, demand)
+  count_towards(queue, 'used', charge, 1)
+  stage_batched('HSET', 'charges', id, cmsgpack.pack(queue, charge, false))
   stage_batched('HSET', 'reservations:' .. instance, claim, packed_demand)
   store('tasks', id, version, record)
   tell('tasks', record)
@@ -59,7 +77,7 @@ local verdicts = {}
 for _, booking in ipairs(request.bookings) do
   local current, booked = is_current(booking), false
   for _, task in ipairs(booking.tasks) do
-    local verdict = current and reserve(unpack(task)) or 'stale'
+    local verdict = current and reserve(booking.queue, unpack(task)) or 'stale'
     verdicts[#verdicts + 1] = verdict
     booked = booked or verdict == 'done'
   end

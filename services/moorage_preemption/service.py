@@ -1,0 +1,87 @@
+"""Follows the ledger's commits, and evicts for the clusters that it owns."""
+
+import time
+
+from moorage_bus.feed import follow
+from moorage_bus.mirror import TICK_SECONDS, Mirror
+from moorage_bus.replica import Replica
+from moorage_core.commit import Change, Commit, Verdict
+from moorage_core.lifecycle import ASSIGNED, Instant, after
+from moorage_core.notices import QuotaChange
+from moorage_core.survey import Survey
+from moorage_preemption.claims import next_claim, possible_claimants
+from moorage_preemption.overdue import Eviction, is_any_overdue
+
+VICTIMS_PER_SECOND = 1000
+VICTIMS_PER_SECOND_WHILE_PLACING = 200
+"""A stop and its replacement cost the services as much as a placement does."""
+IDLE_SHARE = 4
+"""After a search that found nothing, it rests this many times as long as that took."""
+
+
+class Preemptor(Mirror):
+    def __init__(self, replica: Replica, snapshot: Commit) -> None:
+        super().__init__(replica, snapshot)
+        self._survey = Survey(self.cluster)
+        self._eviction: Eviction | None = None
+        self._unmet: dict[str, str] = {}
+        self._changed = True
+        self._next_look: Instant = 0
+        self._placing_until: Instant = 0
+
+    def reconsider(self) -> None:
+        self._survey, self._eviction, self._changed = Survey(self.cluster), None, True
+
+    def notice(self, commit: Commit) -> None:
+        self._survey.notice(commit)
+        self._changed = True
+        if commit.usage and any(task.state is ASSIGNED for task in commit.tasks):
+            self._placing_until = after(self.replica.ledger.now(), 2)
+
+    async def work(self) -> None:
+        now = self.replica.ledger.now()
+        if not (self._changed and now >= self._next_look and self.replica.owns(self.cluster.name)):
+            return
+        self._changed, began = False, time.monotonic()
+        acted = await self._enforce(now) | await self._grant_claim()
+        rest = 0 if acted else IDLE_SHARE * (time.monotonic() - began)
+        self._next_look = after(now, max(rest, TICK_SECONDS * 0.9))
+        self._changed |= acted
+
+    async def _enforce(self, now: Instant) -> bool:
+        if not is_any_overdue(self.cluster):
+            self._eviction, self._unmet = None, {}
+            return False
+        if not (self._eviction and self._eviction.victims):
+            self._eviction = Eviction(self.cluster)
+            await self._announce_unmet(self._eviction.unmet)
+            if not (self._eviction and self._eviction.victims):
+                return False
+        rate = VICTIMS_PER_SECOND_WHILE_PLACING if now < self._placing_until else VICTIMS_PER_SECOND
+        batch = self._eviction.next_batch(self.cluster, now, round(rate * TICK_SECONDS))
+        if batch is None or await self.commit([batch]) != [Verdict.DONE]:
+            self._eviction = None
+        return True
+
+    async def _announce_unmet(self, unmet: dict[str, str]) -> None:
+        change, cluster = Change(), self.cluster
+        for name in unmet.keys() - self._unmet.keys():
+            queue, usage, reason = cluster.queues[name], cluster.usage_of(name), unmet[name]
+            change.announce(
+                QuotaChange(queue=queue, usage=usage, name="QUOTA_UNENFORCEABLE", reason=reason)
+            )
+        if change.notices:
+            await self.commit([change])
+        self._unmet = unmet
+
+    async def _grant_claim(self) -> bool:
+        if not any(possible_claimants(self.cluster)):
+            return False
+        change = next_claim(self.cluster, self._survey.fleet(), self.replica.ledger.now())
+        if change:
+            await self.commit([change])
+        return change is not None
+
+
+async def serve(replica: Replica) -> None:
+    await follow(replica, Preemptor)

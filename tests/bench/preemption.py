@@ -1,0 +1,144 @@
+"""Choosing victims among many tasks, and what a large preemption costs placement elsewhere."""
+
+import asyncio
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Commit
+from moorage_core.lifecycle import RUNNING
+from moorage_core.quota_file import parse_quota
+from moorage_core.resources import Demand
+from moorage_core.service import Service, Status, Target
+from moorage_core.victims import choose_victims
+from tests.bench import storm
+from tests.support.records import NOW, assigned, instance, waiting
+from tests.support.specs import deletion, member, queue
+from tests.support.stack import stack_in
+
+LEAVES = [f"d{department}.t{team}" for department in range(40) for team in range(24)]
+BATCH_SERVICES, BATCH_TASKS = 50, 100
+
+
+def crowded_cluster():
+    """50,000 tasks of 5,000 services, of mixed sizes and priorities, on 5,000 instances."""
+    chance = random.Random(1)
+    hosts = [instance(f"host-{number}", "abc"[number % 3]) for number in range(5000)]
+    services, tasks = [], []
+    for number in range(5000):
+        name, leaf = f"s{number}", f"root.{LEAVES[number % len(LEAVES)]}"
+        size = {"cpu": chance.choice([128, 256, 512]), "memory": chance.choice([256, 1024])}
+        own = {"queue": leaf, "priority": chance.randrange(3)}
+        target = Target(definition=name, template="t", demand=Demand(**size), stop_timeout=1, **own)
+        services.append(
+            Service(
+                name=name,
+                version=1,
+                status=Status.ACTIVE,
+                desired=10,
+                target=target,
+                minimum_healthy_percent=50,
+                maximum_percent=200,
+                deployment="",
+                rolling_out=False,
+                created_at=NOW,
+                deployed_at=NOW,
+            )
+        )
+        for host in chance.sample(hosts, 10):
+            tasks.append(assigned(waiting(name, **size), host.id).enter(RUNNING, NOW, "", **own))
+    records = {"tasks": tuple(tasks), "services": tuple(services), "instances": tuple(hosts)}
+    return Cluster(Commit(cluster="default", sequence=1, at=NOW, **records))
+
+
+def time_choosing():
+    cluster = crowded_cluster()
+    departments = sorted({leaf.partition(".")[0] for leaf in LEAVES})
+    stated = [*map(queue, departments), *(queue(each, None, {"cpu": 2048}) for each in LEAVES)]
+    queues = {each.name: each for each in parse_quota({"queues": stated})[1]}
+    cpu = dict.fromkeys(queues, 0)
+    for task in cluster.tasks.values():
+        cpu["root"] += task.demand.cpu
+        cpu[task.queue] += task.demand.cpu
+
+    print(f"Choosing victims among {len(cluster.tasks):,} tasks in {len(queues):,} queues")
+    for label, names, share in (
+        ("the root's CPU cut by a tenth", ["root"], 0.9),
+        ("the root's CPU cut by half", ["root"], 0.5),
+        ("every leaf's CPU cut by half", [f"root.{leaf}" for leaf in LEAVES], 0.5),
+    ):
+        overdue = {
+            name: queues[name].amend(
+                enforced=(int(cpu[name] * share), *queues[name].max[1:]), overdue_since=NOW
+            )
+            for name in names
+        }
+        times = []
+        for _ in range(3):
+            began = time.perf_counter()
+            selection = choose_victims(cluster, queues | overdue)
+            times.append(time.perf_counter() - began)
+        assert not selection.unmet
+        print(f"  {statistics.median(times):.2f} s  {label}: {len(selection.victims):,} victims")
+
+
+async def complete(client, events):
+    handles = await asyncio.gather(*map(client.deploy, events))
+    assert all([(await handle.wait(300)).ok for handle in handles])
+
+
+async def one_storm(stack, preempting):
+    """Returns placements a second, and how many victims were stopped while they were made."""
+
+    def tree(batch):
+        return {"queues": [queue("shop", tasks=10**6), queue("batch", "0s", tasks=batch)]}
+
+    batch = [
+        member(f"batch-{number}", BATCH_TASKS, 16, 16, of="batch", network="none")
+        for number in range(BATCH_SERVICES)
+    ]
+    async with stack.client(timeout=30) as client:
+        await client.apply_quota(tree(10**6))
+        await complete(client, batch)
+        await asyncio.sleep(5)  # For the traces of what came before.
+        if preempting:
+            await client.apply_quota(tree(0))
+            await asyncio.sleep(0.5)
+        began = await storm.deploy_all(stack, queue="root.shop")
+        await complete(client, [deletion(f"storm-{n}") for n in range(storm.SERVICES)])
+    reached, tasks = await storm.read_transitions(stack)
+    own = [task for task in tasks if task.queue == "root.shop" and task.created_at >= began]
+    ended = max(reached["ASSIGNED"][task.id] for task in own)
+    stopped = sum(
+        task.queue == "root.batch" and began <= task.stopping_at <= ended for task in tasks
+    )
+    return 1000 * len(own) / (ended - began), stopped
+
+
+def time_placing():
+    rates, stopped = {False: [], True: []}, []
+    with tempfile.TemporaryDirectory() as directory, stack_in(Path(directory, "home")) as stack:
+        stack.run("up", "--detach", "--no-agent")
+        with stack.simulating(storm.INSTANCES, "--zones", storm.ZONES, "--trunking"):
+            for preempting in (False, True, True, False, False, True):
+                rate, victims = asyncio.run(one_storm(stack, preempting))
+                rates[preempting].append(rate)
+                stopped += [victims] * preempting
+            stack.report("audit")
+
+    print(f"The storm, while another queue loses {BATCH_SERVICES * BATCH_TASKS:,} tasks")
+    for preempting, each in rates.items():
+        print(
+            f"  {statistics.median(each):7,.0f} placements per second "
+            f"({min(each):,.0f} to {max(each):,.0f}) {'with' if preempting else 'without'} it"
+        )
+    change = statistics.median(rates[True]) / statistics.median(rates[False]) - 1
+    print(f"  {change:+.0%}, with {min(stopped):,} to {max(stopped):,} victims during each storm")
+
+
+if __name__ == "__main__":
+    time_choosing()
+    time_placing()
