@@ -1,4 +1,5 @@
 import logging
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,8 @@ from tests.support.plane import Plane
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+# A background job inherits SIGINT as ignored, and so would the commands that tests press Ctrl-C in.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
