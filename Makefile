@@ -31,6 +31,7 @@ bench: install
 	$(BIN)/python -m tests.bench.storm
 	$(BIN)/python -m tests.bench.planning
 	$(BIN)/python -m tests.bench.preemption
+	$(BIN)/python -m tests.bench.api
 
 # The one target that needs uv: pip cannot resolve for every platform at once.
 lock:

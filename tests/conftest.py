@@ -1,4 +1,5 @@
 import logging
+import os
 import signal
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import settings
 
 from moorage_ledger import Ledger
 from moorage_stack.servers import JaegerServer, KafkaServer, RedisServer
+from tests.support.ecs import Ecs
 from tests.support.plane import Plane
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -47,3 +49,22 @@ async def plane(redis, kafka, tmp_path):
     """
     async with Plane(redis, kafka, tmp_path) as made:
         yield made
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_aws():
+    """No client of AWS's finds the developer's account, or asks a metadata service for one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        yield
+
+
+@pytest.fixture
+async def ecs(plane):
+    await plane.up()
+    await plane.up("api")
+    return Ecs(plane.endpoints)

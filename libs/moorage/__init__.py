@@ -8,7 +8,7 @@ import logging
 from moorage._changes import TaskChanges
 from moorage._client import Client
 from moorage._deployment import Deployment
-from moorage._events import Answer, Container, PortBinding, ServiceAction, TaskChange
+from moorage._events import Answer, Container, Launch, PortBinding, ServiceAction, TaskChange
 from moorage._quota import Deadline, Queue, QuotaReport, Victim
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 
@@ -19,6 +19,7 @@ __all__ = [
     "Deadline",
     "Deployment",
     "Invalid",
+    "Launch",
     "MoorageError",
     "PortBinding",
     "Queue",

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from moorage._changes import TaskChanges
 from moorage._deployment import Deployment
+from moorage._events import Launch
 from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
 from moorage_bus.settings import Endpoints
@@ -20,7 +21,8 @@ class Client:
     With no `bootstrap`, it reads the variables of `moorage env`, and failing those finds the stack
     that `moorage up` runs in `$MOORAGE_HOME`. `timeout` is how many seconds Kafka may take over a
     connection or an acknowledgement, before `Unavailable` is raised. Quotas are read and written
-    in Redis, at `redis_url`, which is found in the same way.
+    in Redis, at `redis_url`, which is found in the same way. Standalone tasks go through the
+    ECS API, which is always found so.
 
     Any number of tasks of one event loop may share a client.
     """
@@ -88,6 +90,29 @@ class Client:
         )
         self._streams.add(stream)
         return stream
+
+    async def run_task(self, spec: Mapping[str, Any]) -> Launch:
+        """Runs standalone tasks. `spec` is ECS's RunTask request.
+
+        Its `taskDefinition` may also be given inline, which registers a new revision.
+        """
+        from moorage._api import run_task  # Not at the top: botocore is slow to load.
+
+        reply = await run_task(Endpoints.discover(), spec)
+        return Launch(
+            task_ids=tuple(task["taskArn"].rpartition("/")[2] for task in reply["tasks"]),
+            failures=tuple(f"{each['reason']}: {each['detail']}" for each in reply["failures"]),
+            raw=reply,
+        )
+
+    async def stop_task(
+        self, task: str, *, cluster: str = "default", reason: str = ""
+    ) -> dict[str, Any]:
+        """Asks a task to stop, by its id or ARN, and returns ECS's Task."""
+        from moorage._api import call
+
+        request = {"cluster": cluster, "task": task, "reason": reason}
+        return dict((await call(Endpoints.discover(), "StopTask", request))["task"])
 
     async def apply_quota(self, spec: Mapping[str, Any], *, dry_run: bool = False) -> QuotaReport:
         """Replaces a cluster's whole tree of queues. Raises `Invalid`, and then changes nothing."""

@@ -91,6 +91,7 @@ class TaskChange:
     task_arn: str
     cluster: str
     service: str
+    """Empty for a standalone task."""
     task_definition: str
     """"family:revision"."""
     version: int
@@ -117,6 +118,17 @@ class TaskChange:
     updated_at: datetime
     raw: dict[str, Any] = field(repr=False, compare=False)
     """The whole envelope, as ECS would send it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch:
+    """What came of `Client.run_task`."""
+
+    task_ids: tuple[str, ...]
+    failures: tuple[str, ...]
+    """For each task that was not placed, why; such as "RESOURCE:ENI: no instance ..."."""
+    raw: dict[str, Any] = field(repr=False, compare=False)
+    """RunTask's reply."""
 
 
 Event = Answer | ServiceAction | TaskChange

@@ -23,14 +23,18 @@ _IDLE_SECONDS = 30
 
 def encode(spec: Mapping[str, Any]) -> tuple[str, bytes]:
     """The record's key and value."""
-    if not isinstance(spec, Mapping):
-        raise Invalid(f"event: must be a mapping, not {type(spec).__name__}")
-    try:
-        value = json.dumps(spec, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
-    except (RecursionError, TypeError, ValueError) as error:
-        raise Invalid(f"event: cannot be written as JSON: {error}") from None
+    value = as_json(spec, "event")
     cluster = str(spec.get("cluster") or DEFAULT_CLUSTER).rpartition("/")[2]
     return f"{cluster[:255]}/{str(spec.get('serviceName', ''))[:255]}", value
+
+
+def as_json(spec: Mapping[str, Any], what: str) -> bytes:
+    if not isinstance(spec, Mapping):
+        raise Invalid(f"{what}: must be a mapping, not {type(spec).__name__}")
+    try:
+        return json.dumps(spec, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
+    except (RecursionError, TypeError, ValueError) as error:
+        raise Invalid(f"{what}: cannot be written as JSON: {error}") from None
 
 
 def _plain(value: object) -> object:

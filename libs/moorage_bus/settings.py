@@ -42,6 +42,9 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
     join_token: str = ""
     operator_token: str = ""
     jaeger_url: str = ""
+    api_url: str = ""
+    access_key_id: str = ""
+    secret_access_key: str = ""
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -88,7 +91,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     quarantine: Seconds = 2
     stopped_retention: Seconds = 3600
     kafka_replication: Annotated[int, msgspec.Meta(ge=1)] = 1
+    api_rate: Annotated[float, msgspec.Meta(ge=1, le=10**6)] = 200
 
+    api_listen: str = "127.0.0.1:7300"
     gateway_listen: str = "127.0.0.1:7400"
     gateway_advertise: str = ""
     zipkin_endpoint: str = ""

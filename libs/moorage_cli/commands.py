@@ -81,6 +81,49 @@ def drain(
         raise typer.Exit(1)
 
 
+def run_task(
+    definition: Annotated[
+        str, typer.Argument(metavar="DEFINITION", help="FAMILY[:REVISION], or the path of a file.")
+    ],
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND]", help="For its first essential container."),
+    ] = None,
+    count: Annotated[int, typer.Option(metavar="N", help="How many, up to 10.")] = 1,
+    queue: Annotated[str, typer.Option(metavar="NAME", help="Their queue.")] = "root.default",
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait until they stop, and fail unless they exit with 0.")
+    ] = False,
+    timeout: Timeout = None,
+    cluster: Annotated[str, typer.Option(metavar="NAME", help="Their cluster.")] = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Run tasks once, outside any service."""
+    from moorage_cli.standalone import run_tasks
+
+    request = {
+        "cluster": cluster,
+        "count": count,
+        "tags": [{"key": "moorage:queue", "value": queue}],
+    }
+    if not run(run_tasks(definition, command or [], request, _patience(wait, timeout), as_json)):
+        raise typer.Exit(1)
+
+
+def stop(
+    names: Annotated[
+        list[str], typer.Argument(metavar="TASK", help="Its id, the start of its id, or its ARN.")
+    ],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Becomes its stoppedReason.")] = "",
+    cluster: Annotated[str, typer.Option(metavar="NAME", help="Its cluster.")] = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Ask tasks to stop."""
+    from moorage_cli.standalone import stop_tasks
+
+    run(stop_tasks(names, cluster, reason, as_json))
+
+
 def _patience(wait: bool, timeout: float | None) -> float | None:
     if timeout is not None and not timeout > 0:
         raise typer.BadParameter("must be more than 0 seconds", param_hint="--timeout")

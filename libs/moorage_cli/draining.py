@@ -61,13 +61,7 @@ async def set_draining(ledger: Ledger, cluster: str, ids: Sequence[str], *, drai
     records = ledger.cluster(cluster)
     while True:
         changes = [
-            Change(
-                instance=instance.amend(
-                    version=instance.version + 1,
-                    draining=draining,
-                    opened_at=instance.opened_at if draining else ledger.now(),
-                )
-            )
+            Change(instance=instance.drained(draining, ledger.now()))
             for instance in (await records.instances(ids)).values()
             if instance.draining != draining
         ]
@@ -104,5 +98,7 @@ def _left_on(cluster: Cluster, instance: str) -> str:
 
 
 def _blockers(cluster: Cluster, instances: Sequence[str]) -> set[str]:
-    services = {cluster.services[name] for each in instances for name in _tasks(cluster, each)}
-    return {f"{each.name}: blocked: {each.blocker}" for each in services if each.blocker}
+    names = {name for each in instances for name in _tasks(cluster, each)}
+    blockers = {name: cluster.services[name].blocker for name in names if name}
+    lines = {f"{name}: blocked: {blocker}" for name, blocker in blockers.items() if blocker}
+    return lines | ({"Standalone tasks stay until they exit."} if "" in names else set())

@@ -21,6 +21,7 @@ from moorage_core.errors import Invalid
 MAX_FILE_BYTES = 16 * 2**20
 
 _LIKE_JSON = re.compile(r'\s*\{\s*"')
+_LIKE_A_LIST = re.compile(r"\s*\[\s*\{")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -61,7 +62,11 @@ def read_documents(name: str, holding: str) -> list[Any]:
 
 def _check(source: str, data: object, cluster: str | None) -> Accepted | Refused:
     if not isinstance(data, dict):
-        return Refused(source, {}, "event: must be an object, with serviceName and taskDefinition")
+        reason = "event: must be an object, with serviceName and taskDefinition"
+        if isinstance(data, list):
+            reason += '. A list of containers needs {"family": NAME, "containerDefinitions": LIST}'
+        return Refused(source, {}, reason)
+    data = _as_event(data)
     if cluster and data.get("cluster") is None:
         data = data | {"cluster": cluster}
     try:
@@ -71,6 +76,19 @@ def _check(source: str, data: object, cluster: str | None) -> Accepted | Refused
     if cluster and event.cluster != cluster.rpartition("/")[2]:
         return Refused(source, data, f"cluster: is {event.cluster}, but --cluster is {cluster}")
     return Accepted(source, data, event)
+
+
+def _as_event(data: dict[str, Any]) -> dict[str, Any]:
+    """A task definition, bare or as described, is a service that is named after its family."""
+    described = isinstance(data.get("taskDefinition"), dict) and data.keys() <= {
+        "taskDefinition",
+        "tags",
+        "ResponseMetadata",
+    }
+    if not described and ("containerDefinitions" not in data or "serviceName" in data):
+        return data
+    definition = data["taskDefinition"] if described else data
+    return {"serviceName": definition.get("family") or "unnamed", "taskDefinition": definition}
 
 
 def _read_text(name: str) -> str:
@@ -92,6 +110,8 @@ def _read_text(name: str) -> str:
 
 
 def _parse(text: str, suffix: str) -> list[Any]:
+    if _LIKE_A_LIST.match(text):
+        return [[]]  # No file is one, and its reader says what it should be.
     # Neither parser can stand in for the other. YAML refuses some tabs that JSON allows, and
     # would read a // comment in broken JSON as a part of the next key.
     if text.strip() and (suffix == ".json" or _LIKE_JSON.match(text)):

@@ -64,7 +64,7 @@ def _task_row(task: Task, now: Instant) -> tuple[str, ...]:
         detail.append("simulated")
     return (
         terminal.short(task.id),
-        task.service,
+        task.service or f"({task.group})",
         task.state,
         _duration(now - task.since),
         terminal.short(task.instance) or "-",
@@ -115,7 +115,7 @@ async def print_instances(name: str, everything: bool, as_json: bool) -> None:
     instances = [
         each
         for each in cluster.instances.values()
-        if everything or not (each.gone and each.leaving) or cluster.rooms[each.id].reservations
+        if everything or each.registered or cluster.rooms[each.id].reservations
     ]
     instances.sort(key=lambda each: (each.registered_at, each.id))
     if as_json:
@@ -149,7 +149,7 @@ def _why_closed(instance: Instance) -> str:
     if not instance.connected:
         return "left" if instance.leaving else "disconnected"
     if instance.draining:
-        return "draining"
+        return "deregistered" if instance.deregistered else "draining"
     if instance.leaving:
         return "closed: leaving"
     return "" if instance.open else "closed: quarantined after faults"

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli import agent, commands, quota, stack
+from moorage_cli import agent, commands, keys, quota, stack
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -29,6 +29,8 @@ app.command()(agent.agent)
 app.command()(commands.deploy)
 app.command()(commands.plan)
 app.command()(commands.drain)
+app.command("run")(commands.run_task)
+app.command()(commands.stop)
 app.command()(commands.watch)
 app.command()(commands.tasks)
 app.command()(commands.services)
@@ -36,6 +38,7 @@ app.command()(commands.instances)
 app.command()(commands.logs)
 app.command()(commands.audit)
 app.add_typer(quota.app, name="quota")
+app.add_typer(keys.app, name="keys")
 
 
 def _show_version(wanted: bool) -> None:

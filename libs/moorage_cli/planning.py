@@ -12,14 +12,14 @@ from moorage_cli.rehearsal import Forecast, Rehearsal
 from moorage_cli.standing import service_label
 from moorage_core import ecs
 from moorage_core.cluster import DEFAULT_CLUSTER
+from moorage_core.desk import Desk
 from moorage_core.service import Revision, Status
+from moorage_core.submission import Submission, read_submission
 from moorage_core.task import Task
 from moorage_core.task_definition import parse_definition
-from moorage_deployment.desk import Desk
 from moorage_deployment.effects import Difference, Effect, differences
-from moorage_deployment.lookup import desk_for
-from moorage_deployment.submission import Submission, read_submission
 from moorage_ledger import ClusterLedger, Ledger
+from moorage_ledger.lookup import desk_for
 
 _LISTED = 10
 _EFFECT_IN_WORDS = {

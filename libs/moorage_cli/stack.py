@@ -37,6 +37,9 @@ def up(
         str,
         typer.Option(metavar="HOST[:PORT]", help="Where agents join. 0.0.0.0 admits other hosts."),
     ] = "127.0.0.1",
+    api_listen: Annotated[
+        str, typer.Option(metavar="HOST[:PORT]", help="Where the ECS API listens.")
+    ] = "127.0.0.1",
     redis_url: Annotated[str, typer.Option(metavar="URL", help="Use your own Redis.")] = "",
     redis_password_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Its password.")
@@ -68,6 +71,7 @@ def up(
         agent=not no_agent,
         replicas=parse_replicas(replicas or []),
         gateway=Listen.parse(gateway_listen),
+        api=Listen.parse(api_listen, "--api-listen"),
         redis_url=redis_url,
         kafka_bootstrap=kafka_bootstrap,
         kafka_username=kafka_username,
@@ -123,6 +127,12 @@ def env(as_json: AsJson = False) -> None:
     from moorage_stack.status import environment
 
     variables = environment(_home())
+    variables |= {
+        "AWS_ENDPOINT_URL": variables["MOORAGE_API_URL"],
+        "AWS_ACCESS_KEY_ID": variables["MOORAGE_ACCESS_KEY_ID"],
+        "AWS_SECRET_ACCESS_KEY": variables["MOORAGE_SECRET_ACCESS_KEY"],
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
     if as_json:
         print(json.dumps(variables, indent=2))
         return
@@ -176,6 +186,7 @@ def _announce(home: "Home", options: "Options") -> None:
             "off: Jaeger has no build for this processor; see --otlp-endpoint"
         )
     _say("Moorage is up.")
+    _say(f"  ECS API  {endpoints.api_url}")
     _say(f"  Gateway  {gateway}")
     _say(f"  Traces   {traces}")
     _say(f"  Logs     {home.log('supervisor').parent}")

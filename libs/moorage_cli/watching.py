@@ -19,9 +19,10 @@ async def print_changes(
 
 
 def print_change(change: TaskChange) -> None:
+    whose = change.service or change.task_definition
     lead = (
         f"{change.updated_at.astimezone():%H:%M:%S}  {terminal.short(change.task_id)}  "
-        f"{service_label(change.cluster, change.service):12}  {change.state:8}  "
+        f"{service_label(change.cluster, whose):12}  {change.state:8}  "
     )
     detail = [change.reason]
     if change.fault:

@@ -5,7 +5,7 @@ from collections.abc import Collection, KeysView
 from moorage_core.commit import Commit
 from moorage_core.instance import Instance, Room
 from moorage_core.queues import UNUSED, Tree, Usage
-from moorage_core.service import Service
+from moorage_core.service import Service, Standalone
 from moorage_core.task import Task
 
 DEFAULT_CLUSTER = "default"
@@ -39,6 +39,9 @@ class Cluster:
     @property
     def groups(self) -> KeysView[str]:
         return self._by_group.keys()
+
+    def owner_of(self, task: Task) -> Service:
+        return self.services.get(task.service) or Standalone.of(task)
 
     def usage_of(self, queue: str) -> Usage:
         return self.usage.get(queue, UNUSED)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from moorage_core.carried import with_tagged_fields
 from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.decoding import check_plain
 from moorage_core.errors import Invalid
@@ -44,6 +45,7 @@ STORED_FIELDS = frozenset(
 )
 """The rest of CreateService: kept with the service, and not acted on."""
 
+_NEED_NO_ACTION = ("clientToken", "deploymentController", "tags")
 _UNORDERED = ("placementConstraints", "affinities", "spread")
 
 _REFERENCE = re.compile(
@@ -83,6 +85,7 @@ class DeploymentEvent(Level):
     task_definition: TaskDefinition | str | None = None
     scheduling_strategy: Annotated[Literal["REPLICA", "DAEMON"], either_case("upper")] = "REPLICA"
     deployment_configuration: DeploymentConfiguration = DeploymentConfiguration()
+    force_new_deployment: bool = False
     spread: Spreads = ()
     placement_strategy: Strategies = ()
     availability_zone_rebalancing: Annotated[
@@ -126,7 +129,7 @@ class DeploymentEvent(Level):
     def warnings(self) -> tuple[str, ...]:
         if self.action == "delete":
             return ()
-        unread = [path[:200] for path in self.unread_fields()][:50]
+        unread = [path[:200] for path in self.unread_fields() if path not in _NEED_NO_ACTION][:50]
         return tuple(f"{path}: is stored, but not acted on" for path in unread)
 
     @property
@@ -158,7 +161,7 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
     """Raises `Invalid`, naming the field. What depends on the ledger is checked when applied."""
     check_plain(data)
     _check_field_names(data)
-    data = dict(data)
+    data = dict(with_tagged_fields(data))
     if isinstance(data.get("cluster"), str):
         data["cluster"] = _CLUSTER_ARN.sub("", data["cluster"])
     definition = _read_definition(data.pop("taskDefinition", None))
@@ -168,6 +171,8 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
             "taskDefinition: is required, since an event states the whole service; "
             'give it inline or as "family:revision"'
         )
+    if data.get("deploymentController") not in (None, {}, {"type": "ECS"}):
+        raise Invalid("deploymentController: only the type ECS is supported")
     if event.action == "apply" and isinstance(definition, TaskDefinition):
         event.rules(definition)
     return event
@@ -208,7 +213,7 @@ def essence(value: Any) -> Any:
         return [essence(item) for item in value]
     if not isinstance(value, dict):
         return value
-    fields = {key: essence(item) for key, item in value.items() if item not in (None, [], "")}
+    fields = {key: essence(item) for key, item in value.items() if item not in (None, [], {}, "")}
     if "essential" in fields and isinstance(fields.get("environment"), list):
         fields["environment"].sort(
             key=lambda each: str(isinstance(each, dict) and each.get("name"))

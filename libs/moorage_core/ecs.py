@@ -46,6 +46,11 @@ def instance_arn(cluster: str, instance: str) -> str:
     return f"{_ARN}:container-instance/{cluster}/{instance}"
 
 
+def deployment_arn(kind: str, cluster: str, service: str, deployment: str) -> str:
+    """`kind` is service-deployment or service-revision. Terraform looks for the number in it."""
+    return f"{_ARN}:{kind}/{cluster}/{service}/{deployment.removeprefix('ecs-svc/')}"
+
+
 def definition_arn(definition: str) -> str:
     return f"{_ARN}:task-definition/{definition}"
 
@@ -76,7 +81,9 @@ def describe_task(cluster: str, task: Task, definition: TaskDefinition, updated:
             _container(arn, task, container, reported.get(container.name))
             for container in definition.container_definitions
         ],
-        "overrides": {"containerOverrides": []},
+        "overrides": {"containerOverrides": [], **json.loads(task.overrides)}
+        if task.overrides
+        else {"containerOverrides": []},
         "createdAt": timestamp(task.created_at),
         "updatedAt": timestamp(updated),
         "version": task.version,
@@ -162,7 +169,7 @@ def describe_instance(
         "containerInstanceArn": instance_arn(cluster, instance.id),
         "clusterArn": cluster_arn(cluster),
         "ec2InstanceId": instance.hostname,
-        "status": "DRAINING" if instance.draining else "ACTIVE",
+        "status": instance.status,
         "agentConnected": instance.connected,
         "attributes": [{"name": name, "value": text} for name, text in instance.attributes.items()],
         "registeredResources": _resources(instance.capacity, instance.reserved_ports),
@@ -253,7 +260,9 @@ def _breaker(breaker: Breaker | None) -> Json:
 def _rollout(service: Service) -> Json:
     if service.failure:
         return {"rolloutState": "FAILED", "rolloutStateReason": service.failure}
-    return {"rolloutState": "IN_PROGRESS" if service.rolling_out else "COMPLETED"}
+    state = "IN_PROGRESS" if service.rolling_out else "COMPLETED"
+    reason = f"ECS deployment {service.deployment} {state.lower().replace('_', ' ')}."
+    return {"rolloutState": state, "rolloutStateReason": reason}
 
 
 def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
@@ -274,6 +283,7 @@ def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
                 "failedTasks": service.failed_tasks,
                 **_rollout(service),
                 "createdAt": timestamp(service.deployed_at),
+                "updatedAt": timestamp(max(service.deployed_at, service.steady_at)),
             }
         else:
             shape |= {
@@ -281,6 +291,7 @@ def _deployments(service: Service, tasks: Collection[Task]) -> list[Json]:
                 "taskDefinition": definition_arn(own[0].definition),
                 "desiredCount": running + pending,
                 "createdAt": timestamp(min(task.created_at for task in own)),
+                "updatedAt": timestamp(service.deployed_at),
             }
         shapes.append(shape)
     return shapes

@@ -21,6 +21,8 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     attributes: dict[str, str]
     relabels: dict[str, int] = {}
     """Counts the changes to each attribute."""
+    put_attributes: dict[str, str | None] = {}
+    """Those put, or with None deleted, through the API. They stand over what its agent says."""
     simulated: bool = False
 
     capacity: Resources
@@ -36,6 +38,8 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """While the agent is away: when its tasks will be written off."""
     leaving: bool = False
     draining: bool = False
+    deregistered: bool = False
+    """It is then draining too."""
     opened_at: Instant = 0
     """When its agent last connected, or a drain was last undone."""
 
@@ -54,8 +58,26 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def gone(self) -> bool:
-        """Its agent has left, or has been away for longer than its lease. It may yet return."""
-        return not self.connected and (self.leaving or not self.lease_ends)
+        """It is not registered, or its agent has been away for longer than its lease."""
+        return not self.registered or not (self.connected or self.lease_ends)
+
+    @property
+    def registered(self) -> bool:
+        return not (self.deregistered or (self.leaving and not self.connected))
+
+    @property
+    def status(self) -> str:
+        """As ECS names it."""
+        return "INACTIVE" if not self.registered else "DRAINING" if self.draining else "ACTIVE"
+
+    def as_put(self, attributes: dict[str, str]) -> dict[str, str]:
+        merged = attributes | self.put_attributes
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def drained(self, draining: bool, now: Instant) -> "Instance":
+        """Its next version. To end a drain also registers it again."""
+        opened = {} if draining else {"opened_at": now, "deregistered": False}
+        return self.amend(version=self.version + 1, draining=draining, **opened)
 
     @property
     def zone(self) -> str:

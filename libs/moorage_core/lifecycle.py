@@ -63,6 +63,7 @@ class Fault(StrEnum):
 class StopCode(StrEnum):
     FAILED_TO_START = "TaskFailedToStart"
     ESSENTIAL_CONTAINER_EXITED = "EssentialContainerExited"
+    USER_INITIATED = "UserInitiated"
     SCHEDULER_INITIATED = "ServiceSchedulerInitiated"
     INFRASTRUCTURE_HEALTH = "InfrastructureHealth"
 

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
+from operator import attrgetter
 
 from moorage_core.cluster import Cluster
 from moorage_core.instance import ZONE
@@ -93,7 +94,7 @@ def _age(task: Task) -> tuple[int, str]:
 def announce_losses(cluster: Cluster, victims: Iterable[Task]) -> Iterator[ServiceAction]:
     """`victims` are the versions that stop them, and `cluster` is as it was before."""
     by_service: dict[str, dict[str, Task]] = {}
-    for task in victims:
+    for task in filter(attrgetter("service"), victims):
         by_service.setdefault(task.service, {})[task.id] = task
     for name, lost in by_service.items():
         service = cluster.services[name]

@@ -40,8 +40,12 @@ class Neighbourhood:
     An answer can change only at a few values of `kin`, so those are all that are ever tried.
     """
 
-    def __init__(self, fleet: Fleet, group: str, own: Ints) -> None:
-        """`own` is how many of each instance's load belong to the group."""
+    def __init__(self, fleet: Fleet, group: str, own: Ints, *, live: bool = False) -> None:
+        """`own` is how many of each instance's load belong to the group.
+
+        With `live`, `agentConnected` is as it is. That is for listing, and not for placing.
+        """
+        self._live = live
         self._fleet, self._group = fleet, group
         self._strangers = fleet.load - own
         self._hosting: dict[Comparison, Mask] = {}
@@ -68,6 +72,11 @@ class Neighbourhood:
             count, stated = self._strangers + kin, [int(value) for value in comparison.values]
             ordering = _ORDERINGS.get(comparison.operator)
             return ordering(count, stated[0]) if ordering else np.isin(count, stated)
+        if comparison.subject == query.CONNECTED and self._live:
+            test = _test(comparison, str)
+            return np.array(
+                [test(str(each.connected).lower()) for each in self._fleet.instances], np.bool_
+            )
         if comparison.subject != query.GROUP:
             return _compare_facts(self._fleet, comparison)
         names = _test(comparison, str)

@@ -40,6 +40,7 @@ class DeploymentChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     deployment: str
     state: Literal["IN_PROGRESS", "COMPLETED", "FAILED"]
     reason: str
+    rolls_back: bool = False
 
 
 class QuotaChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):

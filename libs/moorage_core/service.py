@@ -8,7 +8,7 @@ import msgspec
 from moorage_core.lifecycle import Instant
 from moorage_core.resources import Demand
 from moorage_core.rules import Rules
-from moorage_core.task import group_of
+from moorage_core.task import Task, group_of
 
 
 class Revision(msgspec.Struct, frozen=True, kw_only=True):
@@ -19,10 +19,27 @@ class Revision(msgspec.Struct, frozen=True, kw_only=True):
     digest: str
     text: str
     """The definition, as JSON."""
+    registered_at: Instant
 
     @property
     def name(self) -> str:
         return f"{self.family}:{self.number}"
+
+
+class Shelf(msgspec.Struct, kw_only=True):
+    """The part of the catalogue of task definitions that some events refer to."""
+
+    named: dict[str, Revision]
+    """By "family:revision"; and by family, its latest that is ACTIVE."""
+    by_digest: dict[str, Revision]
+    """ACTIVE ones only."""
+    numbers: dict[str, int]
+    """Each family's last."""
+    inactive: set[str]
+
+    def add(self, revision: Revision) -> None:
+        self.named[revision.name] = self.named[revision.family] = revision
+        self.by_digest[revision.digest], self.numbers[revision.family] = revision, revision.number
 
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -36,6 +53,8 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     queue: str
     priority: int = 0
     rules: Rules = Rules()
+    forced_by: str = ""
+    """The last event with `forceNewDeployment`. The template covers it."""
 
 
 class Breaker(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -160,3 +179,30 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     def amend(self, **changes: Any) -> "Service":
         """A copy at the same version, for building up one change in several steps."""
         return msgspec.structs.replace(self, **changes)
+
+
+class Standalone(Service, frozen=True, omit_defaults=True, kw_only=True):
+    """Stands in for the service of a task that has none. It is never stored."""
+
+    @classmethod
+    def of(cls, task: Task) -> "Standalone":
+        shared = ("definition", "template", "demand", "stop_timeout", "queue", "priority")
+        stated = {name: getattr(task, name) for name in shared}
+        return cls(
+            name=task.group,
+            version=0,
+            status=Status.ACTIVE,
+            created_at=task.created_at,
+            desired=1,
+            target=Target(rules=task.rules or Rules(), **stated),
+            # Nothing replaces it, so to lose it is as bad as for a service to go below its floor.
+            minimum_healthy_percent=10**9,
+            maximum_percent=100,
+            deployment="",
+            deployed_at=task.created_at,
+            rolling_out=False,
+        )
+
+    @property
+    def group(self) -> str:
+        return self.name

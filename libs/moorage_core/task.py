@@ -17,6 +17,7 @@ from moorage_core.lifecycle import (
     after,
 )
 from moorage_core.resources import Demand
+from moorage_core.rules import Rules
 
 STOP_GRACE = 15
 """Seconds that a stop may take beyond the containers' own timeouts before it counts as stuck."""
@@ -54,11 +55,17 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     template: str
     """Tasks with equal templates are interchangeable."""
     deployment: str
+    """ECS's `startedBy`."""
     demand: Demand
     stop_timeout: int = 30
     health_checked: bool = False
     queue: str
     priority: int = 0
+    tags: str = ""
+    """A JSON object."""
+    rules: Rules | None = None
+    overrides: str = ""
+    """As JSON. Only a standalone task has these two."""
 
     state: State
     since: Instant
@@ -97,6 +104,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
 
     @property
     def service(self) -> str:
+        """Nothing, for a standalone task."""
         return service_of(self.group)
 
     @property
@@ -117,7 +125,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     @property
     def awaits_its_service(self) -> bool:
         """Once stopped: a failure is its service's to count, and a seat to hand on."""
-        return bool(self.fault or self.heir_seat)
+        return bool((self.fault or self.heir_seat) and self.service)
 
     def revise(self, **changes: Any) -> "Task":
         """The next version of this task."""
@@ -128,6 +136,9 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     ) -> "Task":
         if state in ENDING and not self.stopping_at:
             changes["stopping_at"] = now
+            if not self.service and changes.get("stop_code") is StopCode.ESSENTIAL_CONTAINER_EXITED:
+                failed = any(each.exit_code for each in changes.get("containers", ()))
+                changes["fault"] = changes.get("fault") if failed else None  # It is meant to end.
         return self.revise(
             state=state, since=now, reason=reason, deadline=deadline, blocker="", **changes
         )
@@ -151,4 +162,4 @@ def group_of(service: str) -> str:
 
 
 def service_of(group: str) -> str:
-    return group.removeprefix("service:")
+    return group[8:] if group.startswith("service:") else ""

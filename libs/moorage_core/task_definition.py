@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field
 
+from moorage_core.carried import unpack_rules
 from moorage_core.fields import CpuUnits, Document, Mebibytes, Name, Number, Text, either_case
 from moorage_core.resources import Demand
 from moorage_core.stated_rules import Level, Spreads
@@ -23,6 +24,7 @@ READ_ONLY = frozenset(
         "registeredAt",
         "registeredBy",
         "deregisteredAt",
+        "deleteRequestedAt",
     }
 )
 
@@ -114,7 +116,7 @@ class TaskDefinition(Level):
         if isinstance(data, dict) and isinstance(data.get("taskDefinition"), dict):
             data = data["taskDefinition"]
         if isinstance(data, dict):
-            return {key: value for key, value in data.items() if key not in READ_ONLY}
+            return unpack_rules({key: value for key, value in data.items() if key not in READ_ONLY})
         return data
 
     @pydantic.field_serializer("cpu", "memory")

@@ -64,7 +64,7 @@ class _Lot:
         """Among equals, the service that keeps the most of itself loses one; then the larger."""
         serving, idle = self.serving[0], self.taken < self.idle
         harm = Harm.NOT_SERVING if idle else harm_of_losing(serving, self.service)
-        kept = (serving - 1) / (self.service.desired or 1)
+        kept = (serving - 1) / (self.service.desired or 1) * bool(self.tasks[0].service)
         return self.tasks[0].priority, harm, -kept, -self.charge[0], -self.charge[1]
 
     def take(self, count: int) -> None:
@@ -129,14 +129,14 @@ def _survey(
     for name, node in nodes.items():
         if parent := nodes.get(name.rpartition(".")[0]):
             parent.children.append(node)
-    for service in sorted(cluster.services.values(), key=lambda each: each.name):
+    for group in sorted(cluster.groups):
         alike: dict[tuple[str, str, int], list[Task]] = {}
-        for task in cluster.tasks_of(service.group):
+        for task in cluster.tasks_of(group):
             if task.state in _PLACED_AND_LIVE and task.id not in gone:
                 alike.setdefault((task.queue, task.template, task.priority), []).append(task)
         serving = [0]
         for (queue, _, _), tasks in alike.items():
-            up = sum(map(is_serving, tasks))
+            service, up = cluster.owner_of(tasks[0]), sum(map(is_serving, tasks))
             serving[0] += up
             path = [nodes[name] for name in reversed(lineage(queue)) if name in nodes]
             charge = charge_of(tasks[0].demand)

@@ -20,17 +20,18 @@ from moorage_core.commit import (
 )
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
+from moorage_core.notices import DeploymentChange, ServiceAction
 from moorage_core.queues import DEFAULT_QUEUE, ROOT, Tree, Usage
 from moorage_core.resources import Demand
 from moorage_core.service import Revision, Service
 from moorage_core.task import Task
 from moorage_ledger import wire
+from moorage_ledger.catalogue import Catalogue
 from moorage_ledger.connection import Connection
 
 OUTBOX_LIMIT = 50_000
 """Commits that may wait for the relay before new deployments and new tasks have to."""
 RECEIPT_RETENTION = 24 * 3600
-_CACHED_REVISIONS = 4096
 _TABLES = ("tasks", "services", "instances", "rounds", "rooms", "trees", "usage")
 
 R = TypeVar("R")
@@ -71,16 +72,19 @@ def _records(kind: type[R], blobs: Iterable[bytes | None]) -> tuple[R, ...]:
 
 _decode_room = msgspec.msgpack.Decoder(Room).decode
 _decode_usage = msgspec.msgpack.Decoder(Usage).decode
+_decode_entry = msgspec.msgpack.Decoder(tuple[Instant, ServiceAction | DeploymentChange]).decode
 _decode_demand = msgspec.msgpack.Decoder(Demand).decode
 _decode_receipt = msgspec.msgpack.Decoder(Receipt).decode
 
 
 class ClusterLedger:
-    def __init__(self, redis: Connection, name: str, stopped_retention: float) -> None:
+    def __init__(
+        self, redis: Connection, catalogue: Catalogue, name: str, stopped_retention: float
+    ) -> None:
         self.name = name
         self._redis = redis
         self._prefix = f"moorage:{{{name}}}:"
-        self._revisions: dict[str, Revision] = {}
+        self.catalogue = catalogue
         self._terms = {
             "format": FORMAT,
             "cluster": name,
@@ -94,9 +98,18 @@ class ClusterLedger:
 
     # Writing
 
-    def commit(self, changes: Iterable[Change]) -> AsyncIterator[Outcome]:
-        """One verdict for each change, over as many runs of the script as their size needs."""
-        return self._run("commit", "changes", map(wire.change, changes))
+    async def commit(self, changes: Iterable[Change]) -> AsyncIterator[Outcome]:
+        """One verdict for each change, over as many runs of the script as their size needs.
+
+        New revisions are registered first. If their change then fails, its retry reuses them.
+        """
+        changes = list(changes)
+        revisions = [change.revision for change in changes if change.revision]
+        if revisions and not await self.catalogue.add(revisions):
+            yield Outcome([Verdict.STALE] * len(changes), await self.sequence(), None)
+            return
+        async for outcome in self._run("commit", "changes", map(wire.change, changes)):
+            yield outcome
 
     def reserve(self, bookings: Iterable[Booking]) -> AsyncIterator[Outcome]:
         """One verdict for each task, likewise."""
@@ -188,22 +201,27 @@ class ClusterLedger:
         return {each.id: each for each in _records(Instance, await self._get("instances", ids))}
 
     async def revisions(self, names: Iterable[str]) -> dict[str, Revision]:
-        """By "family:revision"."""
-        wanted = set(names)
-        found = {name: self._revisions[name] for name in wanted & self._revisions.keys()}
-        for revision in _records(Revision, await self._get("revisions", wanted - found.keys())):
-            if len(self._revisions) >= _CACHED_REVISIONS:
-                del self._revisions[next(iter(self._revisions))]
-            found[revision.name] = self._revisions[revision.name] = revision
-        return found
+        return await self.catalogue.revisions(names)
 
-    async def find_revisions(
-        self, names: Collection[str], families: Collection[str], digests: Collection[str]
-    ) -> list[Revision]:
-        """Those named, the latest of each family, and those with the given content."""
-        aliases = await self._get("aliases", [*families, *map(wire.digest_alias, digests)])
-        found = await self.revisions([*names, *(name.decode() for name in aliases if name)])
-        return list(found.values())
+    async def stopped_after(
+        self, after: tuple[Instant, str], limit: int
+    ) -> list[tuple[Instant, str]]:
+        """When each of the next tasks stopped, and its id. Some may have expired."""
+        key = self._key("stopped")
+        tied, later = await self._redis.at_once(
+            ("ZRANGE", key, after[0], after[0], "BYSCORE"),
+            ("ZRANGE", key, f"({after[0]}", "+inf", "BYSCORE", "LIMIT", 0, limit, "WITHSCORES"),
+        )
+        entries = [(after[0], name) for each in tied if (name := each.decode()) > after[1]]
+        pairs = zip(later[::2], later[1::2], strict=True)
+        return [*entries, *((int(at), name.decode()) for name, at in pairs)][:limit]
+
+    async def history(
+        self, service: Service, kind: str
+    ) -> list[tuple[Instant, ServiceAction | DeploymentChange]]:
+        """A service's latest "events", or those of its "deployments" alone, newest first."""
+        blobs = await self._redis.call("LRANGE", self._key(f"{kind}:{service.name}"), 0, -1)
+        return [entry for entry in map(_decode_entry, blobs) if entry[0] >= service.created_at]
 
     async def receipts(self, requests: Iterable[tuple[str, str]]) -> list[Receipt]:
         """By service and request id."""

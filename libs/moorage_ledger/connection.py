@@ -43,6 +43,7 @@ class Connection:
         self._scripts = {
             "commit": self._redis.register_script(_lua("prelude", "commit")),
             "reserve": self._redis.register_script(_lua("prelude", "reserve")),
+            "register": self._redis.register_script(_lua("register")),
             "beat": self._redis.register_script(_lua("beat")),
         }
         self._timeout = timeout
@@ -60,6 +61,8 @@ class Connection:
 
     async def at_once(self, *commands: Command) -> list[Any]:
         """Runs the commands with nothing in between them."""
+        if not commands:
+            return []
         pipeline = self._redis.pipeline(transaction=True)
         for command in commands:
             pipeline.execute_command(*command)

@@ -7,6 +7,8 @@ from moorage_core.commit import FORMAT
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.fields import NAME_PATTERN, did_you_mean
 from moorage_core.lifecycle import Instant
+from moorage_ledger.account import Account
+from moorage_ledger.catalogue import Catalogue
 from moorage_ledger.cluster import ClusterLedger
 from moorage_ledger.connection import Connection
 
@@ -20,6 +22,7 @@ class Ledger:
 
     def __init__(self, url: str, *, timeout: float = 5, stopped_retention: float = 3600) -> None:
         self._redis = Connection(url, timeout)
+        self.catalogue, self.account = Catalogue(self._redis), Account(self._redis)
         self._stopped_retention = stopped_retention
         self._clusters: dict[str, ClusterLedger] = {}
 
@@ -70,7 +73,9 @@ class Ledger:
         if not NAME_PATTERN.fullmatch(name):
             raise MoorageError(f"{name!r} is not the name of a cluster")
         if name not in self._clusters:
-            self._clusters[name] = ClusterLedger(self._redis, name, self._stopped_retention)
+            self._clusters[name] = ClusterLedger(
+                self._redis, self.catalogue, name, self._stopped_retention
+            )
         return self._clusters[name]
 
     async def existing_cluster(self, name: str) -> ClusterLedger:
@@ -84,6 +89,10 @@ class Ledger:
 
     async def create_cluster(self, name: str) -> None:
         await self._redis.call("SADD", _CLUSTERS_KEY, self.cluster(name).name)
+
+    async def delete_cluster(self, name: str) -> None:
+        """Its records stay, so that their versions go on rising if it is created again."""
+        await self._redis.call("SREM", _CLUSTERS_KEY, name)
 
     async def beat(self, service: str, replica: str, lease: float) -> frozenset[str]:
         """Renews a replica's lease, and returns the live replicas of its service."""

@@ -9,6 +9,7 @@ import msgspec
 from moorage_core.commit import Booking, Change
 from moorage_core.instance import Instance
 from moorage_core.lifecycle import RUNNING, STOPPED, STOPPING
+from moorage_core.notices import DeploymentChange, Notice, ServiceAction
 from moorage_core.task import Task
 
 MAX_TASKS_PER_SCRIPT = 500
@@ -31,16 +32,12 @@ def receipt_name(service: str, request_id: str) -> str:
     return f"{service}/{request_id}"
 
 
-def digest_alias(digest: str) -> str:
-    """Begins with a character that no family can."""
-    return f"#{digest}"
-
-
 def booking(booked: Booking) -> Wire:
     return {
         "group": booked.group,
         "round": booked.round,
         "queue": booked.tasks[0].queue,
+        "alarm": booked.tasks[0].deadline,
         "seen": False if booked.seen is None else booked.seen,
         "tasks": [
             (task.id, task.version, encode(task), task.instance, task.claim, encode(task.demand))
@@ -51,16 +48,12 @@ def booking(booked: Booking) -> Wire:
 
 def change(wanted: Change) -> Wire:
     records: list[tuple[str, str, int, bytes]] = []
-    aliases: list[tuple[str, str]] = []
     if service := wanted.service:
         records.append(("services", service.name, service.version, encode(service)))
     if instance := wanted.instance:
         records.append(("instances", instance.id, instance.version, encode(instance)))
     if position := wanted.position:
         records.append(("positions", str(position.partition), position.version, encode(position)))
-    if revision := wanted.revision:
-        records.append(("revisions", revision.name, 1, encode(revision)))
-        aliases = [(revision.family, revision.name), (digest_alias(revision.digest), revision.name)]
     expect = [(table, name, version - 1) for table, name, version, _ in records]
     if wanted.host:
         expect.append(("instances", wanted.host.id, wanted.host.version))
@@ -91,10 +84,18 @@ def change(wanted: Change) -> Wire:
         "enters_queue": wanted.enters_queue or False,
         "not_before": wanted.not_before,
         "still_using": list(wanted.still_using.items()),
-        "aliases": aliases,
+        "history": list(_history(wanted.notices)),
         "receipts": [(receipt_name(r.service, r.id), encode(r)) for r in wanted.receipts],
         "notices": [encode(notice) for notice in wanted.notices],
     }
+
+
+def _history(notices: Iterable[Notice]) -> Iterator[tuple[str, bytes]]:
+    for notice in notices:
+        if isinstance(notice, ServiceAction | DeploymentChange):
+            yield f"events:{notice.service}", encode(notice)
+        if isinstance(notice, DeploymentChange):
+            yield f"deployments:{notice.service}", encode(notice)
 
 
 def _alarm(task: Task) -> int:

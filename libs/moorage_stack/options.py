@@ -16,6 +16,7 @@ SERVICES = {
     "agent-gateway": "moorage_agent_gateway",
     "relay": "moorage_relay",
     "watchdog": "moorage_watchdog",
+    "api": "moorage_api",
 }
 MOST_REPLICAS = 32
 
@@ -26,10 +27,10 @@ class Listen:
     port: int | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "Listen":
+    def parse(cls, text: str, option: str = "--gateway-listen") -> "Listen":
         match = re.fullmatch(r"([\w.-]+)(?::([0-9]{1,5}))?", text)
         if not match or match[1].isdigit() or not 0 < int(match[2] or 1) < 65536:
-            raise Invalid(f"--gateway-listen: {text!r} is not HOST or HOST:PORT, as in 0.0.0.0")
+            raise Invalid(f"{option}: {text!r} is not HOST or HOST:PORT, as in 0.0.0.0")
         return cls(match[1], int(match[2]) if match[2] else None)
 
     @property
@@ -44,6 +45,7 @@ class Options:
     agent: bool = True
     replicas: Mapping[str, int] = field(default_factory=dict)
     gateway: Listen = field(default_factory=Listen)
+    api: Listen = field(default_factory=Listen)
     redis_url: str = field(default="", repr=False)
     kafka_bootstrap: str = ""
     kafka_username: str = ""

@@ -11,19 +11,26 @@ from moorage_bus.settings import Endpoints, Settings, variable
 from moorage_stack import software
 from moorage_stack.files import kept_secret
 from moorage_stack.layout import Home
-from moorage_stack.options import SERVICES, Options
+from moorage_stack.options import SERVICES, Listen, Options
 from moorage_stack.ports import LOOPBACK, Ports
 from moorage_stack.probes import HealthFile, KafkaMetadata, Probe, RedisPing
 from moorage_stack.program import Program, Tier
 from moorage_stack.servers import JaegerServer, KafkaServer, RedisServer, Server
 
-GATEWAY_PORT = 7400
+USUAL_PORTS = {"agent-gateway": 7400, "api": 7300}
+LISTEN_SETTINGS = {"agent-gateway": "gateway_listen", "api": "api_listen"}
 
 # -P keeps the working directory off sys.path.
 PYTHON_MODULE = [sys.executable, "-P", "-m"]
 
 # Settings that say how the stack is wired, which only the options of `up` may decide.
-WIRING = {"gateway_listen", "gateway_advertise", "zipkin_endpoint", "otlp_endpoint", "health_file"}
+WIRING = {
+    *LISTEN_SETTINGS.values(),
+    "gateway_advertise",
+    "zipkin_endpoint",
+    "otlp_endpoint",
+    "health_file",
+}
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -55,21 +62,26 @@ def own_servers(options: Options) -> dict[str, Probe]:
 def make_plan(home: Home, options: Options, ports: Ports, settings: dict[str, str]) -> Plan:
     watched = own_servers(options)
     servers, options = _fill_in_servers(home, options, ports)
-    gateway_ports = list(_gateway_ports(options, ports))
-    gateway_host = LOOPBACK if options.gateway.everywhere else options.gateway.host
+    listening = {
+        service: [f"{listen.host}:{port}" for port in _ports(service, listen, options, ports)]
+        for service, listen in (("agent-gateway", options.gateway), ("api", options.api))
+    }
     endpoints = Endpoints(
         redis_url=options.redis_url,
         kafka_bootstrap=options.kafka_bootstrap,
         kafka_username=options.kafka_username,
         kafka_password=options.kafka_password,
         jaeger_url=options.jaeger_url.rstrip("/"),
-        gateway_url=",".join(f"http://{gateway_host}:{port}" for port in gateway_ports),
+        gateway_url=",".join(map(_url, listening["agent-gateway"])),
+        api_url=_url(listening["api"][0]),
+        access_key_id=f"MOOR{kept_secret(home.credential('access-key-id'))[:16].upper()}",
+        secret_access_key=kept_secret(home.credential("secret-access-key")),
         join_token=kept_secret(home.credential("join-token")),
         operator_token=kept_secret(home.credential("operator-token")),
     )
     environment = settings | endpoints.as_env() | _tracing(options)
     programs = [server.prepare() for server in servers]
-    programs += _services(home, options, environment, gateway_ports)
+    programs += _services(home, options, environment, listening)
     if options.agent:
         programs.append(_agent(home, endpoints))
     return Plan(programs, watched, endpoints)
@@ -95,13 +107,17 @@ def _fill_in_servers(home: Home, options: Options, ports: Ports) -> tuple[list[S
     return servers, options
 
 
-def _gateway_ports(options: Options, ports: Ports) -> Iterator[int]:
-    host, first = options.gateway.host, options.gateway.port
-    for index, replica in enumerate(_replicas(options, "agent-gateway")):
-        if first:
-            yield ports.claim_exactly(first + index, host)
+def _ports(service: str, listen: Listen, options: Options, ports: Ports) -> Iterator[int]:
+    for index, replica in enumerate(_replicas(options, service)):
+        if listen.port:
+            yield ports.claim_exactly(listen.port + index, listen.host)
         else:
-            yield ports.claim(replica, GATEWAY_PORT + index, host)
+            yield ports.claim(replica, USUAL_PORTS[service] + index, listen.host)
+
+
+def _url(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    return f"http://{LOOPBACK if Listen(host).everywhere else host}:{port}"
 
 
 def _tracing(options: Options) -> dict[str, str]:
@@ -122,13 +138,13 @@ def _replicas(options: Options, service: str) -> list[str]:
 
 
 def _services(
-    home: Home, options: Options, environment: dict[str, str], gateway_ports: list[int]
+    home: Home, options: Options, environment: dict[str, str], listening: dict[str, list[str]]
 ) -> Iterator[Program]:
     for service, package in SERVICES.items():
         for index, replica in enumerate(_replicas(options, service)):
             own = {variable("health_file"): str(home.health(replica))}
-            if service == "agent-gateway":
-                own[variable("gateway_listen")] = f"{options.gateway.host}:{gateway_ports[index]}"
+            if service in listening:
+                own[variable(LISTEN_SETTINGS[service])] = listening[service][index]
             yield Program(
                 name=service,
                 tier=Tier.SERVICE,

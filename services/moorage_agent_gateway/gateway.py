@@ -13,6 +13,7 @@ from moorage_core.commit import Commit, Verdict
 from moorage_core.instance import Instance
 from moorage_core.lifecycle import ASSIGNED, STARTING, STOPPING, Instant, after
 from moorage_core.protocol import Assignment, Inventory, Orders, Stop, Welcome
+from moorage_core.standalone import overridden
 from moorage_core.task import Task
 from moorage_ledger import Reservations
 
@@ -117,7 +118,7 @@ class Gateway(Mirror):
                     Assignment(
                         task=task.id,
                         attempt=task.attempt,
-                        definition=revisions[task.definition].text,
+                        definition=overridden(revisions[task.definition].text, task.overrides),
                         attach_timeout=settings.assign_timeout * ATTACH_SHARE,
                         start_timeout=settings.start_timeout,
                     )

@@ -79,7 +79,7 @@ class Host:
             opened_at=self._now,
             hostname=hello.hostname,
             agent_version=hello.agent_version,
-            attributes=hello.attributes,
+            attributes=self.instance.as_put(hello.attributes),
             simulated=hello.simulated,
         )
         self.take_stock(hello.inventory)

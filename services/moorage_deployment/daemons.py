@@ -70,7 +70,7 @@ class Daemons:
     def _has_replicas(self, host: Instance) -> bool:
         cluster = self.step.fleet.cluster
         return any(
-            task.state is not STOPPED and not cluster.services[task.service].daemon
+            task.state is not STOPPED and not cluster.owner_of(task).daemon
             for task in cluster.tasks_on(host.id)
         )
 

@@ -21,6 +21,7 @@ class Effect(StrEnum):
 EFFECTS = {
     "taskDefinition": Effect.REPLACE,
     "queue": Effect.REPLACE,
+    "forceNewDeployment": Effect.REPLACE,
     "placementConstraints": Effect.RECHECK,
     "spread": Effect.STEER,
     "affinities": Effect.STEER,
@@ -65,6 +66,7 @@ def _fields(service: Service, definition: TaskDefinition) -> dict[str, Any]:
         **stored,
         "taskDefinition": essence(definition.without_rules.model_dump(mode="json")),
         "queue": target.queue,
+        "forceNewDeployment": target.forced_by,
         "placementConstraints": target.rules.constraints,
         "spread": target.rules.spreads,
         "affinities": target.rules.affinities,

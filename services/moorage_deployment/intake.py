@@ -17,8 +17,8 @@ from moorage_bus.feed import Feed
 from moorage_bus.replica import Replica, patiently
 from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.commit import Position, Verdict
-from moorage_deployment.lookup import desk_for
-from moorage_deployment.submission import Submission, read_submission
+from moorage_core.submission import Submission, read_submission
+from moorage_ledger.lookup import desk_for
 
 log = logging.getLogger(__name__)
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from moorage_core import deployments
 from moorage_core.commit import Change
 from moorage_core.fit import DAEMON
 from moorage_core.lifecycle import Fault, Instant
 from moorage_core.notices import Answer, DeploymentChange, Result, ServiceAction
 from moorage_core.service import Service, Status
 from moorage_core.task import PREEMPTION, STANDBY, Task
-from moorage_deployment import deployments
 from moorage_deployment.backoff import after_failures, cause_of, was_stable
 from moorage_deployment.daemons import Daemons
 from moorage_deployment.replicas import Replicas

@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
 from moorage_core.commit import Booking
 from moorage_core.fit import AGENT, MEMBER_OF, Blocker, Fit, Need
 from moorage_core.fleet import Fleet
-from moorage_core.lifecycle import ASSIGNED, WAITING, Instant
+from moorage_core.lifecycle import WAITING, Instant, after
 from moorage_core.placement import Ranking
 from moorage_core.service import Service
+from moorage_core.standalone import assigned
 from moorage_core.task import STANDBY, Task, service_of
+from moorage_placement.refused import Retry, retry
 from moorage_placement.turns import Turns
 
 TASKS_PER_ROUND = 500
+RETRY_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +30,7 @@ class Wait:
     limit: str = ""
     """A queue whose max keeps those with seats from taking them."""
     until: Instant = 0
-    """When the first of its holds ends."""
+    """When the first of its holds ends, or a standalone task is next tried."""
 
 
 @dataclass(slots=True)
@@ -61,14 +63,21 @@ def decide(
     cluster, decision, draft = fleet.cluster, Decision(), fleet.draft()
     to_book = to_tell = budget
     services = {name: cluster.services.get(service_of(name)) for name in groups}
-    decision.settled = {name: Wait() for name, service in services.items() if not service}
+    for name in (name for name, service in services.items() if not service):
+        again = retry(draft, name, now, deadline) if not service_of(name) else Retry()
+        decision.reworded += again.told
+        if again.booked:
+            number = cluster.rounds.get(name, 0) + 1
+            decision.bookings.append(Booking(name, number, again.booked, cluster.sequence))
+        else:
+            decision.settled[name] = Wait(until=after(now, RETRY_SECONDS) * again.waiting)
     for service in (turns := Turns(draft, [each for each in services.values() if each])):
         name, group = service.group, _Group(fleet, service, now)
         if group.has_standby and service.last_good:
             standby = _Group(fleet, service.amend(target=service.last_good), now)
             group = standby if standby.take_seats(draft, 1) else group
         if chosen := group.take_seats(draft, to_book) or group.choose(draft, to_book, turns):
-            booked = [_assigned(task, fleet, row, now, deadline) for task, row in chosen]
+            booked = [assigned(task, fleet, row, now, deadline) for task, row in chosen]
             careful = group.need.constraints.about_neighbours
             seen = cluster.sequence if careful else None
             decision.bookings.append(Booking(name, cluster.rounds.get(name, 0) + 1, booked, seen))
@@ -177,13 +186,6 @@ class _Group:
             needs = " and ".join(map(demand.describe, short))
             return Blocker(",".join(short), f"it must run on {host}, which lacks {needs}")
         return Blocker(MEMBER_OF, f"{host} no longer satisfies its constraints")
-
-
-def _assigned(task: Task, fleet: Fleet, row: int, now: Instant, deadline: Instant) -> Task:
-    host = fleet.instances[row]
-    where: dict[str, Any] = {"instance": host.id, "zone": host.zone, "simulated": host.simulated}
-    reason = f"waiting for the agent on {host.hostname} to take it"
-    return task.enter(ASSIGNED, now, reason, deadline, fault=None, **where)
 
 
 def _untold(tasks: Iterable[Task], blocker: Blocker) -> Iterator[Task]:

@@ -66,7 +66,8 @@ class Placer(Mirror):
             self._waiting.settle(group, wait if keeps_the_blocked else replace(wait, anywhere=None))
         await self.reserve(decision.bookings)
         if decision.reworded:
-            [verdict] = await self.commit([Change(tasks=decision.reworded)])
+            stopped = [task.id for task in decision.reworded if not task.live]
+            [verdict] = await self.commit([Change(tasks=decision.reworded, retire=stopped)])
             if verdict is not Verdict.DONE:
                 self._note(decision.reworded)
         self.wake()

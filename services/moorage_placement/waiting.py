@@ -40,7 +40,7 @@ class WaitingGroups:
         if wait.anywhere:
             need, blocker = wait.anywhere
             self._parked.setdefault(need, _Shape(blocker)).groups.add(group)
-        elif not wait.seats:
+        elif not (wait.seats or wait.until):
             self._turns.pop(group, None)
         for seat in wait.seats:
             self._by_seat.setdefault(seat, set()).add(group)

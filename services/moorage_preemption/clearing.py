@@ -177,8 +177,8 @@ class Clearing:
             outranked = task.priority < self._right.priority
         else:
             outranked = bool(self._owed) and self._owed not in lineage(task.queue)
-        service = self._cluster.services[task.service]
-        return outranked and not service.daemon and service.name != self._service.name
+        service = self._cluster.owner_of(task)
+        return outranked and not service.daemon and service.group != self._service.group
 
     def _keeps_guarantees(self, victims: Sequence[Task]) -> bool:
         own = lineage(self._right.queue)
@@ -206,7 +206,7 @@ class Clearing:
 
     def _rank(self, task: Task) -> tuple[float, ...]:
         """By priority, harm, how little it crowds its service, and age."""
-        service = self._cluster.services[task.service]
+        service = self._cluster.owner_of(task)
         crowding = self._crowding(service)
         if not is_serving(task):
             return task.priority, Harm.NOT_SERVING, 0, -task.created_at
@@ -217,10 +217,10 @@ class Clearing:
         return task.priority, harm, skews, -task.created_at
 
     def _crowding(self, service: Service) -> Crowding:
-        if service.name not in self._losers:
+        if service.group not in self._losers:
             serving = filter(is_serving, self._cluster.tasks_of(service.group))
-            self._losers[service.name] = Crowding(self._cluster, service, serving)
-        return self._losers[service.name]
+            self._losers[service.group] = Crowding(self._cluster, service, serving)
+        return self._losers[service.group]
 
     # What is lacking, once some tasks are gone
 
@@ -258,7 +258,7 @@ class Clearing:
             self._victims[task.id] = stopping
             self._leaving.append(stopping)
             if is_serving(task):
-                crowding = self._crowding(self._cluster.services[task.service])
+                crowding = self._crowding(self._cluster.owner_of(task))
                 crowding.counts[crowding.value_of(task)] -= 1
         fleet.vacate(victims)
         fleet.take([row], self._demand, self._right.queue)

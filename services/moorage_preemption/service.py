@@ -12,9 +12,9 @@ from moorage_core.survey import Survey
 from moorage_preemption.claims import next_claim, possible_claimants
 from moorage_preemption.overdue import Eviction, is_any_overdue
 
-VICTIMS_PER_SECOND = 1000
-VICTIMS_PER_SECOND_WHILE_PLACING = 200
-"""A stop and its replacement cost the services as much as a placement does."""
+VICTIMS_PER_SECOND = 400
+VICTIMS_PER_SECOND_WHILE_PLACING = 100
+"""A stop and its replacement cost the services more than a placement does."""
 IDLE_SHARE = 4
 """After a search that found nothing, it rests this many times as long as that took."""
 
@@ -35,7 +35,8 @@ class Preemptor(Mirror):
     def notice(self, commit: Commit) -> None:
         self._survey.notice(commit)
         self._changed = True
-        if commit.usage and any(task.state is ASSIGNED for task in commit.tasks):
+        arriving = any(service.pending and not service.blocker for service in commit.services)
+        if arriving or any(task.state is ASSIGNED for task in commit.tasks):
             self._placing_until = after(self.replica.ledger.now(), 2)
 
     async def work(self) -> None:

@@ -83,7 +83,7 @@ def root(cluster: str, task: Task) -> Span:
         trace=trace_id(task),
         id=ROOT_ID,
         service=CREATOR,
-        name=f"task {task.service}",
+        name=f"task {task.service or task.group}",
         start=task.created_at,
         end=task.created_at,
         tags=_identity(cluster, task)

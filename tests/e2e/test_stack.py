@@ -16,7 +16,16 @@ from moorage_stack.servers import KafkaServer, RedisServer
 from tests.support.stack import MOORAGE, Stack, stack_in, wait_until, wait_until_healthy
 
 SERVERS = ["redis", "kafka", "jaeger"] if software.jaeger_is_available() else ["redis", "kafka"]
-SERVICES = ["deployment", "placement", "quota", "preemption", "agent-gateway", "relay", "watchdog"]
+SERVICES = [
+    "deployment",
+    "placement",
+    "quota",
+    "preemption",
+    "agent-gateway",
+    "relay",
+    "watchdog",
+    "api",
+]
 
 
 class TestTwoHomesStartedAtOnce:
@@ -44,7 +53,10 @@ class TestTwoHomesStartedAtOnce:
 
     def test_they_share_no_address_and_no_credential(self, stacks):
         first, second = (stack.env() for stack in stacks)
-        assert [name for name in first if first[name] == second[name]] == ["MOORAGE_KAFKA_USERNAME"]
+        assert [name for name in first if first[name] == second[name]] == [
+            "MOORAGE_KAFKA_USERNAME",
+            "AWS_DEFAULT_REGION",
+        ]
 
     def test_the_exports_of_one_do_not_steer_the_other(self, stacks):
         first, second = stacks
@@ -64,7 +76,9 @@ class TestTwoHomesStartedAtOnce:
     def test_nothing_is_open_to_other_hosts_or_users(self, stacks):
         stack = stacks[0]
         env = stack.env()
-        secrets = [value for name, value in env.items() if name.endswith(("PASSWORD", "TOKEN"))]
+        secrets = [
+            value for name, value in env.items() if name.endswith(("PASSWORD", "TOKEN", "KEY"))
+        ]
         secrets.append(urlsplit(env["MOORAGE_REDIS_URL"]).password)
         for process in stack.processes():
             assert {each.laddr.ip for each in process.net_connections()} <= {"127.0.0.1"}

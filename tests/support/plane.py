@@ -69,6 +69,9 @@ class Plane:
             gateway_url=f"http://127.0.0.1:{self.gateway_port}",
             join_token="join",
             operator_token="operate",
+            api_url=f"http://127.0.0.1:{free_port()}",
+            access_key_id="MOORTEST",
+            secret_access_key="secret",
         )
         self.settings = dict(SHORT_TIMES)
         self.running = defaultdict(list)
@@ -141,6 +144,7 @@ class Plane:
         port = free_port() if self.running[service] else self.gateway_port
         settings = {**self.settings, "health_file": str(health)}
         settings["gateway_listen"] = f"127.0.0.1:{port}"
+        settings["api_listen"] = self.endpoints.api_url.removeprefix("http://")
         if service == "agent-gateway":
             self.gateway_urls.append(f"http://127.0.0.1:{port}")
         package = f"moorage_{service.replace('-', '_')}"

@@ -24,12 +24,12 @@ from moorage_core.lifecycle import ASSIGNED, RUNNING, STOPPED, STOPPING, WAITING
 from moorage_core.notices import Answer, QuotaChange, ServiceAction
 from moorage_core.protocol import Report
 from moorage_core.quota_file import parse_quota
+from moorage_core.submission import read_submission
 from moorage_core.survey import Survey
 from moorage_core.task import PREEMPTION
-from moorage_deployment.lookup import desk_for
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.step import Policy, Setting
-from moorage_deployment.submission import read_submission
+from moorage_ledger.lookup import desk_for
 from moorage_placement.decide import decide, turn
 from moorage_preemption.claims import next_claim
 from moorage_preemption.overdue import Eviction, is_any_overdue

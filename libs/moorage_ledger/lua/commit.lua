@@ -10,7 +10,6 @@
 --
 -- Run twice, it finds each change stale the second time, or finds nothing left to release.
 
-local outbox_full = redis.call('XLEN', prefix .. 'outbox') >= request.outbox_limit
 local retired, reservations, charges = {}, {}, {}
 
 local function queues_are_as_expected(change)
@@ -195,8 +194,9 @@ local function apply(change)
   for _, stray in ipairs(change.adopt) do
     adopt(change.host, stray[1], stray[2])
   end
-  for _, alias in ipairs(change.aliases) do
-    stage_batched('HSET', 'aliases', alias[1], alias[2])
+  for _, entry in ipairs(change.history) do
+    stage('LPUSH', prefix .. entry[1], '\146' .. cmsgpack.pack(now) .. entry[2])
+    stage('LTRIM', prefix .. entry[1], 0, 99)
   end
   for _, receipt in ipairs(change.receipts) do
     stage('SET', prefix .. 'receipt:' .. receipt[1], receipt[2], 'PX', request.receipt_retention)

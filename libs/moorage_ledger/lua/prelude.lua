@@ -12,6 +12,7 @@ local prefix = string.sub(KEYS[1], 1, -#'sequence' - 1)
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
+local outbox_full = redis.call('XLEN', prefix .. 'outbox') >= request.outbox_limit
 
 local COUNTED = { 'cpu', 'memory', 'eni', 'gpu' }
 local SECTIONS = {

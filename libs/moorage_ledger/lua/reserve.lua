@@ -1,8 +1,8 @@
--- Reserves room for tasks, and moves them to ASSIGNED.
+-- Reserves room for tasks, and moves them to ASSIGNED. A standalone task is created so.
 --
--- request.bookings  a list of { group, round, queue, seen, tasks }, each task
+-- request.bookings  a list of { group, round, queue, alarm, seen, tasks }, each task
 --                   { id, version, record, instance, claim, demand }
--- Verdicts          one for each task, in order: done, stale, closed, no room or no quota
+-- Verdicts          one for each task, in order: done, stale, closed, no room, no quota or outbox full
 -- Invariants        no reservation takes a counter below zero, or a port that is taken;
 --                   none takes its queue, or a queue above that, over its max;
 --                   no task is placed by rules whose answer another booking has since changed
@@ -37,11 +37,17 @@ local function is_within_quota(queue, charge)
   return usage_of(queue)
 end
 
-local function reserve(queue, id, version, record, instance, claim, packed_demand)
+local function reserve(booking, id, version, record, instance, claim, packed_demand)
   if version_of('tasks', id) ~= version - 1 then
     return 'stale'
   end
-  local room, demand = room_of(instance), cmsgpack.unpack(packed_demand)
+  if version == 1 and outbox_full then
+    return 'outbox full'
+  end
+  if version == 1 and redis.call('EXISTS', prefix .. 'stopped:' .. id) == 1 then
+    return 'stale'
+  end
+  local queue, room, demand = booking.queue, room_of(instance), cmsgpack.unpack(packed_demand)
   if not room or not room.open then
     return 'closed'
   end
@@ -58,6 +64,9 @@ local function reserve(queue, id, version, record, instance, claim, packed_deman
   stage_batched('HSET', 'reservations:' .. instance, claim, packed_demand)
   store('tasks', id, version, record)
   tell('tasks', record)
+  if version == 1 then
+    stage('ZADD', prefix .. 'alarms', booking.alarm, id)
+  end
   return 'done'
 end
 
@@ -77,7 +86,7 @@ local verdicts = {}
 for _, booking in ipairs(request.bookings) do
   local current, booked = is_current(booking), false
   for _, task in ipairs(booking.tasks) do
-    local verdict = current and reserve(booking.queue, unpack(task)) or 'stale'
+    local verdict = current and reserve(booking, unpack(task)) or 'stale'
     verdicts[#verdicts + 1] = verdict
     booked = booked or verdict == 'done'
   end

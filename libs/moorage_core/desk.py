@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable
 
 from moorage_core.commit import Change, Receipt
 from moorage_core.deployment_event import DeploymentEvent, digest
+from moorage_core.deployments import begin, template_of
 from moorage_core.errors import Invalid
 from moorage_core.fields import did_you_mean
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import Answer, Result
-from moorage_core.service import Request, Revision, Service, Status, Target
+from moorage_core.service import Request, Revision, Service, Shelf, Status, Target
+from moorage_core.submission import Submission
 from moorage_core.task_definition import TaskDefinition, parse_definition
-from moorage_deployment.deployments import begin, template_of
-from moorage_deployment.submission import Submission
 
 MAX_PENDING = 32
 """Equal events that may await one service's convergence. Beyond that the oldest is superseded."""
@@ -24,7 +24,7 @@ class Desk:
         self,
         cluster: str,
         services: dict[str, Service],
-        revisions: Iterable[Revision],
+        shelf: Shelf,
         receipts: Iterable[Receipt],
         queues: Collection[str],
     ) -> None:
@@ -32,14 +32,7 @@ class Desk:
         self._cluster = cluster
         self.services = services
         self._receipts = {(receipt.service, receipt.id): receipt for receipt in receipts}
-        self._by_name: dict[str, Revision] = {}
-        self._by_digest: dict[str, Revision] = {}
-        for revision in sorted(revisions, key=lambda revision: revision.number):
-            self._file(revision)
-
-    def _file(self, revision: Revision) -> None:
-        self._by_name[revision.name] = self._by_name[revision.family] = revision
-        self._by_digest[revision.digest] = revision
+        self._shelf = shelf
 
     def handle(self, submission: Submission, now: Instant) -> Change:
         try:
@@ -59,7 +52,7 @@ class Desk:
         if change.service:
             self.services[change.service.name] = change.service
         if change.revision:
-            self._file(change.revision)
+            self._shelf.add(change.revision)
         self._receipts |= {(receipt.service, receipt.id): receipt for receipt in change.receipts}
         return change
 
@@ -89,8 +82,12 @@ class Desk:
         service: Service | None,
         now: Instant,
     ) -> Service:
-        target = self._target(change, event)
         active = service if service and service.status is Status.ACTIVE else None
+        forced_by = active.target.forced_by if active else ""
+        if event.force_new_deployment:
+            forced_by = f"{request.position} {now}"
+        revision = self._revision(change, event.task_definition or "", active, now)
+        target = self._target(event, revision, forced_by)
         if active and active.daemon != event.daemon:
             raise Invalid("schedulingStrategy: cannot change; delete the service first")
         wanted = (active or _fresh(event.service_name, service, target, now)).amend(
@@ -108,17 +105,17 @@ class Desk:
         change.enters_queue = target.queue
         return begin(change, wanted, target, now, f"{self._cluster} {request.position}")
 
-    def _target(self, change: Change, event: DeploymentEvent) -> Target:
+    def _target(self, event: DeploymentEvent, revision: Revision, forced_by: str) -> Target:
         if event.queue not in self._queues:
             hint = (
                 did_you_mean(event.queue, self._queues) or "; `moorage quota apply` creates queues"
             )
             raise Invalid(f"queue: there is none named {event.queue}{hint}")
-        revision = self._revision(change, event.task_definition or "")
         definition = parse_definition(revision.text)
         return Target(
             definition=revision.name,
-            template=template_of(revision.text, event.queue),
+            template=template_of(revision.text, event.queue + forced_by),
+            forced_by=forced_by,
             demand=definition.demand,
             stop_timeout=definition.stop_timeout,
             health_checked=definition.has_health_check,
@@ -127,22 +124,37 @@ class Desk:
             rules=event.rules(definition),
         )
 
-    def _revision(self, change: Change, stated: TaskDefinition | str) -> Revision:
+    def _revision(
+        self, change: Change, stated: TaskDefinition | str, service: Service | None, now: Instant
+    ) -> Revision:
+        shelf = self._shelf
         if isinstance(stated, str):
-            if stated not in self._by_name:
+            if stated not in shelf.named:
                 raise Invalid(f"taskDefinition: {stated} is not registered; give it inline")
-            return self._by_name[stated]
-        content = digest(stated)
-        if content in self._by_digest:
-            return self._by_digest[content]
-        latest = self._by_name.get(stated.family)
-        change.revision = Revision(
-            family=stated.family,
-            number=latest.number + 1 if latest else 1,
-            digest=content,
-            text=stated.model_dump_json(exclude_unset=True),
-        )
+            # A service that already runs a deregistered revision may still be changed otherwise.
+            if stated in shelf.inactive and not (service and service.target.definition == stated):
+                raise Invalid(f"taskDefinition: {stated} is inactive")
+            return shelf.named[stated]
+        if revision := shelf.by_digest.get(content := digest(stated)):
+            # Of equal revisions, the service keeps the one that it has.
+            own = shelf.named.get(service.target.definition) if service else None
+            return (
+                own
+                if own and own.digest == content and own.name not in shelf.inactive
+                else revision
+            )
+        change.revision = next_revision(shelf, stated, now)
         return change.revision
+
+
+def next_revision(shelf: Shelf, definition: TaskDefinition, now: Instant) -> Revision:
+    return Revision(
+        family=definition.family,
+        number=shelf.numbers[definition.family] + 1,
+        digest=digest(definition),
+        text=definition.model_dump_json(exclude_unset=True),
+        registered_at=now,
+    )
 
 
 def _fresh(name: str, deleted: Service | None, target: Target, now: Instant) -> Service:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from moorage_core.deployment_event import DeploymentEvent, digest
+from moorage_core.desk import Desk
+from moorage_core.submission import Submission
 from moorage_core.task_definition import TaskDefinition
-from moorage_deployment.desk import Desk
-from moorage_deployment.submission import Submission
-from moorage_ledger import ClusterLedger
+from moorage_ledger.cluster import ClusterLedger
 
 
 async def desk_for(ledger: ClusterLedger, run: Sequence[Submission]) -> Desk:
@@ -17,9 +17,9 @@ async def desk_for(ledger: ClusterLedger, run: Sequence[Submission]) -> Desk:
     # Services first: an answer changes both, so a receipt is never older than its service.
     services = await ledger.services({event.service_name for event in events})
     receipts = await ledger.receipts((event.service_name, event.id) for event in events if event.id)
-    revisions = await ledger.find_revisions(
-        names=named,
-        families={*named, *(definition.family for definition in inline)},
+    shelf = await ledger.catalogue.shelf(
+        references={*named, *(service.target.definition for service in services.values())},
+        families={definition.family for definition in inline},
         digests={digest(definition) for definition in inline},
     )
-    return Desk(ledger.name, services, revisions, receipts, await ledger.queue_names())
+    return Desk(ledger.name, services, shelf, receipts, await ledger.queue_names())

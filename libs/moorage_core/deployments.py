@@ -12,10 +12,10 @@ from moorage_core.task_definition import parse_definition
 
 
 @lru_cache(maxsize=4096)
-def template_of(definition: str, queue: str) -> str:
+def template_of(definition: str, circumstances: str) -> str:
     """It covers all but the placement rules, so a field that nobody thought of replaces tasks."""
     content = digest(parse_definition(definition).without_rules)
-    return hashlib.sha256(f"{content} {queue}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{content} {circumstances}".encode()).hexdigest()[:16]
 
 
 def rechecks(old: Target, new: Target) -> frozenset[Recheck]:
@@ -35,7 +35,7 @@ def rechecks(old: Target, new: Target) -> frozenset[Recheck]:
 def begin(
     change: Change, service: Service, target: Target, now: Instant, occasion: str, reason: str = ""
 ) -> Service:
-    """What an earlier deployment left unchecked stays to be checked."""
+    """What an earlier deployment left unchecked stays to be checked. A rollback has a `reason`."""
     seed = hashlib.sha256(f"{occasion} {now}".encode()).digest()
     deployment = f"ecs-svc/{int.from_bytes(seed[:8]) % 10**19:019}"
     change.announce(
@@ -43,6 +43,7 @@ def begin(
             service=service.name,
             deployment=deployment,
             state="IN_PROGRESS",
+            rolls_back=bool(reason),
             reason=reason or f"ECS deployment {deployment} in progress.",
         )
     )

@@ -1,0 +1,47 @@
+"""Standalone tasks, through the api service. Its reply says at once whether a task had room."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from moorage._publisher import as_json
+from moorage_bus.settings import Endpoints
+from moorage_core import ecs
+from moorage_core.errors import Invalid, Unavailable
+
+_SECONDS = 30
+
+
+async def call(endpoints: Endpoints, operation: str, request: Mapping[str, Any]) -> dict[str, Any]:
+    url, body = endpoints.require("api_url"), as_json(request, "request")
+    headers = {
+        "Content-Type": "application/x-amz-json-1.1",
+        "X-Amz-Target": f"AmazonEC2ContainerServiceV20141113.{operation}",
+    }
+    key = Credentials(endpoints.require("access_key_id"), endpoints.require("secret_access_key"))
+    SigV4Auth(key, "ecs", ecs.REGION).add_auth(signed := AWSRequest("POST", url, headers, body))
+    timeout = aiohttp.ClientTimeout(total=_SECONDS, connect=3)
+    try:
+        async with aiohttp.request(
+            "POST", url, data=body, headers=dict(signed.headers), timeout=timeout
+        ) as response:
+            reply: dict[str, Any] = json.loads(await response.read())
+    except (aiohttp.ClientError, TimeoutError, ValueError):
+        raise Unavailable(f"The API at {url} does not answer. Is Moorage up?") from None
+    if response.status != 200:
+        raise (Invalid if response.status < 500 else Unavailable)(reply.get("message", ""))
+    return reply
+
+
+async def run_task(endpoints: Endpoints, spec: Mapping[str, Any]) -> dict[str, Any]:
+    request = {"clientToken": str(uuid.uuid4()), **spec}
+    if isinstance(definition := request.get("taskDefinition"), Mapping):
+        registered = await call(endpoints, "RegisterTaskDefinition", definition)
+        request["taskDefinition"] = registered["taskDefinition"]["taskDefinitionArn"]
+    return await call(endpoints, "RunTask", request)

@@ -1,0 +1,80 @@
+"""`moorage keys`: the access keys of the ECS API. Each command imports its work when it is run."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from moorage_cli import terminal
+from moorage_cli.commands import run
+from moorage_core.errors import Invalid
+
+if TYPE_CHECKING:
+    from moorage_ledger.account import AccessKey, Account
+
+T = TypeVar("T")
+
+app = typer.Typer(help="Create and revoke access keys for the ECS API.", no_args_is_help=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _with_account(work: "Callable[[Account], Awaitable[T]]") -> T:
+    from moorage_bus.settings import Endpoints
+    from moorage_ledger import Ledger
+
+    async def opened() -> T:
+        async with Ledger(Endpoints.discover().require("redis_url")) as ledger:
+            return await work(ledger.account)
+
+    return run(opened())
+
+
+def _described(key: "AccessKey") -> dict[str, object]:
+    from moorage_core.ecs import timestamp
+
+    created = timestamp(key.created_at)
+    return {
+        "accessKeyId": key.id,
+        "name": key.name,
+        "readOnly": key.read_only,
+        "createdAt": created,
+    }
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What it is for.")] = "",
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Allow only Describe and List operations.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create a key, and print it as shell exports. Its secret is not shown again."""
+    key = _with_account(lambda account: account.create_key(terminal.printable(name), read_only))
+    if as_json:
+        terminal.json_document(_described(key) | {"secretAccessKey": key.secret})
+    else:
+        print(f"export AWS_ACCESS_KEY_ID={key.id}\nexport AWS_SECRET_ACCESS_KEY={key.secret}")
+
+
+@app.command("list")
+def list_keys(as_json: AsJson = False) -> None:
+    """List the keys that were created. The one that `moorage env` prints is not among them."""
+    keys = _with_account(lambda account: account.keys())
+    if as_json:
+        terminal.json_document([_described(key) for key in keys])
+    else:
+        rows = [(key.id, "read-only" if key.read_only else "full", key.name) for key in keys]
+        terminal.table(("KEY", "ACCESS", "NAME"), rows)
+
+
+@app.command()
+def revoke(key_id: Annotated[str, typer.Argument(metavar="KEY", help="Its id.")]) -> None:
+    """Revoke a key, from the next request on."""
+    if not _with_account(lambda account: account.revoke_key(terminal.printable(key_id))):
+        raise Invalid(
+            f"No key {terminal.printable(key_id)} was created. To replace the stack's own, delete "
+            "credentials/secret-access-key in its home while it is down."
+        )
+    terminal.say(f"{key_id} is revoked.")

@@ -1,0 +1,99 @@
+"""`moorage run` and `moorage stop`: tasks that belong to no service."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from moorage import Client, TaskChange, TaskChanges
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_cli.event_files import read_documents
+from moorage_cli.watching import print_change
+from moorage_core.errors import Invalid
+from moorage_core.fields import validate
+from moorage_core.task_definition import TaskDefinition, parse_definition
+from moorage_ledger import Ledger
+
+
+def _ledger() -> Ledger:
+    return Ledger(Endpoints.discover().require("redis_url"))
+
+
+async def _definition(name: str) -> tuple[Any, TaskDefinition]:
+    """As it is to be sent, and as read. No family has a dot or a slash."""
+    if name != "-" and (name.startswith("arn:") or not set(name) & set("./")):
+        async with _ledger() as ledger:
+            found = (await ledger.catalogue.shelf([short := name.rpartition("/")[2]])).named
+        if short not in found:
+            raise Invalid(f"{name} is neither a registered task definition nor the path of a file")
+        return name, parse_definition(found[short].text)
+    try:
+        [document, *_] = read_documents(name, holding="task definition")
+        if not isinstance(document, dict):
+            raise Invalid("must be an object, with family and containerDefinitions")
+        return document, validate(TaskDefinition, document)
+    except Invalid as error:
+        raise Invalid(f"{name}: {error}") from None
+
+
+async def run_tasks(
+    name: str,
+    command: Sequence[str],
+    request: dict[str, Any],
+    patience: float | None,
+    as_json: bool,
+) -> bool:
+    """Whether all were placed and, with `patience`, exited with 0 in time."""
+    stated, definition = await _definition(name)
+    request = request | {"taskDefinition": stated}
+    if command:
+        first = next(each for each in definition.container_definitions if each.essential)
+        request["overrides"] = {"containerOverrides": [{"name": first.name, "command": command}]}
+    async with Client() as client:
+        changes = client.task_changes(cluster=request["cluster"])
+        if patience:
+            await changes.__aenter__()  # The client closes it.
+        launch = await client.run_task(request)
+        say = terminal.aside if as_json else terminal.say
+        for task_id in launch.task_ids:
+            say(f"{terminal.short(task_id)}  placed")
+        for failure in launch.failures:
+            say(f"not placed: {failure}")
+        if as_json:
+            terminal.json_document(launch.raw)
+        good = not patience or await _follow(changes, set(launch.task_ids), patience, as_json)
+    return good and not launch.failures
+
+
+async def _follow(changes: TaskChanges, ids: set[str], patience: float, quietly: bool) -> bool:
+    ended: list[TaskChange] = []
+    try:
+        async with asyncio.timeout(patience):
+            while len(ended) < len(ids):
+                if (change := await anext(changes)).task_id in ids:
+                    if not quietly:
+                        print_change(change)
+                    ended += [change] * (change.state == "STOPPED")
+    except TimeoutError:
+        terminal.aside(f"Timed out after {patience:g} s; the tasks go on.")
+        return False
+    exited = (each.raw["detail"].get("stopCode") == "EssentialContainerExited" for each in ended)
+    return all(exited) and not any(each.fault for each in ended)
+
+
+async def stop_tasks(names: Sequence[str], cluster: str, reason: str, as_json: bool) -> None:
+    async with _ledger() as ledger:
+        stored = await (await ledger.existing_cluster(cluster)).all_tasks(stopped=True)
+    ids = []
+    for name in names:
+        start = name.rpartition("/")[2]
+        found = [each.record.id for each in stored if start and each.record.id.startswith(start)]
+        if len(found) != 1:
+            raise Invalid(f"{name} names {len(found) or 'no'} tasks of cluster {cluster}")
+        ids += found
+    stopped = [await Client().stop_task(each, cluster=cluster, reason=reason) for each in ids]
+    if as_json:
+        terminal.json_document(stopped)
+    for task_id, task in () if as_json else zip(ids, stopped, strict=True):
+        replaced = "; its service will replace it" * task["group"].startswith("service:")
+        terminal.say(f"{terminal.short(task_id)}  {task['lastStatus']}{replaced}")

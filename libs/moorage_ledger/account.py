@@ -1,0 +1,82 @@
+"""What the API keeps that no service acts on: access keys, tags, and clusters' settings."""
+
+import json
+import secrets
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from moorage_core.lifecycle import Instant
+from moorage_ledger.connection import Connection
+
+_PREFIX = "moorage:{the account}:"
+TOKEN_RETENTION = 24 * 3600
+
+
+class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    secret: str
+    """SigV4 needs the secret itself, and not a hash of it."""
+    name: str = ""
+    read_only: bool = False
+    created_at: Instant = 0
+
+
+class Account:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    async def create_key(self, name: str, read_only: bool) -> AccessKey:
+        key = AccessKey(
+            id=f"MOOR{secrets.token_hex(8).upper()}",
+            secret=secrets.token_hex(20),
+            name=name,
+            read_only=read_only,
+            created_at=self._redis.now(),
+        )
+        await self._redis.call("HSET", _PREFIX + "keys", key.id, msgspec.msgpack.encode(key))
+        return key
+
+    async def key(self, key_id: str) -> AccessKey | None:
+        blob = await self._redis.call("HGET", _PREFIX + "keys", key_id)
+        return msgspec.msgpack.decode(blob, type=AccessKey) if blob else None
+
+    async def keys(self) -> list[AccessKey]:
+        blobs = await self._redis.call("HVALS", _PREFIX + "keys")
+        keys = (msgspec.msgpack.decode(blob, type=AccessKey) for blob in blobs)
+        return sorted(keys, key=lambda key: key.created_at)
+
+    async def revoke_key(self, key_id: str) -> bool:
+        return bool(await self._redis.call("HDEL", _PREFIX + "keys", key_id))
+
+    async def tags(self, arns: Sequence[str]) -> list[dict[str, str]]:
+        replies = await self._redis.at_once(*(("HGETALL", f"{_PREFIX}tags:{arn}") for arn in arns))
+        return [{key.decode(): value.decode() for key, value in each.items()} for each in replies]
+
+    async def retag(self, arn: str, put: Mapping[str, str], remove: Collection[str] = ()) -> None:
+        key = f"{_PREFIX}tags:{arn}"
+        await self._redis.at_once(
+            *(("HDEL", key, name) for name in remove),
+            *(("HSET", key, name, value) for name, value in put.items()),
+        )
+
+    async def settings_of(self, cluster: str) -> dict[str, Any] | None:
+        """None if the API has never created or updated the cluster."""
+        text = await self._redis.call("HGET", _PREFIX + "clusters", cluster)
+        return dict(json.loads(text)) if text else None
+
+    async def set_settings(self, cluster: str, settings: Mapping[str, Any]) -> None:
+        await self._redis.call("HSET", _PREFIX + "clusters", cluster, json.dumps(settings))
+
+    async def noted(self, token: str) -> bytes | None:
+        note: bytes | None = await self._redis.call("GET", f"{_PREFIX}token:{token}")
+        return note
+
+    async def first_use(self, token: str, note: bytes) -> bytes:
+        """What was noted when a client's token was first used; that is `note`, if it is new."""
+        key = f"{_PREFIX}token:{token}"
+        _, noted = await self._redis.at_once(
+            ("SET", key, note, "NX", "EX", TOKEN_RETENTION), ("GET", key)
+        )
+        return bytes(noted)

@@ -1,0 +1,1 @@
+"""The api service: Amazon ECS's API, over the ledger."""

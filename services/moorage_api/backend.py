@@ -1,0 +1,64 @@
+"""What every operation works with."""
+
+import secrets
+
+from moorage_api.errors import ApiError, invalid
+from moorage_api.view import View
+from moorage_bus.feed import Feed
+from moorage_bus.replica import Replica
+from moorage_core.cluster import DEFAULT_CLUSTER
+from moorage_core.ecs import Json
+from moorage_core.lifecycle import Instant
+
+MAX_TAGS = 50
+
+
+def name_in(arn: str) -> str:
+    """The last part of an ARN, or a name as it is."""
+    return arn.rpartition("/")[2] if arn.startswith("arn:") else arn
+
+
+def missing(arn: str) -> Json:
+    return {"arn": arn, "reason": "MISSING"}
+
+
+def new_position() -> str:
+    """In place of an event's place in Kafka."""
+    return f"api:{secrets.token_hex(8)}"
+
+
+def read_tags(stated: object) -> dict[str, str]:
+    if not isinstance(stated, list):
+        raise invalid("tags: must be a list")
+    tags = {}
+    for index, tag in enumerate(stated):
+        key, value = (tag.get("key"), tag.get("value", "")) if type(tag) is dict else (None, None)
+        if not (type(key) is type(value) is str and 0 < len(key) <= 128 and len(value) <= 256):
+            raise invalid(
+                f"tags[{index}]: needs a key of 1 to 128 characters, and a value of up to 256"
+            )
+        tags[key] = value
+    if len(tags) > MAX_TAGS:
+        raise invalid(f"tags: a resource may have at most {MAX_TAGS}")
+    return tags
+
+
+def listed(tags: dict[str, str]) -> list[Json]:
+    return [{"key": key, "value": value} for key, value in sorted(tags.items())]
+
+
+class Backend:
+    def __init__(self, replica: Replica, feed: Feed[View]) -> None:
+        self.ledger, self.settings, self._feed = replica.ledger, replica.settings, feed
+
+    def now(self) -> Instant:
+        return self.ledger.now()
+
+    async def view(self, request: Json) -> View:
+        """Of the cluster that a request names. It shows every commit made before this call."""
+        name = name_in(request.get("cluster") or DEFAULT_CLUSTER)
+        if name not in await self.ledger.clusters():
+            raise ApiError("ClusterNotFoundException", f"Cluster not found: {name[:255]}")
+        view = await self._feed.mirror(name)
+        await view.catch_up(await view.ledger.sequence())
+        return view

@@ -1,0 +1,18 @@
+"""Errors, by the names that AWS's clients know."""
+
+from typing import Any
+
+
+class ApiError(Exception):
+    def __init__(self, kind: str, message: str, status: int = 400, **fields: Any) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = {"__type": kind, "message": message, **fields}
+
+
+def invalid(message: str) -> ApiError:
+    return ApiError("InvalidParameterException", message)
+
+
+def refused(message: str) -> ApiError:
+    return ApiError("ClientException", message)

@@ -1,0 +1,36 @@
+"""Follows the ledger's commits, and listens for requests."""
+
+import asyncio
+
+from aiohttp import web
+
+from moorage_api.backend import Backend
+from moorage_api.front import Front
+from moorage_api.view import View
+from moorage_bus.feed import Feed
+from moorage_bus.replica import Replica
+from moorage_core.errors import MoorageError
+from moorage_ledger.account import AccessKey
+
+
+async def serve(replica: Replica) -> None:
+    endpoints, listen = replica.endpoints, replica.settings.api_listen
+    own_key = AccessKey(
+        id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
+    )
+    feed = Feed(replica, View)
+    front = Front(Backend(replica, feed), own_key)
+    runner = web.AppRunner(front.application(), access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(feed.run())
+            await feed.started.wait()
+            host, _, port = listen.rpartition(":")
+            try:
+                await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+            except (OSError, ValueError) as error:
+                raise MoorageError(f"Cannot listen on {listen}: {error}") from None
+            replica.ready = True
+    finally:
+        await runner.cleanup()

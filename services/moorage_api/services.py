@@ -1,0 +1,150 @@
+"""The operations on services. Each change becomes a deployment event, and is handled as one."""
+
+import json
+from collections.abc import Callable
+
+from moorage_api import history
+from moorage_api.backend import Backend, missing, name_in, new_position, read_tags
+from moorage_api.errors import ApiError, invalid
+from moorage_api.paging import Page, at_most
+from moorage_api.view import View
+from moorage_core import ecs
+from moorage_core.carried import TAGS
+from moorage_core.commit import Verdict
+from moorage_core.deployment_event import parse_event
+from moorage_core.ecs import Json
+from moorage_core.notices import Answer, Result
+from moorage_core.service import Request, Service, Status
+from moorage_core.submission import Submission
+from moorage_ledger.lookup import desk_for
+
+_DEFAULTS = {
+    "loadBalancers": [],
+    "serviceRegistries": [],
+    "placementConstraints": [],
+    "placementStrategy": [],
+    "deploymentController": {"type": "ECS"},
+    "enableECSManagedTags": False,
+    "enableExecuteCommand": False,
+    "healthCheckGracePeriodSeconds": 0,
+    "propagateTags": "NONE",
+}
+
+
+async def change_service(
+    backend: Backend, request: Json, name: str, event_for: Callable[[Service | None], Json | None]
+) -> Json:
+    """`event_for` is asked again if the service changes meanwhile, so that no update is lost."""
+    while True:
+        view = await backend.view(request)
+        cluster = view.cluster.name
+        if (data := event_for(known := view.cluster.services.get(name))) is None:
+            break
+        event = parse_event(data | {"cluster": cluster, "serviceName": name})
+        asked = Request(id=(position := new_position()), position=position, warnings=event.warnings)
+        submission = Submission(0, 0, asked, cluster, name, event)
+        desk = await desk_for(view.ledger, [submission])
+        if (held := desk.services.get(name)) != known and event_for(held) != data:
+            continue
+        change = desk.handle(submission, backend.now())
+        for notice in change.notices:
+            if isinstance(notice, Answer) and notice.result is Result.REJECTED:
+                raise invalid(notice.reason)
+        if await view.commit([change]) == [Verdict.DONE]:
+            break
+    view = await backend.view(request)
+    return {"service": await _describe(view, view.cluster.services[name])}
+
+
+def as_event(service: Service) -> Json:
+    """The event that would change nothing."""
+    described, stored = ecs.describe_service("", service, ()), json.loads(service.stored)
+    own = ("deploymentConfiguration", "schedulingStrategy", "availabilityZoneRebalancing")
+    event: Json = stored | {name: described[name] for name in own}
+    event |= {"taskDefinition": service.target.definition}
+    tagged = {TAGS.get(key) for key in tags_of(service)}
+    return event | {name: getattr(service.target, name) for name in set(TAGS.values()) - tagged}
+
+
+def tags_of(service: Service) -> dict[str, str]:
+    stated = json.loads(service.stored).get("tags")
+    tags = [tag for tag in stated if isinstance(tag, dict)] if isinstance(stated, list) else []
+    return {str(tag.get("key")): str(tag.get("value", "")) for tag in tags}
+
+
+def active(service: Service | None) -> Service:
+    if service is None:
+        raise ApiError("ServiceNotFoundException", "Service not found")
+    if service.status is not Status.ACTIVE:
+        raise ApiError("ServiceNotActiveException", f"The service is {service.status}")
+    return service
+
+
+async def create_service(backend: Backend, request: Json) -> Json:
+    read_tags(request.get("tags", []))
+    token = request.get("clientToken")
+
+    def event_for(service: Service | None) -> Json | None:
+        if service is None or service.status is Status.INACTIVE:
+            return request
+        if service.status is Status.DRAINING:
+            raise invalid("Unable to Start a service that is still Draining.")
+        if token and json.loads(service.stored).get("clientToken") == token:
+            return None
+        raise invalid("Creation of service was not idempotent.")
+
+    return await change_service(backend, request, request["serviceName"], event_for)
+
+
+async def update_service(backend: Backend, request: Json) -> Json:
+    named = {key: value for key, value in request.items() if key != "service"}
+
+    def event_for(service: Service | None) -> Json:
+        event = as_event(active(service))
+        bounds = event["deploymentConfiguration"] | named.get("deploymentConfiguration", {})
+        return event | named | {"deploymentConfiguration": bounds}
+
+    return await change_service(backend, request, name_in(request["service"]), event_for)
+
+
+async def delete_service(backend: Backend, request: Json) -> Json:
+    def event_for(service: Service | None) -> Json | None:
+        if service and service.status is not Status.ACTIVE:
+            return None
+        if (service := active(service)).desired and not (service.daemon or request.get("force")):
+            raise invalid("The service cannot be stopped while it is scaled above 0.")
+        return {"action": "delete"}
+
+    return await change_service(backend, request, name_in(request["service"]), event_for)
+
+
+async def describe_services(backend: Backend, request: Json) -> Json:
+    names, view = at_most(request, "services", 10), await backend.view(request)
+    found = {name: view.cluster.services.get(name) for name in map(name_in, names)}
+    return {
+        "services": [await _describe(view, each) for each in found.values() if each],
+        "failures": [
+            missing(ecs.service_arn(view.cluster.name, name)) for name in found if not found[name]
+        ],
+    }
+
+
+async def list_services(backend: Backend, request: Json) -> Json:
+    page, cluster = Page(request, default=10), (await backend.view(request)).cluster
+    launch_type, strategy = request.get("launchType"), request.get("schedulingStrategy")
+    names = page.of_all(
+        name
+        for name, each in cluster.services.items()
+        if each.status is not Status.INACTIVE
+        and (not strategy or each.daemon == (strategy == "DAEMON"))
+        and (not launch_type or json.loads(each.stored).get("launchType", "EC2") == launch_type)
+    )
+    return {"serviceArns": [ecs.service_arn(cluster.name, name) for name in names], **page.more}
+
+
+async def _describe(view: View, service: Service) -> Json:
+    cluster = view.cluster
+    shape = _DEFAULTS | ecs.describe_service(cluster.name, service, cluster.tasks_of(service.group))
+    if "capacityProviderStrategy" not in shape:
+        shape.setdefault("launchType", "EC2")
+    return shape | {"events": history.events(await view.ledger.history(service, "events"))}

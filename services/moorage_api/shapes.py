@@ -1,0 +1,85 @@
+"""Requests and replies, held to botocore's model of ECS."""
+
+import contextlib
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import botocore.loaders
+from botocore.model import ServiceModel
+from botocore.validate import ParamValidator
+
+from moorage_api.errors import invalid
+from moorage_core.ecs import Json
+
+
+@cache
+def model() -> Any:
+    return ServiceModel(botocore.loaders.Loader().load_service_model("ecs", "service-2"), "ecs")
+
+
+def read_request(operation: str, data: Json) -> Json:
+    """Without its nulls. A task definition is left to the checks that events have too."""
+    if operation == "RegisterTaskDefinition":
+        return data
+    request: Json = _without_nulls(data)
+    shape = model().operation_model(operation).input_shape
+    if (report := ParamValidator().validate(request, shape)).has_errors():
+        raise invalid("; ".join(report.generate_report().splitlines()[:3])[:2000])
+    _check_keywords(request, shape, "")
+    return request
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _check_keywords(value: Any, shape: Any, path: str) -> None:
+    """botocore leaves these to the server."""
+    if shape.type_name == "structure" and not shape.is_document_type:
+        for name, item in value.items():
+            _check_keywords(item, shape.members[name], f"{path}.{name}")
+    elif shape.type_name == "list":
+        for index, item in enumerate(value):
+            _check_keywords(item, shape.member, f"{path}[{index}]")
+    elif shape.type_name == "string" and shape.enum and value and value not in shape.enum:
+        raise invalid(f"{path[1:]}: must be one of {', '.join(shape.enum)}")
+    elif shape.type_name == "integer" and isinstance(value, bool):
+        raise invalid(f"{path[1:]}: must be a number")
+
+
+def write_reply(operation: str, reply: Json) -> Json:
+    shaped: Json = _shaped(reply, model().operation_model(operation).output_shape)
+    return shaped
+
+
+def _shaped(value: Any, shape: Any) -> Any:
+    """None if it does not fit the shape, as a field of an event that was only stored may not."""
+    kind = shape.type_name
+    if kind == "string":
+        if isinstance(value, str):
+            return value
+        return str(value).lower() if isinstance(value, int | float) else None
+    if kind == "structure" and shape.is_document_type:
+        return value
+    if kind in ("structure", "map"):
+        if not isinstance(value, dict):
+            return None
+        members = shape.members if kind == "structure" else dict.fromkeys(value, shape.value)
+        items = (
+            (key, _shaped(item, members[key])) for key, item in value.items() if key in members
+        )
+        return {key: item for key, item in items if item is not None}
+    if kind == "list":
+        if not isinstance(value, list | tuple):
+            return None
+        return [each for item in value if (each := _shaped(item, shape.member)) is not None]
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        if kind == "boolean":
+            return {"true": True, "false": False}[str(value).lower()]
+        if kind == "timestamp":
+            return datetime.fromisoformat(value).timestamp()
+        return int(value) if kind in ("integer", "long") else float(value)
+    return None

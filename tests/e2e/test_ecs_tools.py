@@ -1,0 +1,145 @@
+"""The unmodified aws CLI and ecs-deploy, and `run`, `stop` and `keys`, with real processes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.stack import stack_in, wait_until
+
+BIN = Path(sys.executable).parent
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with stack_in(tmp_path_factory.mktemp("tools") / "home") as stack:
+        stack.run("up", "--detach", MOORAGE_HEALTHY_AFTER="1", MOORAGE_RESTART_BACKOFF="0.1")
+        stack.exports = stack.env()
+        yield stack
+
+
+def tool(stack, *command, succeeds=True, **variables):
+    environ = stack.environ | stack.exports | {"no_proxy": "127.0.0.1"} | variables
+    result = subprocess.run(
+        [BIN / command[0], *command[1:]], env=environ, capture_output=True, text=True
+    )
+    assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def aws(stack, line, *more, **options):
+    printed = tool(stack, "aws", "ecs", *line.split(), *more, **options)
+    return json.loads(printed) if printed.startswith("{") else printed
+
+
+def definition(family, script="exec sleep 600"):
+    container = {"name": "app", "image": "app:1", "memory": 16, "command": ["sh", "-c", script]}
+    return {"family": family, "containerDefinitions": [container]}
+
+
+def register(stack, *stated):
+    aws(stack, "register-task-definition --cli-input-json", json.dumps(definition(*stated)))
+
+
+def running(stack, service):
+    tasks = stack.report("tasks", "--service", service)
+    return [
+        task["taskDefinitionArn"].rpartition("/")[2]
+        for task in tasks
+        if task["lastStatus"] == "RUNNING"
+    ]
+
+
+def test_the_aws_cli_and_its_four_waiters(stack):
+    register(stack, "cli", "echo $GREETING; exec sleep 600")
+    aws(stack, "create-service --service-name cli --task-definition cli --desired-count 2")
+    aws(stack, "wait services-stable --services cli")
+    assert running(stack, "cli") == ["cli:1"] * 2
+
+    overrides = {"name": "app", "environment": [{"name": "GREETING", "value": "hello"}]}
+    run = aws(
+        stack,
+        "run-task --task-definition cli --overrides",
+        json.dumps({"containerOverrides": [overrides]}),
+    )
+    arn = run["tasks"][0]["taskArn"]
+    aws(stack, f"wait tasks-running --tasks {arn}")
+    wait_until(lambda: stack.run("logs", arn).stdout == "hello\n")
+    aws(stack, f"stop-task --task {arn}")
+    aws(stack, f"wait tasks-stopped --tasks {arn}")
+    assert "STOPPED" in aws(stack, f"wait tasks-running --tasks {arn}", succeeds=False)
+
+    aws(stack, "delete-service --service cli --force")
+    aws(stack, "wait services-inactive --services cli")
+    assert running(stack, "cli") == []
+
+
+def test_ecs_deploy_releases_scales_runs_and_fails_a_bad_release(stack):
+    register(stack, "web", 'test -z "$BROKEN" && exec sleep 600')
+    breaker = "deploymentCircuitBreaker={enable=true,rollback=true}"
+    aws(
+        stack,
+        "create-service --service-name web --task-definition web --desired-count 2",
+        f"--deployment-configuration={breaker}",
+    )
+    wait_until(lambda: stack.report("services")[0]["moorage"]["steady"])
+
+    assert "Deployment successful" in tool(stack, "ecs", "deploy", "default", "web", "--tag", "2")
+    assert running(stack, "web") == ["web:2"] * 2
+
+    tool(stack, "ecs", "scale", "default", "web", "3")
+    assert running(stack, "web") == ["web:2"] * 3
+
+    assert "started 1 instances" in tool(stack, "ecs", "run", "default", "web", "-c", "app", "true")
+
+    printed = tool(
+        stack, "ecs", "deploy", "default", "web", "-e", "app", "BROKEN", "1", succeeds=False
+    )
+    assert "Rolling back to web:2" in printed
+    assert running(stack, "web") == ["web:2"] * 3
+
+
+def test_a_described_task_definition_deploys_as_a_service_of_its_family(stack, tmp_path):
+    register(stack, "described")
+    path = tmp_path / "described.json"
+    text = tool(stack, "aws", "ecs", "describe-task-definition", "--task-definition", "described")
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+
+    assert "a new service: 1 to start" in stack.run("plan", path).stdout
+    stack.run("deploy", path, "--wait")
+
+    assert running(stack, "described") == ["described:1"]
+    path.write_text(json.dumps(definition("a")["containerDefinitions"]))
+    assert '"family": NAME' in stack.run("deploy", path, succeeds=False).stdout
+
+
+def test_run_reports_how_a_task_ended_and_stop_ends_one(stack, tmp_path):
+    path = tmp_path / "job.json"
+    path.write_text(json.dumps(definition("job")))
+
+    assert "STOPPED" in stack.run("run", path, "--wait", "--", "true").stdout
+    failed = stack.run("run", "job", "--wait", "--", "sh", "-c", "exit 3", succeeds=False)
+    assert "container app exited with 3" in failed.stdout
+
+    [task] = stack.report("run", "job:1")["tasks"]
+    [stopping] = stack.report("stop", task["taskArn"][-32:-24], "--reason", "enough")
+    assert stopping["stoppedReason"] == "enough"
+    assert (
+        "there is none named root.lab"
+        in stack.run("run", "job", "--queue", "root.lab", succeeds=False).stderr
+    )
+
+
+def test_a_created_key_works_until_it_is_revoked(stack):
+    key = stack.report("keys", "create", "viewer", "--read-only")
+    own = {"AWS_ACCESS_KEY_ID": key["accessKeyId"], "AWS_SECRET_ACCESS_KEY": key["secretAccessKey"]}
+
+    assert aws(stack, "list-clusters", **own)["clusterArns"]
+    assert "AccessDeniedException" in aws(stack, "create-cluster", succeeds=False, **own)
+    listing = stack.run("keys", "list").stdout
+    assert ("viewer" in listing, key["secretAccessKey"] in listing) == (True, False)
+
+    stack.run("keys", "revoke", key["accessKeyId"])
+    assert "revoked" in aws(stack, "list-clusters", succeeds=False, **own)
