@@ -69,7 +69,8 @@ class Placer(Mirror):
             stopped = [task.id for task in decision.reworded if not task.live]
             [verdict] = await self.commit([Change(tasks=decision.reworded, retire=stopped)])
             if verdict is not Verdict.DONE:
-                self._note(decision.reworded)
+                for group in {task.group for task in decision.reworded}:
+                    self._note(self.cluster.tasks_of(group))
         self.wake()
 
     def _current_fleet(self, now: int) -> Fleet:
