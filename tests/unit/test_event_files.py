@@ -56,7 +56,10 @@ def with_variable(spelling):
     return f"{AS_YAML}      environment:\n        - name: V\n          value: {spelling}\n"
 
 
-@pytest.mark.parametrize("path", sorted([*EXAMPLES.glob("*.json"), *EXAMPLES.glob("*.yaml")]))
+EVENT_FILES = {*EXAMPLES.glob("*.json"), *EXAMPLES.glob("*.yaml")} - {EXAMPLES / "quota.yaml"}
+
+
+@pytest.mark.parametrize("path", sorted(EVENT_FILES))
 def test_the_examples_are_accepted_without_a_warning(path):
     assert {each.event.warnings for each in read_events(str(path))} == {()}
 
@@ -152,7 +155,7 @@ REFUSALS = {
     "empty": ("e.json", "", "holds no deployment event"),
     "only a comment": ("e.yaml", "# later\n", "holds no deployment event"),
     "a list": ("e.yaml", "- serviceName: web", "must be an object"),
-    "a task definition": ("e.json", json.dumps(DEFINITION), "put it under taskDefinition"),
+    "a list of containers": ("e.json", '[{"name": "app"}]', '"containerDefinitions": LIST'),
     "a misspelling": ("e.yaml", AS_YAML.replace("Count", "count"), "did you mean desiredCount?"),
     "an alias of itself": ("e.yaml", "tags: &loop [*loop]", "nested more than"),
     "deep nesting": ("e.yaml", "tags: " + "[" * 1000, "nested more than"),
@@ -180,3 +183,12 @@ def test_the_cluster_option_fills_a_gap_but_overrides_nothing(read):
     assert event_in(read(AS_YAML, cluster="blue")).cluster == "blue"
     conflict = read(AS_YAML + "cluster: green", cluster="blue")
     assert reason_in(conflict) == "cluster: is green, but --cluster is blue"
+
+
+@pytest.mark.parametrize("document", [DEFINITION, {"taskDefinition": DEFINITION, "tags": []}])
+def test_a_task_definition_is_a_service_named_after_its_family(tmp_path, document):
+    (path := tmp_path / "definition.json").write_text(json.dumps(document))
+    [accepted] = read_events(str(path))
+    assert (
+        accepted.event.service_name == accepted.event.task_definition.family == DEFINITION["family"]
+    )

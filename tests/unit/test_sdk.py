@@ -300,7 +300,7 @@ async def test_an_outage_is_logged_and_outlasted(broker, services, name, caplog)
 
 async def test_a_wrong_password_is_named_as_a_possible_cause(endpoints):
     client = Client(endpoints.kafka_bootstrap, username=endpoints.kafka_username, password="no")
-    with pytest.raises(Unavailable, match="refused the credentials"):
+    with pytest.raises(Unavailable, match="refuses the credentials"):
         await client.deploy({})
 
 

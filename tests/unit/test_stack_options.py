@@ -83,7 +83,9 @@ def test_own_servers_are_watched_and_not_run(plan_for):
     plan = plan_for(agent=False)
     assert list(plan.own_servers) == ["redis", "kafka"]
     names = [program.name for program in plan.programs]
-    assert names == ["deployment", "placement", "agent-gateway", "relay", "watchdog"]
+    assert (
+        " ".join(names) == "deployment placement quota preemption agent-gateway relay watchdog api"
+    )
 
 
 def test_each_gateway_has_a_port_and_clients_are_told_of_all(plan_for):
