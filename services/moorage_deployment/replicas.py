@@ -175,7 +175,10 @@ class Replicas:
             seat, row = task.heir_seat, step.fleet.row[task.heir_seat]
             forfeit = task.fault is Fault.PLATFORM or (task.fault and not service.rolling_out)
             # It may take the room of several to fit one.
-            later = not step.may_launch if places[row] > 0 else seat in to_come
+            later = seat in to_come
+            if places[row] > 0:
+                crowded = step.headroom <= 0 and step.stopping and not unseated
+                later = bool(crowded or not step.may_launch)
             if not forfeit and (step.allowance <= 0 or later):
                 self._bequests.append(task)
                 continue

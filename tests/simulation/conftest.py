@@ -1,4 +1,5 @@
 import pytest
+from redis import Redis
 
 from moorage_ledger import Ledger
 from moorage_stack.servers import RedisServer
@@ -7,13 +8,15 @@ from tests.support.world import World
 
 @pytest.fixture(scope="package")
 def redis(tmp_path_factory):
-    """Shared, since each world is a cluster of its own."""
+    """Shared, and emptied for each test: starting one takes longer than most of them."""
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         yield server
 
 
 @pytest.fixture
 async def ledger(redis):
+    with Redis.from_url(redis.url) as raw:
+        raw.flushall()
     async with Ledger(redis.url) as opened:
         yield opened
 

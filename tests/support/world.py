@@ -26,7 +26,7 @@ from moorage_core.protocol import Report
 from moorage_core.quota_file import parse_quota
 from moorage_core.submission import read_submission
 from moorage_core.survey import Survey
-from moorage_core.task import PREEMPTION
+from moorage_core.task import PREEMPTION, STANDBY
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.step import Policy, Setting
 from moorage_ledger.lookup import desk_for
@@ -283,7 +283,8 @@ class World:
         own = [task for task in commit.tasks if task.service == service.name]
         alive = [task for task in self.cluster.tasks_of(service.group) if task.state != STOPPED]
         if service.target.rules.constraints.distinct or service.daemon:
-            for task in (task for task in own if task in self.started):
+            # A task of the last good revision goes by that revision's rules.
+            for task in (task for task in own if task in self.started and task.cause != STANDBY):
                 assert [each.instance for each in alive].count(task.instance) == 1
         if service.daemon:
             return
