@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 RETRY_SECONDS = 0.5
+GC_THRESHOLD = (50_000, 20, 100)
+"""Services hold many small records and make few cycles, so frequent collection is pure cost."""
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
@@ -125,8 +127,7 @@ def run_service(service: str, serve: Serve) -> None:
     """The whole of a service's `__main__`. SIGTERM and SIGINT end it cleanly."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs every retry.
-    # Services hold many small records and make few cycles, so frequent collection is pure cost.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*GC_THRESHOLD)
 
     async def main() -> None:
         replica = Replica(service, Endpoints.from_env(), Settings.from_env())

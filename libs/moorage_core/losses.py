@@ -14,6 +14,8 @@ from moorage_core.rules import INSTANCE_ID, WHOLE
 from moorage_core.service import Service
 from moorage_core.task import PREEMPTION, Task
 
+_AGE = attrgetter("created_at", "id")
+
 
 class Harm(IntEnum):
     NOT_SERVING = 0
@@ -68,14 +70,14 @@ class Crowding:
 def in_order_of_loss(cluster: Cluster, service: Service, tasks: Collection[Task]) -> Iterator[Task]:
     """Those not serving; then from the most crowded value, its fullest instance, the newest."""
     serving = []
-    for task in sorted(tasks, key=_age):
+    for task in sorted(tasks, key=_AGE):
         if is_serving(task):
             serving.append(task)
         else:
             yield task
     crowding, on_instance = Crowding(cluster, service, ()), dict[str, int]()
     by_value: dict[str, list[tuple[int, int, Task]]] = {}
-    for number, task in enumerate(reversed(serving)):
+    for number, task in enumerate(serving):
         depth = on_instance[task.instance] = on_instance.get(task.instance, 0) + 1
         by_value.setdefault(crowding.value_of(task), []).append((depth, number, task))
     heap = [(-crowding.of(value, len(own)), value, sorted(own)) for value, own in by_value.items()]
@@ -85,10 +87,6 @@ def in_order_of_loss(cluster: Cluster, service: Service, tasks: Collection[Task]
         yield own.pop()[-1]
         if own:
             heapq.heappush(heap, (-crowding.of(value, len(own)), value, own))
-
-
-def _age(task: Task) -> tuple[int, str]:
-    return -task.created_at, task.id
 
 
 def announce_losses(cluster: Cluster, victims: Iterable[Task]) -> Iterator[ServiceAction]:

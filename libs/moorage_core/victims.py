@@ -62,19 +62,23 @@ class _Lot:
 
     def rank(self) -> tuple[int, Harm, float, int, int]:
         """Among equals, the service that keeps the most of itself loses one; then the larger."""
-        serving, idle = self.serving[0], self.taken < self.idle
-        harm = Harm.NOT_SERVING if idle else harm_of_losing(serving, self.service)
-        kept = (serving - 1) / (self.service.desired or 1) * bool(self.tasks[0].service)
-        return self.tasks[0].priority, harm, -kept, -self.charge[0], -self.charge[1]
+        serving, first, charge = self.serving[0], self.tasks[0], self.charge
+        harm = Harm.NOT_SERVING if self.taken < self.idle else harm_of_losing(serving, self.service)
+        kept = 0 if first.rules else (serving - 1) / (self.service.desired or 1)
+        return first.priority, harm, -kept, -charge[0], -charge[1]
 
     def take(self, count: int) -> None:
         """One, or with -1 the last one back."""
-        self.serving[0] -= count * (self.taken + min(count, 0) >= self.idle)
+        self.serving[0] -= count * (self.taken - (count < 0) >= self.idle)
         self.taken += count
-        for node in self.path:
+        cpu, memory, eni, gpu, _ = self.charge
+        for node in self.path:  # Spelled out, since this is where the time goes.
             live = node.live
-            for index, amount in enumerate(self.charge):
-                live[index] -= count * amount
+            live[0] -= count * cpu
+            live[1] -= count * memory
+            live[2] -= count * eni
+            live[3] -= count * gpu
+            live[4] -= count
 
 
 def choose_victims(
@@ -140,10 +144,16 @@ def _survey(
             serving[0] += up
             path = [nodes[name] for name in reversed(lineage(queue)) if name in nodes]
             charge = charge_of(tasks[0].demand)
-            for node in path:
-                node.live = [held + len(tasks) * charge[at] for at, held in enumerate(node.live)]
+            if path:
+                own = path[0].live
+                for index, amount in enumerate(charge):
+                    own[index] += len(tasks) * amount
             if path and not service.daemon:
                 path[0].lots.append(_Lot(service, tasks, charge, path, len(tasks) - up, serving))
+    for node in reversed(nodes.values()):
+        node.live = [
+            sum(each) for each in zip(node.live, *(c.live for c in node.children), strict=True)
+        ]
     return nodes
 
 
@@ -159,11 +169,15 @@ class _Harvest:
         self._scale = [(index, 1 / top.live[index]) for index in self._over]
         self._branches: dict[_Node, list[list[Any]]] = {}
         self._own: dict[_Node, list[list[Any]]] = {}
+        self._floors: dict[_Lot, list[tuple[list[int], int, int]]] = {}
+        """What each queue above a lot must be using, for its guarantee to spare one."""
 
     def lots(self) -> Iterator[_Lot]:
         live, limit = self._top.live, self._limit
         while self._over and (lot := self._take_from(self._top)):
-            self._over = [index for index in self._over if live[index] > limit[index]]
+            for index in self._over:
+                if live[index] <= limit[index]:
+                    self._over = [each for each in self._over if each != index]
             yield lot
 
     def _take_from(self, node: _Node) -> _Lot | None:
@@ -190,7 +204,10 @@ class _Harvest:
             held = [(len(lot.tasks) - lot.taken, lot.charge) for lot in node.lots]
             return True, -max(sum(n * each[at] for n, each in held) * by for at, by in self._scale)
         live, queue = source.live, source.queue
-        above = max([(live[at] - queue.guaranteed[at]) * by for at, by in self._scale])
+        above = -1.0
+        for at, by in self._scale:
+            if (share := (live[at] - queue.guaranteed[at]) * by) > above:
+                above = share
         return not (queue.cuts and exceeded(live, queue.max)), -above
 
     def _take_own(self, node: _Node) -> _Lot | None:
@@ -216,18 +233,23 @@ class _Harvest:
         charge = lot.charge
         if lot.taken == len(lot.tasks) or not any(map(charge.__getitem__, self._over)):
             return False
-        for node in lot.path:
-            if (guaranteed := node.queue.guaranteed) != NOTHING:
-                for amount, held, due in zip(charge, node.live, guaranteed, strict=True):
-                    if amount and held - amount < due:
-                        return False
-            if node is self._top:
-                break
-        return True
+        if lot not in self._floors:
+            guarded = lot.path[: lot.path.index(self._top) + 1]
+            self._floors[lot] = [
+                (node.live, index, due + charge[index])
+                for node in guarded
+                if node.queue.guaranteed != NOTHING
+                for index, due in enumerate(node.queue.guaranteed)
+                if due and charge[index]
+            ]
+        return all(live[index] >= least for live, index, least in self._floors[lot])
 
     def _is_enough(self, lot: _Lot) -> bool:
         live, limit = self._top.live, self._limit
-        return all(live[index] - lot.charge[index] <= limit[index] for index in self._over)
+        first = self._over[0]
+        return live[first] - lot.charge[first] <= limit[first] and all(
+            live[index] - lot.charge[index] <= limit[index] for index in self._over
+        )
 
 
 def _reprieve(taken: list[tuple[_Lot, _Node]], due: set[_Node]) -> list[tuple[_Lot, _Node]]:

@@ -1,12 +1,14 @@
 """Choosing victims among many tasks, and what a large preemption costs placement elsewhere."""
 
 import asyncio
+import gc
 import random
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
+from moorage_bus.replica import GC_THRESHOLD
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Commit
 from moorage_core.lifecycle import RUNNING
@@ -55,6 +57,7 @@ def crowded_cluster():
 
 
 def time_choosing():
+    gc.set_threshold(*GC_THRESHOLD)
     cluster = crowded_cluster()
     departments = sorted({leaf.partition(".")[0] for leaf in LEAVES})
     stated = [*map(queue, departments), *(queue(each, None, {"cpu": 2048}) for each in LEAVES)]
