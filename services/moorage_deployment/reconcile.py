@@ -11,7 +11,8 @@ from moorage_core.service import Service, Status
 from moorage_core.task import PREEMPTION, STANDBY, Task
 from moorage_deployment.backoff import after_failures, cause_of, was_stable
 from moorage_deployment.daemons import Daemons
-from moorage_deployment.replicas import Replicas
+from moorage_deployment.replica_step import ReplicaStep
+from moorage_deployment.replicas import tend_replicas
 from moorage_deployment.step import Setting, Step
 
 
@@ -25,13 +26,13 @@ class Outcome:
 
 
 def reconcile(service: Service, setting: Setting) -> Outcome:
-    step = Step(service, setting)
+    step = (Step if service.daemon else ReplicaStep)(service, setting)
     failed = _count_failures(step)
     if deployments.trips(step.service):
         last = cause_of(failed[-1]) if failed else service.backoff.cause
         step.service = deployments.fail(step.change, step.service, step.now, last)
     else:
-        staying = (Daemons if service.daemon else Replicas)(step).tend()
+        staying = tend_replicas(step) if isinstance(step, ReplicaStep) else Daemons(step).tend()
         _relabel(step, staying)
         if not step.change.tasks:
             _conclude(step)

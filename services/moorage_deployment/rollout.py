@@ -1,0 +1,78 @@
+"""Stops a service's old tasks: as new ones turn healthy, or first if those cannot start."""
+
+from itertools import islice
+
+from moorage_core.fit import Fit
+from moorage_core.lifecycle import RUNNING, WAITING
+from moorage_core.service import Status
+from moorage_deployment import standby, words
+from moorage_deployment.leaving import in_order_of_leaving
+from moorage_deployment.making_way import WayFinder
+from moorage_deployment.replica_step import ReplicaStep
+
+
+def stop_replaced(step: ReplicaStep) -> None:
+    """Old tasks go as new ones become healthy."""
+    service = step.service
+    cause = words.DEFINITION if service.status is Status.ACTIVE else words.DELETION
+    unready = [task for task in step.outdated.values() if task.id not in step.healthy]
+    # One that runs and has yet to prove healthy is better than none.
+    needed = max(service.desired - len(step.healthy), 0)
+    spared = {task.id for task in [task for task in unready if task.state is RUNNING][:needed]}
+    if standing_by := {task.id for task in unready if standby.stands_by(task, service)}:
+        leaving = sum(map(step.is_on_draining, step.outdated.values()))
+        spared |= standing_by if len(step.healthy) - leaving < service.desired else set()
+    for task in unready:
+        if task.id not in spared and step.allowance > 0:
+            step.stop_for(task, cause, task.heir_seat)
+
+    old = [task for task in step.outdated.values() if task.id in step.healthy]
+    moving = len(step.successors())
+    count = min(len(step.healthy) - service.desired - moving, step.allowance, len(old))
+    if count > 0:
+        ready = (task for task in step.current.values() if task.id in step.healthy)
+        order = in_order_of_leaving(step, old, ready) if count < len(old) else old
+        for task in list(islice(order, count)):
+            step.stop_for(task, cause)
+
+
+def make_way(step: ReplicaStep) -> None:
+    service = step.service
+    blocked = [task for task in step.current.values() if task.state is WAITING]
+    under_way = len(step.stopping) + len(step.bequests)
+    wanted = len(blocked) + step.missing() - under_way
+    if wanted <= 0 or not step.may_launch:
+        return
+    step.wants_room = True
+    unproven = len(step.current) > len(blocked) + len(step.healthy & step.current.keys())
+    if unproven and step.healthy.isdisjoint(step.current):
+        return  # A release that has not run once is worth no task that does.
+    if blocked and Fit(step.fleet, step.need).any():
+        return  # Placement has yet to see that room.
+
+    finder, doing = WayFinder(step, step.heirs()), f"roll out {service.target.definition}"
+    # Stopping first is for a rollout that can end with as many tasks as the service has now.
+    placed = len(step.current) - len(blocked)
+    fit = finder.without_old_tasks()
+    attainable = placed + min(fit.quota(), int(fit.places().sum()))
+    worthwhile = attainable >= min(service.desired, placed + len(step.outdated))
+    lacking_room = min(max(len(blocked) - under_way, 0), wanted)
+    for way in finder.ways(lacking_room, wanted - lacking_room) if worthwhile else ():
+        for task in way.victims:
+            step.stop_for(task, words.DEFINITION, way.seat)
+    if step.change.tasks or under_way or unproven or step.daemon_is_due():
+        return
+    if not all(
+        t.id in step.healthy or standby.stands_by(t, service) for t in step.outdated.values()
+    ):
+        return
+    present, healthy = Fit(step.fleet, step.need), len(step.healthy)
+    if not fit.any():
+        step.stall = f"unable to {doing}: {fit.blocker()}"
+    elif not worthwhile:
+        step.stall = words.too_few_would_fit(service, doing, attainable, present)
+    elif present.any():
+        step.stall = words.no_leeway(service, doing, healthy)
+    else:
+        left = min(healthy, service.desired) - finder.fewest_victims()
+        step.stall = words.held_by_floor(service, doing, present.blocker(), left)
