@@ -102,8 +102,8 @@ def _described(cluster: Cluster, queues: tuple[Record, ...]) -> tuple[Queue, ...
 
 async def apply_tree(ledger: Ledger, spec: Mapping[str, Any], dry_run: bool) -> QuotaReport:
     # Not at the top, where every program that only deploys would pay for loading them.
+    from moorage_core.forecast import foresee
     from moorage_core.quota_file import parse_quota
-    from moorage_core.victims import foresee
 
     name, stated = parse_quota(dict(spec) if isinstance(spec, Mapping) else spec)
     records = await ledger.existing_cluster(name)
@@ -116,10 +116,10 @@ async def apply_tree(ledger: Ledger, spec: Mapping[str, Any], dry_run: bool) -> 
             break
 
     tree = change.tree or cluster.tree
-    doomed, unmet = foresee(cluster, {queue.name: queue for queue in tree.queues}, now)
     notices = [each for each in change.notices if isinstance(each, QuotaChange)]
     changes = {each.queue.name: each.reason for each in notices}
     queues = _described(cluster, tree.queues)
+    doomed, unmet = foresee(cluster, tree, now)
     victims = tuple(
         Victim(
             task_id=victim.task.id,

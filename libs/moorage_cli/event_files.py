@@ -88,7 +88,8 @@ def _as_event(data: dict[str, Any]) -> dict[str, Any]:
     if not described and ("containerDefinitions" not in data or "serviceName" in data):
         return data
     definition = data["taskDefinition"] if described else data
-    return {"serviceName": definition.get("family") or "unnamed", "taskDefinition": definition}
+    name = definition.get("family") or "unnamed"
+    return {"action": "update", "serviceName": name, "taskDefinition": definition}
 
 
 def _read_text(name: str) -> str:

@@ -21,7 +21,7 @@ async def apply_file(name: str, dry_run: bool, as_json: bool) -> None:
         report = await Client().apply_quota(first, dry_run=dry_run)
     except Invalid as error:
         source = "standard input" if name == "-" else name
-        raise Invalid(f"{source}: {error}. Nothing was changed.") from None
+        raise Invalid(f"{source} is refused, and nothing was changed: {error}") from None
     if as_json:
         terminal.json_document(report.raw)
     else:

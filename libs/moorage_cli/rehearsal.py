@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from moorage_core.claims import next_claim
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Change, Commit
 from moorage_core.headroom import Charges
@@ -25,7 +26,6 @@ from moorage_core.task import Task, group_of
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.step import Policy, Setting
 from moorage_placement.decide import decide, turn
-from moorage_preemption.claims import next_claim
 
 _ALL_AT_ONCE = 10**6
 _POLICY = Policy(

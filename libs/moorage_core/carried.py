@@ -68,7 +68,10 @@ def with_tagged_fields(request: Json) -> Json:
     """A request, with the `queue` and `priority` that its tags state."""
     tags = request.get("tags")
     for tag in tags if isinstance(tags, list) else ():
-        if isinstance(tag, dict) and (field := TAGS.get(str(tag.get("key")))):
+        key = str(tag.get("key")) if isinstance(tag, dict) else ""
+        if key.lower().startswith("moorage:") and key not in TAGS:
+            raise Invalid(f"tags: {key[:128]} is not one of {', '.join(TAGS)}")
+        if field := TAGS.get(key):
             if str(request.get(field)) not in ("None", str(tag.get("value"))):
                 raise Invalid(f"{field}: is {request[field]}, but the tag {tag['key']} differs")
             request = request | {field: tag.get("value", "")}

@@ -76,7 +76,7 @@ class DeploymentConfiguration(Document):
 
 class DeploymentEvent(Level):
     id: Annotated[Text, Field(min_length=1, max_length=255)] | None = None
-    action: Annotated[Literal["apply", "delete"], either_case("lower")] = "apply"
+    action: Annotated[Literal["apply", "update", "delete"], either_case("lower")] = "apply"
     cluster: Name = DEFAULT_CLUSTER
     service_name: Name
     desired_count: Annotated[Number, Field(ge=0, le=MAX_DESIRED_COUNT)] | None = None
@@ -166,14 +166,14 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
         data["cluster"] = _CLUSTER_ARN.sub("", data["cluster"])
     definition = _read_definition(data.pop("taskDefinition", None))
     event = validate(DeploymentEvent, data | {"taskDefinition": definition})
-    if event.action == "apply" and definition is None:
+    if event.action != "delete" and definition is None:
         raise Invalid(
             "taskDefinition: is required, since an event states the whole service; "
             'give it inline or as "family:revision"'
         )
     if data.get("deploymentController") not in (None, {}, {"type": "ECS"}):
         raise Invalid("deploymentController: only the type ECS is supported")
-    if event.action == "apply" and isinstance(definition, TaskDefinition):
+    if event.action != "delete" and isinstance(definition, TaskDefinition):
         event.rules(definition)
     return event
 

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable
 
 from moorage_core.commit import Change, Receipt
-from moorage_core.deployment_event import DeploymentEvent, digest
+from moorage_core.deployment_event import DeploymentEvent, digest, parse_event
 from moorage_core.deployments import begin, template_of
 from moorage_core.errors import Invalid
 from moorage_core.fields import did_you_mean
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import Answer, Result
+from moorage_core.restating import updated
 from moorage_core.service import Request, Revision, Service, Shelf, Status, Target
 from moorage_core.submission import Submission
 from moorage_core.task_definition import TaskDefinition, parse_definition
@@ -83,6 +84,10 @@ class Desk:
         now: Instant,
     ) -> Service:
         active = service if service and service.status is Status.ACTIVE else None
+        if active and event.action == "update":
+            named = event.model_dump(mode="json", exclude_unset=True, exclude={"task_definition"})
+            whole = parse_event(updated(active, named))
+            event = whole.model_copy(update={"task_definition": event.task_definition})
         forced_by = active.target.forced_by if active else ""
         if event.force_new_deployment:
             forced_by = f"{request.position} {now}"

@@ -8,7 +8,7 @@ import numpy as np
 from moorage_core import query
 from moorage_core.fleet import Fleet, Ints, Mask
 from moorage_core.matching import Neighbourhood, selects
-from moorage_core.queues import RESOURCES, in_words
+from moorage_core.queues import RESOURCES, charge_of, in_words
 from moorage_core.resources import COUNTED, Demand, Resource
 from moorage_core.rules import Constraints
 from moorage_core.service import Service
@@ -111,7 +111,10 @@ class Fit:
         if reached is None:
             return None
         queue, index = reached
-        words = f"queue {queue.name} has no room under its max of {in_words(queue.max, [index])}"
+        limit = in_words(queue.max, [index])
+        words = f"queue {queue.name} has no room under its max of {limit}"
+        if charge_of(need.demand)[index] > queue.max[index]:
+            words = f"one task needs more than the whole max of queue {queue.name}, {limit}"
         return Blocker(f"QUOTA:{RESOURCES[index].upper()}", words)
 
     def blocker(self) -> Blocker:

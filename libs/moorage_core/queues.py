@@ -1,6 +1,6 @@
 """The records of a cluster's queues: their tree, their deadlines, and what each uses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -32,6 +32,18 @@ def charge_of(demand: Demand) -> Amounts:
 def exceeded(used: Sequence[int], limit: Sequence[int]) -> list[int]:
     """The indexes of the resources that are over."""
     return [index for index, amount in enumerate(used) if amount > limit[index]]
+
+
+def keeps_guarantee(
+    guaranteed: Amounts, left: Sequence[int], lost: Sequence[int], contended: Collection[int]
+) -> bool:
+    """Whether a queue may lose that much, to be `left` with that.
+
+    It must keep its guarantee of each resource that is being reclaimed, and of at least one. To be
+    short of memory that it does not use gives it no right to CPU far beyond its guarantee.
+    """
+    kept = {at: left[at] >= due for at, due in enumerate(guaranteed) if due and lost[at] > 0}
+    return not kept or (any(kept.values()) and all(kept.get(at, True) for at in contended))
 
 
 def in_words(amounts: Sequence[int], resources: Iterable[int]) -> str:

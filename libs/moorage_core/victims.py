@@ -9,19 +9,33 @@ Tasks that are alike form a lot, and only their number is decided until the end.
 """
 
 import heapq
+import operator
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from moorage_core.cluster import Cluster
 from moorage_core.cuts import matured
-from moorage_core.lifecycle import LIFECYCLE, STOPPING, Instant
+from moorage_core.lifecycle import LIFECYCLE, STOPPING
 from moorage_core.losses import Harm, harm_of_losing, in_order_of_loss, is_serving
-from moorage_core.queues import NOTHING, Amounts, Queue, charge_of, exceeded, in_words, lineage
+from moorage_core.queues import (
+    NOTHING,
+    UNLIMITED,
+    Amounts,
+    Queue,
+    charge_of,
+    exceeded,
+    in_words,
+    keeps_guarantee,
+    lineage,
+)
 from moorage_core.service import Service
 from moorage_core.task import Task
 
 _PLACED_AND_LIVE = {state for state, stage in LIFECYCLE.items() if stage.holds_room} - {STOPPING}
+
+_Kind = tuple[str, str, str, int]
 
 
 class Victim(NamedTuple):
@@ -58,6 +72,8 @@ class _Lot:
     idle: int
     serving: list[int]
     """One number, which all the lots of a service share."""
+    most: int
+    """How many may be taken."""
     taken: int = 0
 
     def rank(self) -> tuple[int, Harm, float, int, int]:
@@ -84,11 +100,40 @@ class _Lot:
 def choose_victims(
     cluster: Cluster, queues: Mapping[str, Queue], gone: Collection[str] = ()
 ) -> Selection:
-    """`gone` are the ids of tasks that count as stopped."""
+    """`gone` are the ids of tasks that count as stopped.
+
+    Where further cuts are pending, the victims are from among those that all the cuts would
+    take. Otherwise a later cut could take a large task, and make an earlier victim needless.
+    """
+    overdue = [name for name, each in queues.items() if each.overdue_since]
+    above, tops = {name for each in overdue for name in lineage(each)}, set(overdue)
+    pending = {
+        name: matured(queue, cluster.usage_of(name).live, UNLIMITED)
+        for name, queue in queues.items()
+        if queue.cuts and (name in above or not tops.isdisjoint(lineage(name)))
+    }
+    if pending:
+        in_the_end = _select(cluster, {**queues, **pending}, gone, None)
+        doomed = Counter(_kind(victim.task) for victim in in_the_end.victims)
+        if not (selection := _select(cluster, queues, gone, doomed)).unmet:
+            return selection
+    return _select(cluster, queues, gone, None)
+
+
+def _kind(task: Task) -> _Kind:
+    return task.group, task.queue, task.template, task.priority
+
+
+def _select(
+    cluster: Cluster,
+    queues: Mapping[str, Queue],
+    gone: Collection[str],
+    most: Counter[_Kind] | None,
+) -> Selection:
     overdue = [
         name for name, each in queues.items() if each.overdue_since and each.delay is not None
     ]
-    nodes = _survey(cluster, queues, set(overdue), gone)
+    nodes = _survey(cluster, queues, set(overdue), gone, most)
     selection = Selection(live={name: tuple(nodes[name].live) for name in overdue})
     due = [nodes[name] for name in sorted(overdue, key=lambda name: -len(lineage(name)))]
 
@@ -110,10 +155,20 @@ def choose_victims(
         if over := exceeded(node.live, node.queue.enforced):
             selection.unmet[node.queue.name] = (
                 f"it stays at {in_words(node.live, over)}, over its max of "
-                f"{in_words(node.queue.enforced, over)}: every other task is a daemon's, "
-                "or would take a queue below its guarantee"
+                f"{in_words(node.queue.enforced, over)}: {_what_protects(node)}"
             )
     return selection
+
+
+def _what_protects(top: _Node) -> str:
+    nodes = [top]
+    for node in nodes:
+        nodes += node.children
+    names = [
+        each.queue.name for each in nodes if each.queue.guaranteed != NOTHING and each.live[-1]
+    ]
+    guarantees = f", or within the guarantee of {', '.join(names[:5])}" * bool(names)
+    return f"every task that could help is a daemon's{guarantees}"
 
 
 def _reason(queue: Queue, live: Amounts) -> str:
@@ -122,7 +177,11 @@ def _reason(queue: Queue, live: Amounts) -> str:
 
 
 def _survey(
-    cluster: Cluster, queues: Mapping[str, Queue], overdue: set[str], gone: Collection[str]
+    cluster: Cluster,
+    queues: Mapping[str, Queue],
+    overdue: set[str],
+    gone: Collection[str],
+    most: Counter[_Kind] | None,
 ) -> dict[str, _Node]:
     """The overdue queues and those beneath them."""
     nodes = {
@@ -149,7 +208,9 @@ def _survey(
                 for index, amount in enumerate(charge):
                     own[index] += len(tasks) * amount
             if path and not service.daemon:
-                path[0].lots.append(_Lot(service, tasks, charge, path, len(tasks) - up, serving))
+                limit = len(tasks) if most is None else most[_kind(tasks[0])]
+                lot = _Lot(service, tasks, charge, path, len(tasks) - up, serving, limit)
+                path[0].lots.append(lot)
     for node in reversed(nodes.values()):
         node.live = [
             sum(each) for each in zip(node.live, *(c.live for c in node.children), strict=True)
@@ -169,8 +230,6 @@ class _Harvest:
         self._scale = [(index, 1 / top.live[index]) for index in self._over]
         self._branches: dict[_Node, list[list[Any]]] = {}
         self._own: dict[_Node, list[list[Any]]] = {}
-        self._floors: dict[_Lot, list[tuple[list[int], int, int]]] = {}
-        """What each queue above a lot must be using, for its guarantee to spare one."""
 
     def lots(self) -> Iterator[_Lot]:
         live, limit = self._top.live, self._limit
@@ -231,18 +290,20 @@ class _Harvest:
 
     def _may_take(self, lot: _Lot) -> bool:
         charge = lot.charge
-        if lot.taken == len(lot.tasks) or not any(map(charge.__getitem__, self._over)):
+        if lot.taken >= lot.most or not any(map(charge.__getitem__, self._over)):
             return False
-        if lot not in self._floors:
-            guarded = lot.path[: lot.path.index(self._top) + 1]
-            self._floors[lot] = [
-                (node.live, index, due + charge[index])
-                for node in guarded
-                if node.queue.guaranteed != NOTHING
-                for index, due in enumerate(node.queue.guaranteed)
-                if due and charge[index]
-            ]
-        return all(live[index] >= least for live, index, least in self._floors[lot])
+        for node in lot.path:
+            if (guaranteed := node.queue.guaranteed) != NOTHING:
+                left = list(map(operator.sub, node.live, charge))
+                # Its own max overrides its guarantee of other resources.
+                own = node is self._top and all(
+                    left[at] >= guaranteed[at] for at in self._over if charge[at]
+                )
+                if not (own or keeps_guarantee(guaranteed, left, charge, self._over)):
+                    return False
+            if node is self._top:
+                break
+        return True
 
     def _is_enough(self, lot: _Lot) -> bool:
         live, limit = self._top.live, self._limit
@@ -268,20 +329,3 @@ def _reprieve(taken: list[tuple[_Lot, _Node]], due: set[_Node]) -> list[tuple[_L
             needed.add(lot)
             kept.append(entry)
     return kept[::-1]
-
-
-def foresee(
-    cluster: Cluster, queues: Mapping[str, Queue], now: Instant
-) -> tuple[list[tuple[Instant, Victim]], dict[str, str]]:
-    """Who would be stopped and when, if nothing else changed; and which queues stay over."""
-    deadlines = {queue.deadline(cut) for queue in queues.values() for cut in queue.cuts}
-    doomed: dict[str, tuple[Instant, Victim]] = {}
-    unmet: dict[str, str] = {}
-    for at in sorted({now, *(max(each, now) for each in deadlines if each)}):
-        then = {
-            name: matured(queue, cluster.usage_of(name).live, at) for name, queue in queues.items()
-        }
-        selection = choose_victims(cluster, then, doomed)
-        doomed |= {victim.task.id: (at, victim) for victim in selection.victims}
-        unmet = selection.unmet
-    return list(doomed.values()), unmet

@@ -11,6 +11,15 @@ from moorage_core.ecs import Json
 from moorage_core.lifecycle import Instant
 
 MAX_TAGS = 50
+_IDENTIFIERS = (
+    "service",
+    "services",
+    "serviceName",
+    "task",
+    "tasks",
+    "containerInstance",
+    "containerInstances",
+)
 
 
 def name_in(arn: str) -> str:
@@ -59,6 +68,14 @@ class Backend:
         name = name_in(request.get("cluster") or DEFAULT_CLUSTER)
         if name not in await self.ledger.clusters():
             raise ApiError("ClusterNotFoundException", f"Cluster not found: {name[:255]}")
+        for field in _IDENTIFIERS:
+            stated = request.get(field, [])
+            for arn in [stated] if isinstance(stated, str) else stated:
+                parts = arn.split("/")
+                if arn.startswith("arn:") and len(parts) == 3 and parts[1] != name:
+                    raise invalid(
+                        f"{field}: is of cluster {parts[1][:255]}, but the request is for {name}"
+                    )
         view = await self._feed.mirror(name)
         await view.catch_up(await view.ledger.sequence())
         return view

@@ -19,6 +19,7 @@ async def _of_service(backend: Backend, cluster: str, name: str) -> list[Json]:
 async def list_service_deployments(backend: Backend, request: Json) -> Json:
     page, service = Page(request, default=20), request["service"]
     cluster = request.get("cluster") or "".join(service.split("/")[1:-1])
+    await backend.view({"cluster": cluster, "service": service})
     window = request.get("createdAt", {})
     after, before = window.get("after", 0), window.get("before", float("inf"))
     if not all(isinstance(each, int | float) for each in (after, before)):

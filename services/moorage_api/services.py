@@ -9,11 +9,11 @@ from moorage_api.errors import ApiError, invalid
 from moorage_api.paging import Page, at_most
 from moorage_api.view import View
 from moorage_core import ecs
-from moorage_core.carried import TAGS
 from moorage_core.commit import Verdict
 from moorage_core.deployment_event import parse_event
 from moorage_core.ecs import Json
 from moorage_core.notices import Answer, Result
+from moorage_core.restating import updated
 from moorage_core.service import Request, Service, Status
 from moorage_core.submission import Submission
 from moorage_ledger.lookup import desk_for
@@ -56,22 +56,6 @@ async def change_service(
     return {"service": await _describe(view, view.cluster.services[name])}
 
 
-def as_event(service: Service) -> Json:
-    """The event that would change nothing."""
-    described, stored = ecs.describe_service("", service, ()), json.loads(service.stored)
-    own = ("deploymentConfiguration", "schedulingStrategy", "availabilityZoneRebalancing")
-    event: Json = stored | {name: described[name] for name in own}
-    event |= {"taskDefinition": service.target.definition}
-    tagged = {TAGS.get(key) for key in tags_of(service)}
-    return event | {name: getattr(service.target, name) for name in set(TAGS.values()) - tagged}
-
-
-def tags_of(service: Service) -> dict[str, str]:
-    stated = json.loads(service.stored).get("tags")
-    tags = [tag for tag in stated if isinstance(tag, dict)] if isinstance(stated, list) else []
-    return {str(tag.get("key")): str(tag.get("value", "")) for tag in tags}
-
-
 def active(service: Service | None) -> Service:
     if service is None:
         raise ApiError("ServiceNotFoundException", "Service not found")
@@ -89,7 +73,12 @@ async def create_service(backend: Backend, request: Json) -> Json:
             return request
         if service.status is Status.DRAINING:
             raise invalid("Unable to Start a service that is still Draining.")
-        if token and json.loads(service.stored).get("clientToken") == token:
+        same = name_in(request.get("taskDefinition", "")) in (
+            name := service.target.definition,
+            name.partition(":")[0],
+        )
+        same &= service.daemon or request.get("desiredCount", 1) == service.desired
+        if token and same and json.loads(service.stored).get("clientToken") == token:
             return None
         raise invalid("Creation of service was not idempotent.")
 
@@ -100,9 +89,7 @@ async def update_service(backend: Backend, request: Json) -> Json:
     named = {key: value for key, value in request.items() if key != "service"}
 
     def event_for(service: Service | None) -> Json:
-        event = as_event(active(service))
-        bounds = event["deploymentConfiguration"] | named.get("deploymentConfiguration", {})
-        return event | named | {"deploymentConfiguration": bounds}
+        return updated(active(service), named)
 
     return await change_service(backend, request, name_in(request["service"]), event_for)
 

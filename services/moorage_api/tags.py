@@ -11,6 +11,7 @@ from moorage_api.tasks import change_task
 from moorage_core import ecs
 from moorage_core.carried import TAGS
 from moorage_core.ecs import Json
+from moorage_core.restating import as_event, tags_of
 from moorage_core.service import Service
 from moorage_core.task import Task
 
@@ -53,10 +54,10 @@ async def _retag_service(
     backend: Backend, cluster: str, name: str, edit: Callable[[Tags], Tags]
 ) -> Tags:
     def event_for(service: Service | None) -> Json | None:
-        before = services.tags_of(service or services.active(service))
+        before = tags_of(service or services.active(service))
         if (after := edit(before)) == before:
             return None
-        event = services.as_event(services.active(service))
+        event = as_event(services.active(service))
         restated = {TAGS.get(key) for key in after}
         return {key: event[key] for key in event.keys() - restated} | {"tags": listed(after)}
 

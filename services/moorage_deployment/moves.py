@@ -11,7 +11,7 @@ from moorage_core.fit import Fit
 from moorage_core.fleet import Ints
 from moorage_core.lifecycle import after
 from moorage_core.placement import Kind, Ranking, leading_spreads
-from moorage_core.rules import DEFAULT_STRATEGIES, INSTANCE_ID, OVER_ZONES
+from moorage_core.rules import DEFAULT_STRATEGIES, INSTANCE_ID, OVER_ZONES, Spread
 from moorage_core.service import Recheck, Service
 from moorage_core.task import Task
 from moorage_deployment import words
@@ -38,6 +38,8 @@ class Moves:
     """Those that may not stay and have nowhere to go, each with the cause."""
     unmet: str = ""
     """Why a target stays short."""
+    binding: bool = False
+    """Whether that holds the deployment up: it does if the deployment changed the target."""
 
 
 class Pursuit(NamedTuple):
@@ -126,7 +128,16 @@ def find_moves(step: Step, members: Collection[Task], heirs: Ints, *, improving:
             ]
             _let_instances_settle(step, moves)
     if improving and not (moves.possible or misplaced):
-        moves.unmet = _unmet_target(step, fit, standing)
+        spreads, good = service.target.rules.spreads, service.last_good
+        changed = [
+            each
+            for each in spreads
+            if each.targets
+            and Recheck.SPREAD in service.recheck
+            and not (good and each in good.rules.spreads)
+        ]
+        moves.binding = bool(unmet := _unmet_target(step, fit, standing, changed))
+        moves.unmet = unmet or _unmet_target(step, fit, standing, spreads)
     return moves
 
 
@@ -140,8 +151,8 @@ def _let_instances_settle(step: Step, moves: Moves) -> None:
             moves.possible = []
 
 
-def _unmet_target(step: Step, fit: Fit, standing: Ints) -> str:
-    for spread in step.service.target.rules.spreads:
+def _unmet_target(step: Step, fit: Fit, standing: Ints, spreads: Collection[Spread]) -> str:
+    for spread in spreads:
         if not spread.targets:
             if spread.attribute != INSTANCE_ID and step.fleet.attribute(
                 spread.attribute

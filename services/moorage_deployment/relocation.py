@@ -53,9 +53,7 @@ def move_misplaced(step: ReplicaStep) -> Moves:
     moves = find_moves(step, members, step.heirs(), improving=improving)
     if (moves.stranded or moves.unmet) and step.daemon_is_due():
         return Moves()
-    # A target binds the deployment that changes it. To others it is a wish.
-    before = service.last_good.rules.spreads if service.last_good else None
-    if moves.unmet and Recheck.SPREAD in service.recheck and before != service.target.rules.spreads:
+    if moves.binding:
         step.stall = step.stall or words.spread_unmet(moves.unmet)
     step.remark = moves.unmet
     if moves.possible and step.may_launch:

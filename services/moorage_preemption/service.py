@@ -5,11 +5,11 @@ import time
 from moorage_bus.feed import follow
 from moorage_bus.mirror import TICK_SECONDS, Mirror
 from moorage_bus.replica import Replica
+from moorage_core.claims import next_claim, possible_claimants
 from moorage_core.commit import Change, Commit, Verdict
 from moorage_core.lifecycle import ASSIGNED, Instant, after
 from moorage_core.notices import QuotaChange
 from moorage_core.survey import Survey
-from moorage_preemption.claims import next_claim, possible_claimants
 from moorage_preemption.overdue import Eviction, is_any_overdue
 
 VICTIMS_PER_SECOND = 400

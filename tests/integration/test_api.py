@@ -472,3 +472,29 @@ async def test_stream_events_parse_as_eventbridges_and_agree_with_describe_tasks
         assert task["containers"] == detail["containers"]
         assert task.keys() - detail.keys() == {"tags"}
         assert ("startedAt" in task) == (task["group"] == "service:web")
+
+
+async def test_an_arn_of_another_cluster_and_a_misspelt_tag_are_refused(ecs):
+    await ecs.register(definition("web"))
+    await ecs.create_cluster(clusterName="staging")
+    stated = {"serviceName": "web", "taskDefinition": "web", "desiredCount": 0}
+    await ecs.create_service(**stated)
+    arn = (await ecs.create_service(**stated, cluster="staging"))["service"]["serviceArn"]
+
+    assert "is of cluster staging" in await ecs.refusal("delete_service", service=arn)
+    assert (await ecs.service())["status"] == "ACTIVE"
+    misspelt = tags(moorage_Queue="root.shop")
+    assert "moorage:Queue is not" in await ecs.refusal(
+        "tag_resource", resourceArn=arn, tags=misspelt
+    )
+
+
+async def test_a_standalone_task_gives_way_to_a_service_of_higher_priority(plane, ecs):
+    await plane.up("preemption")
+    await plane.join()
+    await ecs.register(definition("job", 4096))
+    await ecs.run_task(taskDefinition="job")
+
+    await plane.complete(service("web", 1, fields={"priority": 1}))
+
+    assert "Preempted" in plane.tasks("STOPPED")[0]["stoppedReason"]

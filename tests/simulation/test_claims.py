@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from moorage import Client
 from moorage_core.lifecycle import STOPPING, WAITING
 from tests.support import specs
 from tests.support.specs import DAEMON, member, queue
@@ -169,3 +170,32 @@ async def test_a_rollout_preempts_only_when_it_has_stalled_and_then_for_one_task
 
     assert (await world.deploy(event), len(world.victims)) == ("completed", victims)
     assert len(world.tasks("low")) == 2
+
+
+async def test_a_guarantee_gives_no_claim_to_a_task_that_is_larger(world):
+    await world.quota(queue("shop", guaranteed={"cpu": 256}), queue("lab"))
+    await world.deploy(member("borrower", 4, 1024, of="lab"))
+    assert await world.deploy(member("web", 1, 4096, of="shop")) == "blocked"
+
+
+async def test_a_crash_loop_stops_claiming(world):
+    await world.deploy(member("low", 4, 1024, of="shop"))
+    world.crashes = lambda task: task.service == "high"
+
+    await world.deploy(member("high", 1, 1024, of="shop", priority=1))
+
+    assert (len(world.victims) <= 3, len(world.tasks("low"))) == (True, 4)
+
+
+async def test_a_dry_run_lists_the_victims_of_the_claims_that_a_guarantee_allows(world, redis):
+    await world.deploy(member("borrower", 4, 1024, of="lab"))
+    await world.deploy(member("web", 3, 1024, of="shop"))
+    tree = [queue("shop", guaranteed=TWO), queue("lab")]
+
+    spec = {"cluster": world.name, "queues": tree}
+    report = await Client(redis_url=redis.url).apply_quota(spec, dry_run=True)
+    await world.quota(*tree)
+    await world.settle()
+
+    assert len(report.victims) == 2
+    assert {each.task_id for each in report.victims} == {task.id for task in world.victims}

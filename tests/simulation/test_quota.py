@@ -336,3 +336,25 @@ async def test_a_cut_to_a_parent_is_shared_among_its_children(world, a, b, expec
     await lower(world, queue("shop", "1m", tasks=6), queue("shop.a", **a), queue("shop.b", **b))
 
     assert lost(world) == expected
+
+
+async def test_a_guarantee_of_memory_that_is_not_used_does_not_shield_cpu(world):
+    promised = {"cpu": 2048, "memory": 8192}
+    await world.quota(queue("shop"), queue("shop.a", guaranteed=promised))
+    await world.deploy(member("web", 10, 1024, 512, of="shop.a"))
+
+    await lower(world, queue("shop", "0s", cpu=4096), queue("shop.a", guaranteed=promised))
+
+    assert lost(world) == {"web": 6}
+
+
+async def test_no_victim_of_one_cut_is_made_needless_by_the_next(world):
+    await world.quota(queue("shop"))
+    await world.deploy(member("small", 1, 512, of="shop"))
+    await world.deploy(member("large", 1, 2048, of="shop"))
+    await world.quota(queue("shop", "10s", cpu=2048))
+    await world.wait(1)
+
+    await lower(world, queue("shop", "10s", cpu=1024))
+
+    assert lost(world) == {"large": 1}

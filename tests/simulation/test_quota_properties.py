@@ -97,7 +97,7 @@ class Referee:
             assert overdue, "it is early, or could have been spared"
         cut = {task.reason.split()[5].removeprefix("root.") for task in victims}
         beneath = [name for name in self.tree if any(f"{name}.".startswith(f"{c}.") for c in cut)]
-        self.check_guarantees(beneath, before, left)
+        self.check_guarantees(beneath, before, left, cut)
 
     def check_claim(self, victims, claimants, before, left):
         [claimed_for] = {task.queue for task in claimants}
@@ -123,10 +123,22 @@ class Referee:
             if usage([task], name, resource)
         )
 
-    def check_guarantees(self, names, before, after):
+    def check_guarantees(self, names, before, after, cut=()):
+        """Each keeps one at least; but its own max overrides that of other resources."""
         for name in names:
-            for resource, due in self.tree[name]["guaranteed"].items():
-                assert usage(after, name, resource) >= min(due, usage(before, name, resource))
+            kept = {
+                resource: usage(after, name, resource) >= due
+                for resource, due in self.tree[name]["guaranteed"].items()
+                if due and usage(after, name, resource) < usage(before, name, resource)
+            }
+            if name in cut:
+                over = {r for r in kept if usage(before, name, r) > self.enforceable(name, r)}
+                assert all(kept[each] for each in over) or len(self.over(name, before)) > 1
+            else:
+                assert any(kept.values()) or not kept
+
+    def over(self, name, tasks):
+        return [each for each in UNITS if usage(tasks, name, each) > self.enforceable(name, each)]
 
     def check_enforced(self):
         """A queue stays over only if each task that could help is a daemon's or is guaranteed."""

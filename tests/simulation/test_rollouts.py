@@ -266,3 +266,18 @@ async def test_while_a_release_is_stuck_a_lost_task_is_replaced_by_the_last_good
     assert revisions(world) == ["web:1"] * 3
     assert "unable to roll out web:2" in world.service().blocker
     assert await world.deploy(service("web", 3, 512)) == "completed"
+
+
+async def test_an_update_keeps_the_fields_that_it_does_not_name(world):
+    await world.join("a")
+    await world.quota(specs.queue("shop"))
+    await world.deploy(with_breaker(specs.member("web", 3, of="shop", fields=specs.spread(a=100))))
+    before = world.service()
+
+    named = {"serviceName": "web", "taskDefinition": specs.definition("web", image="app:2")}
+    assert await world.deploy(named | {"action": "update"}) == "completed"
+
+    after = world.service()
+    assert revisions(world) == ["web:2"] * 3
+    assert (after.target.queue, after.target.rules) == ("root.shop", before.target.rules)
+    assert after.breaker == before.breaker

@@ -17,6 +17,7 @@ from moorage_cli.event_files import Accepted
 from moorage_cli.planning import plan_events
 from moorage_core import cuts
 from moorage_core.audit import audit_ledger
+from moorage_core.claims import next_claim
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Change, Verdict
 from moorage_core.deployment_event import parse_event
@@ -31,7 +32,6 @@ from moorage_deployment.reconcile import reconcile
 from moorage_deployment.step import Policy, Setting
 from moorage_ledger.lookup import desk_for
 from moorage_placement.decide import decide, turn
-from moorage_preemption.claims import next_claim
 from moorage_preemption.overdue import Eviction, is_any_overdue
 from tests.support.records import instance
 

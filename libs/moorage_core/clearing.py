@@ -1,5 +1,6 @@
 """Makes room for the waiting tasks of one service, with the cheapest victims that will do."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from moorage_core.headroom import Charges
 from moorage_core.lifecycle import STOPPING, Instant, after
 from moorage_core.losses import Crowding, Harm, announce_losses, evicted, harm_of_losing, is_serving
 from moorage_core.placement import Ranking
-from moorage_core.queues import NO_LIMIT, NOTHING, Amounts, charge_of, lineage
+from moorage_core.queues import NO_LIMIT, NOTHING, Amounts, charge_of, keeps_guarantee, lineage
 from moorage_core.service import Service
 from moorage_core.task import STOP_GRACE, Task
 
@@ -29,11 +30,11 @@ class Right(NamedTuple):
     charge: Amounts
 
     def owed_queue(self, cluster: Cluster, live: Callable[[str], Sequence[int]]) -> str:
-        """Its nearest queue that is below its guarantee, in all guaranteed that the task uses."""
+        """Its nearest queue whose guarantee has room for the task."""
         for name in reversed(lineage(self.queue)[1:]):
             if (guaranteed := cluster.queues[name].guaranteed) != NOTHING:
                 figures = zip(self.charge, live(name), guaranteed, strict=True)
-                below = [held < due for wanted, held, due in figures if wanted and due]
+                below = [held + wanted <= due for wanted, held, due in figures if wanted and due]
                 if below and all(below):
                     return name
         return ""
@@ -156,12 +157,14 @@ class Clearing:
     ) -> list[Task] | None:
         """Adds those that help until nothing is lacking, then reprieves the needless."""
         lack = lacking(chosen)
+        contended = {at % len(NOTHING) for at, amount in enumerate(lacking([])) if amount}
         for task in candidates:
             if not any(lack):
                 break
             if task in chosen or not self._may_lose(task):
                 continue
-            if (less := lacking(more := [*chosen, task])) != lack and self._keeps_guarantees(more):
+            less = lacking(more := [*chosen, task])
+            if less != lack and self._keeps_guarantees(more, contended):
                 chosen, lack = more, less
         if any(lack):
             return None
@@ -180,19 +183,20 @@ class Clearing:
         service = self._cluster.owner_of(task)
         return outranked and not service.daemon and service.group != self._service.group
 
-    def _keeps_guarantees(self, victims: Sequence[Task]) -> bool:
+    def _keeps_guarantees(self, victims: Sequence[Task], contended: set[int]) -> bool:
         own = lineage(self._right.queue)
         for name in {name for task in victims for name in lineage(task.queue)}:
             if (guaranteed := self._cluster.queues[name].guaranteed) == NOTHING:
                 continue
             lost = _charged(task for task in victims if name in lineage(task.queue))
             gained = self._right.charge if name in own else NOTHING
-            drafted = self._fleet.headroom.used(name)
-            overdue = self._overdue_stops[name]
-            for index, due in enumerate(guaranteed):
-                net = lost[index] - gained[index]
-                if net > 0 and drafted[index] - overdue[index] - net < due:
-                    return False
+            net = list(map(operator.sub, lost, gained))
+            figures = zip(
+                self._fleet.headroom.used(name), self._overdue_stops[name], net, strict=True
+            )
+            left = [used - going - less for used, going, less in figures]
+            if not keeps_guarantee(guaranteed, left, net, contended):
+                return False
         return True
 
     @cached_property
@@ -207,14 +211,14 @@ class Clearing:
     def _rank(self, task: Task) -> tuple[float, ...]:
         """By priority, harm, how little it crowds its service, and age."""
         service = self._cluster.owner_of(task)
-        crowding = self._crowding(service)
+        crowding, age = self._crowding(service), (-task.created_at, int(task.id, 16))
         if not is_serving(task):
-            return task.priority, Harm.NOT_SERVING, 0, -task.created_at
+            return task.priority, Harm.NOT_SERVING, 0, *age
         value = crowding.value_of(task)
         most = max(crowding.of(*each) for each in crowding.counts.items())
         skews = crowding.of(value, crowding.counts[value]) < most
         harm = harm_of_losing(crowding.counts.total(), service)
-        return task.priority, harm, skews, -task.created_at
+        return task.priority, harm, skews, *age
 
     def _crowding(self, service: Service) -> Crowding:
         if service.group not in self._losers:

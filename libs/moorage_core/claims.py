@@ -1,8 +1,8 @@
 """Which waiting tasks may take the room of running ones, and whose.
 
 1. A task may take the room of lower priorities in its own queue.
-2. While a queue is below its guarantee, its tasks may take the room of queues outside it.
-3. No claim leaves any queue further below its guarantee than it was. So a queue that has lost a
+2. A task that fits within its queue's guarantee may take the room of queues outside it.
+3. No claim takes any queue below its guarantee. So a queue that has lost a
    task has no claim to take it back, and two queues never evict each other in turn.
 4. A queue that is over its max, or beneath one that is, makes no claim: that would cut the grace.
 5. Daemons are never victims, and tasks that are stopping count as gone.
@@ -10,26 +10,34 @@
 
 from collections.abc import Iterator
 
+from moorage_core.clearing import Clearing, Right
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Change
 from moorage_core.fleet import Fleet
 from moorage_core.lifecycle import WAITING, Instant
 from moorage_core.queues import charge_of, exceeded, lineage
 from moorage_core.service import Service
-from moorage_core.task import Task
-from moorage_preemption.clearing import Clearing, Right
+from moorage_core.task import Task, service_of
 
 TASKS_PER_CLAIM = 100
+CRASH_LOOP_ROUNDS = 3
+"""From here on a service claims nothing, or each retry would cost others a restart."""
 
 
 def possible_claimants(cluster: Cluster) -> Iterator[tuple[Service, Right]]:
-    """The blocked services that have a right to something. It looks at no task."""
-    blocked = [each for each in cluster.services.values() if each.blocker and not each.failure]
+    """The blocked services that have a right to something. It looks at no task of a service."""
+    blocked = [
+        each
+        for each in cluster.services.values()
+        if each.blocker and not each.failure and each.backoff.rounds < CRASH_LOOP_ROUNDS
+    ]
     lowest: dict[str, int] = {}
-    for service in cluster.services.values() if blocked else ():
-        if service.desired and not service.daemon:
-            queue, priority = service.target.queue, service.target.priority
-            lowest[queue] = min(priority, lowest.get(queue, priority))
+    for group in cluster.groups if blocked else ():
+        service = cluster.services.get(service_of(group))
+        for each in (
+            cluster.tasks_of(group) if not service else [service.target] * (not service.daemon)
+        ):
+            lowest[each.queue] = min(each.priority, lowest.get(each.queue, each.priority))
     for service in sorted(blocked, key=lambda each: (-each.target.priority, each.deployed_at)):
         target = service.target
         right = Right(target.queue, target.priority, charge_of(target.demand))
