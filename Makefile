@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV ?= uv
 BIN := .venv/bin
 
-.PHONY: install demo test faults lint bench lock
+.PHONY: install demo test test-host soak faults lint bench bench-host lock
 
 install: .venv/.installed
 
@@ -16,7 +16,15 @@ demo: install
 	$(BIN)/moorage up --detach --demo
 
 test: install
-	$(BIN)/python -m pytest --ignore=tests/faults
+	$(BIN)/python -m pytest --ignore=tests/faults --ignore=tests/host
+
+# These two need root.
+test-host: install
+	tests/host/prepare.sh
+	tests/host/apart.sh $(BIN)/python -m pytest tests/host
+
+soak: install
+	tests/host/soak.sh --ignore=tests/host/test_cluster.py
 
 faults: install
 	$(BIN)/python -m pytest tests/faults
@@ -31,6 +39,11 @@ bench: install
 	$(BIN)/python -m tests.bench.storm
 	$(BIN)/python -m tests.bench.planning
 	$(BIN)/python -m tests.bench.preemption
+
+# This one needs root.
+bench-host: install
+	tests/host/prepare.sh
+	$(BIN)/python -m tests.bench.cpu_split
 
 # The one target that needs uv: pip cannot resolve for every platform at once.
 lock:

@@ -1,4 +1,4 @@
-"""Asks agents, through the gateway, for what is not state: logs, and their own count."""
+"""Asks agents, through the gateway, for what is not state: logs, usage and their own count."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -7,9 +7,10 @@ import aiohttp
 import msgspec
 
 from moorage_core.errors import MoorageError, Unavailable
-from moorage_core.protocol import Census
+from moorage_core.protocol import Census, Logs, Stats, TaskUsage
 
 LOGS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/logs"
+STATS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/stats"
 CENSUS_ROUTE = "/v1/clusters/{cluster}/census"
 MAX_LOG_LINES = 100_000
 
@@ -26,20 +27,42 @@ class GatewayClient:
 
     async def logs(self, cluster: str, task: str, container: str, lines: int) -> dict[str, str]:
         """The last lines of each container by name, or of the one named."""
-        path = LOGS_ROUTE.format(cluster=cluster, task=task)
-        return await self._get(path, {"container": container, "lines": str(lines)}, dict[str, str])
+        found = await self.output(cluster, task, container, lines)
+        return {name: raw.decode(errors="replace") for name, raw in found.output.items()}
+
+    async def output(
+        self,
+        cluster: str,
+        task: str,
+        container: str,
+        lines: int,
+        after: Mapping[str, int] | None = None,
+    ) -> Logs:
+        """The last lines; or, given the `ends` of an earlier answer, what has followed it."""
+        positions = msgspec.json.encode(after).decode()
+        query = {"container": container, "lines": str(lines), "after": positions}
+        return await self.get(LOGS_ROUTE.format(cluster=cluster, task=task), query, Logs)
+
+    async def usage(self, cluster: str, task: str) -> TaskUsage:
+        """It takes a second, over which the CPU is measured."""
+        stats = await self.get(STATS_ROUTE.format(cluster=cluster, task=task), {}, Stats)
+        if stats.usage is None:
+            raise MoorageError("The task's agent sent no figures")
+        return stats.usage
 
     async def census(self, cluster: str) -> dict[str, Census]:
         """By instance, of the agents that answered."""
-        return await self._get(CENSUS_ROUTE.format(cluster=cluster), {}, dict[str, Census])
+        return await self.get(CENSUS_ROUTE.format(cluster=cluster), {}, dict[str, Census])
 
-    async def _get(self, path: str, query: Mapping[str, str], kind: type[T]) -> T:
+    async def get(self, path: str, query: Mapping[str, str], kind: type[T]) -> T:
         failure = ""
         timeout = aiohttp.ClientTimeout(total=15, connect=3)
         async with aiohttp.ClientSession(headers=self._headers, timeout=timeout) as session:
             for url in self._urls:
                 try:
                     async with session.get(url + path, params={**self._query, **query}) as reply:
+                        if reply.status == 503:
+                            raise Unavailable(await reply.text())
                         if reply.status != 200:
                             raise MoorageError(await reply.text())
                         return msgspec.json.decode(await reply.read(), type=kind)

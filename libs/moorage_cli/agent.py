@@ -12,6 +12,12 @@ from moorage_core.errors import Invalid
 
 class RuntimeName(StrEnum):
     PROCESS = "process"
+    DOCKER = "docker"
+
+
+class PullPolicy(StrEnum):
+    ALWAYS = "always"
+    MISSING = "missing"
 
 
 def agent(
@@ -46,6 +52,20 @@ def agent(
         str | None,
         typer.Option(metavar="USER", help="Who a root agent runs tasks as.  [default: nobody]"),
     ] = None,
+    task_subnet: Annotated[
+        str | None, typer.Option(metavar="CIDR", help="The addresses of this host's awsvpc tasks.")
+    ] = None,
+    task_dns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="A name server for awsvpc tasks. May be repeated."),
+    ] = None,
+    image_pull: Annotated[
+        PullPolicy | None, typer.Option(help="When the engine pulls an image.  [default: always]")
+    ] = None,
+    pause_image: Annotated[
+        str | None,
+        typer.Option(metavar="IMAGE", help="What holds an awsvpc task's network under an engine."),
+    ] = None,
     simulate: Annotated[
         str | None,
         typer.Option(metavar="TYPE", help="Join simulated instances of an EC2 type instead."),
@@ -65,6 +85,9 @@ def agent(
 
     import uvloop
 
+    from moorage_agent.awsvpc.addresses import parse_servers, parse_subnet
+    from moorage_agent.docker.runtime import ImagePull
+    from moorage_agent.equipment import PAUSE_IMAGE, Choices
     from moorage_agent.host import StatedSize, attribute_value, parse_attributes
     from moorage_agent.link import Gateway
     from moorage_agent.serve import Options, serve_simulated, serve_this_host
@@ -74,7 +97,26 @@ def agent(
     if simulate is None:
         _refuse("needs --simulate", count=count, zones=zones, trunking=trunking)
     else:
-        _refuse("cannot be used with --simulate", state_dir=state_dir, task_user=task_user)
+        _refuse(
+            "cannot be used with --simulate",
+            state_dir=state_dir,
+            task_user=task_user,
+            task_subnet=task_subnet,
+            task_dns=task_dns,
+            runtime=runtime is RuntimeName.DOCKER,
+        )
+    if runtime is RuntimeName.DOCKER:
+        _refuse("cannot be used with --runtime docker", task_user=task_user)
+    else:
+        _refuse("needs --runtime docker", image_pull=image_pull, pause_image=pause_image)
+    choices = Choices(
+        runtime.value,
+        task_user,
+        parse_subnet(task_subnet) if task_subnet else None,
+        parse_servers(task_dns or []),
+        ImagePull(image_pull or ImagePull.ALWAYS),
+        pause_image or PAUSE_IMAGE,
+    )
     if not NAME_PATTERN.fullmatch(cluster):
         raise Invalid("--cluster: must be 1 to 255 letters, digits, hyphens and underscores")
     zone_names = [attribute_value("--zones", zone.strip()) for zone in (zones or "a").split(",")]
@@ -88,7 +130,7 @@ def agent(
     options = Options(gateway, cluster, size, attributes, on_oversubscription)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     if simulate is None:
-        uvloop.run(serve_this_host(options, state_dir, task_user))
+        uvloop.run(serve_this_host(options, state_dir, choices))
     else:
         uvloop.run(serve_simulated(options, simulate, count or 1, zone_names, trunking))
 

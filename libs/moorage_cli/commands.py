@@ -139,15 +139,31 @@ def logs(
     lines: Annotated[
         int, typer.Option(metavar="N", min=1, help="How many of each container's last lines.")
     ] = 100,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing until the task has stopped.")
+    ] = False,
     cluster: AnyCluster = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each container's exact output, by name.")
     ] = False,
 ) -> None:
     """Print the output of a task's containers."""
-    from moorage_cli.task_logs import print_logs
+    from moorage_cli.task_logs import follow_logs, print_logs
 
-    run(print_logs(task, cluster, container, lines, as_json))
+    run((follow_logs if follow else print_logs)(task, cluster, container, lines, as_json))
+
+
+def stats(
+    task: Annotated[
+        str, typer.Argument(metavar="TASK", help="Its id, the start of its id, or its ARN.")
+    ],
+    cluster: AnyCluster = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the CPU, throttling and memory of a task's containers."""
+    from moorage_cli.task_stats import print_stats
+
+    run(print_stats(task, cluster, as_json))
 
 
 def audit(

@@ -5,7 +5,7 @@ from moorage_cli import terminal
 from moorage_cli.standing import describe_exits, describe_progress
 from moorage_core import ecs
 from moorage_core.cluster import Cluster
-from moorage_core.instance import INSTANCE_TYPE, Instance
+from moorage_core.instance import INSTANCE_TYPE, LIMITS, Instance
 from moorage_core.lifecycle import RUNNING, STOPPED, Health, Instant
 from moorage_core.service import Service, Status
 from moorage_core.task import Task
@@ -53,12 +53,15 @@ def _task_row(task: Task, now: Instant) -> tuple[str, ...]:
     detail = [task.reason]
     if task.state is RUNNING:
         ports = [str(each.host_port) for status in task.containers for each in status.bindings]
+        if task.address and not task.simulated:
+            detail.append(task.address)
         if ports:
             detail.append(f"port {', '.join(ports)}")
         if task.health is not Health.UNKNOWN:
             detail.append(task.health.lower())
     if task.fault:
         detail += describe_exits((each.name, each.exit_code) for each in task.containers)
+        detail += [each.reason for each in task.containers if each.exit_code]
         detail.append(f"{task.fault} fault")
     if task.simulated:
         detail.append("simulated")
@@ -137,11 +140,12 @@ def _instance_row(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
     amounts = zip(cluster.rooms[instance.id].amounts, instance.capacity.amounts, strict=True)
     kind = instance.attributes.get(INSTANCE_TYPE, "")
     host = f"simulated {kind}".strip() if instance.simulated else instance.hostname
+    lax = "limits not enforced" if instance.attributes.get(LIMITS) == "unenforced" else ""
     return (
         terminal.short(instance.id),
         str(sum(task.state is not STOPPED for task in cluster.tasks_on(instance.id))),
         *(f"{free}/{total}" if free or total else "-" for free, total in amounts),
-        ", ".join(filter(None, (host, instance.zone, _why_closed(instance)))),
+        ", ".join(filter(None, (host, instance.zone, lax, _why_closed(instance)))),
     )
 
 

@@ -34,6 +34,7 @@ app.command()(commands.tasks)
 app.command()(commands.services)
 app.command()(commands.instances)
 app.command()(commands.logs)
+app.command()(commands.stats)
 app.command()(commands.audit)
 app.add_typer(quota.app, name="quota")
 

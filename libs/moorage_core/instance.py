@@ -10,6 +10,8 @@ from moorage_core.resources import Resources
 
 ZONE = "ecs.availability-zone"
 INSTANCE_TYPE = "ecs.instance-type"
+LIMITS = "moorage.limits"
+"""Whether a real host holds tasks to their CPU and memory: "enforced" or "unenforced"."""
 
 
 class Instance(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

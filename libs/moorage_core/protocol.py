@@ -9,7 +9,7 @@ since an agent lists every attempt that it was given until the gateway lets it f
 """
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -94,11 +94,46 @@ class Reports(Message, frozen=True):
     reports: tuple[Report, ...]
 
 
+class Excerpt(NamedTuple):
+    """Some of a container's output, and the position in the whole at which that ends."""
+
+    text: bytes
+    end: int
+
+
 class Logs(Message, frozen=True, kw_only=True):
     """Answers `ReadLogs`, with the output of each container by name."""
 
     request: int
     output: dict[str, bytes] = {}
+    ends: dict[str, int] = {}
+    """What to ask with as `after`, for the output that follows."""
+    error: str = ""
+
+
+class Usage(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    cpu: int
+    """CPU units, over the last second."""
+    cpu_share: int
+    """What it gets when all are busy."""
+    cpu_seconds: float
+    throttled_seconds: float
+    memory_bytes: int
+    memory_limit_bytes: int | None
+
+
+class TaskUsage(msgspec.Struct, frozen=True, kw_only=True):
+    task: Usage
+    capped: bool
+    """If not, shares are only weights."""
+    containers: dict[str, Usage]
+
+
+class Stats(Message, frozen=True, kw_only=True):
+    """Answers `ReadStats`."""
+
+    request: int
+    usage: TaskUsage | None = None
     error: str = ""
 
 
@@ -159,14 +194,23 @@ class ReadLogs(Message, frozen=True, kw_only=True):
     task: TaskId
     container: str = ""
     lines: int
+    after: dict[str, int] | None = None
+    """In place of the last lines: what follows these positions, or all of a container with none."""
+
+
+class ReadStats(Message, frozen=True, kw_only=True):
+    request: int
+    task: TaskId
+    attempt: int
 
 
 class TakeCensus(Message, frozen=True):
     request: int
 
 
-FromAgent = Hello | Inventory | Reports | Logs | Census
-FromGateway = Welcome | TurnedAway | Orders | ReadLogs | TakeCensus
+Answer = Logs | Stats | Census
+FromAgent = Hello | Inventory | Reports | Answer
+FromGateway = Welcome | TurnedAway | Orders | ReadLogs | ReadStats | TakeCensus
 
 encode = msgspec.msgpack.Encoder().encode
 from_agent = msgspec.msgpack.Decoder[FromAgent](FromAgent).decode

@@ -70,6 +70,27 @@ class HealthCheck(Document):
     start_period: Duration = 0
 
 
+class Ulimit(Document):
+    name: Annotated[Text, Field(pattern=r"^[a-z]{1,16}$")]
+    soft_limit: Annotated[Number, Field(ge=-1)]
+    hard_limit: Annotated[Number, Field(ge=-1)]
+
+
+class MountPoint(Document):
+    source_volume: Text = ""
+    container_path: Text = ""
+    read_only: bool = False
+
+
+class HostPath(Document):
+    source_path: Text = ""
+
+
+class Volume(Document):
+    name: Text = ""
+    host: HostPath | None = None
+
+
 class Container(Level):
     name: Name
     image: Text = ""
@@ -80,6 +101,9 @@ class Container(Level):
     entry_point: tuple[Text, ...] = ()
     command: tuple[Text, ...] = ()
     working_directory: Text = ""
+    user: Text = ""
+    ulimits: tuple[Ulimit, ...] = ()
+    mount_points: tuple[MountPoint, ...] = ()
     environment: tuple[Variable, ...] = ()
     port_mappings: Annotated[tuple[PortMapping, ...], Field(max_length=100)] = ()
     resource_requirements: tuple[ResourceRequirement, ...] = ()
@@ -105,6 +129,7 @@ class TaskDefinition(Level):
     ] = "bridge"
     cpu: CpuUnits | None = None
     memory: Mebibytes | None = None
+    volumes: tuple[Volume, ...] = ()
     spread: Spreads = ()
 
     @pydantic.model_validator(mode="before")

@@ -53,13 +53,18 @@ class Admission:
             if self._oversubscription is Oversubscription.REFUSE or not set(lacks) <= SHAREABLE:
                 return Verdict(False, misfit)
 
+        gpu_ids = self._idle_gpus(demand.gpu) if demand.gpu else ()
+        self.hold(claim, demand, gpu_ids)
+        return Verdict(True, misfit, gpu_ids)
+
+    def hold(self, claim: str, demand: Demand, gpu_ids: tuple[str, ...]) -> None:
+        """Counts an attempt whether it fits or not, as one that is already running must be."""
         self._demands[claim] = demand
         self._ports.update(demand.ports)
         self.held = Resources(*map(sum, zip(self.held.amounts, demand.amounts, strict=True)))
         self.peak = Resources(*map(max, self.peak.amounts, self.held.amounts))
-        if demand.gpu:
-            self._gpus[claim] = self._idle_gpus(demand.gpu)
-        return Verdict(True, misfit, self._gpus.get(claim, ()))
+        if gpu_ids:
+            self._gpus[claim] = gpu_ids
 
     def release(self, claim: str) -> None:
         """Gives back what the claim holds, once."""

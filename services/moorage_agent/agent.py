@@ -13,8 +13,9 @@ from moorage_agent.attempt import Attempt
 from moorage_agent.endings import Ending, clip
 from moorage_agent.holdings import Holdings
 from moorage_agent.host import Host
+from moorage_agent.journal import Entry, Journal
 from moorage_agent.link import Gateway, Link, Request
-from moorage_agent.runtime import Network, Runtime
+from moorage_agent.runtime import Network, NoStats, Runtime
 from moorage_core import protocol
 from moorage_core.lifecycle import STOPPED, WAITING, Fault, State
 from moorage_core.protocol import (
@@ -25,12 +26,14 @@ from moorage_core.protocol import (
     Logs,
     Orders,
     ReadLogs,
+    ReadStats,
     Report,
+    Stats,
     Stop,
     TakeCensus,
 )
 from moorage_core.task import claim
-from moorage_core.task_definition import parse_definition
+from moorage_core.task_definition import TaskDefinition, parse_definition
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +51,21 @@ class Agent:
         runtime: Runtime,
         network: Network,
         oversubscription: Oversubscription = Oversubscription.REFUSE,
+        journal: Journal | None = None,
     ) -> None:
         self.host = host
         self.instance_id = protocol.instance_id(host.key)
         self.admission = Admission(host.capacity, oversubscription)
         self._runtime = runtime
         self._network = network
+        self._journal = journal
         self._link = Link(gateway, self._hello, self._obey)
         self._holdings = Holdings()
         self._attempts: dict[str, Attempt] = {}
         self._assignments = 0
         self._work: set[asyncio.Task[None]] = set()
         self._leaving = asyncio.Event()
+        self._handing_over = False
         self._settled = asyncio.Event()
         """Pulses when an attempt stops or is forgotten."""
 
@@ -71,13 +77,16 @@ class Agent:
     async def run(self) -> None:
         """Serves until `leave` is called, or raises `Unavailable` if the gateway turns it away.
 
-        Either way it stops its tasks first. Cancelling it is like a crash: nothing is stopped.
+        Either way it stops its tasks first. After `hand_over`, or if it is cancelled, it does not.
         """
+        if self._journal:
+            await self._recover(self._journal.read())
         link = asyncio.create_task(self._link.run())
         link.add_done_callback(lambda _: self.leave())
         try:
             await self._leaving.wait()
-            await self._shut_down()
+            if not self._handing_over:
+                await self._shut_down()
             if link.done():
                 link.result()
         finally:
@@ -87,6 +96,28 @@ class Agent:
 
     def leave(self) -> None:
         self._leaving.set()
+
+    def hand_over(self) -> None:
+        """Leaves its tasks running, for the next agent to adopt."""
+        self._handing_over = True
+        self.leave()
+
+    async def _recover(self, entries: list[Entry]) -> None:
+        unfinished = [each.report.claim for each in entries if each.report.state is not STOPPED]
+        await self._runtime.sweep(unfinished)
+        await self._network.sweep(unfinished)
+        for entry in entries:
+            if entry.report.state is STOPPED:
+                self._holdings.add(entry.report)
+                continue
+            definition = parse_definition(entry.assignment.definition)
+            self.admission.hold(entry.report.claim, definition.demand, entry.gpu_ids)
+            attempt = self._new_attempt(entry.assignment, definition, entry.gpu_ids)
+            await attempt.resume(entry)
+            self._holdings.add(attempt.report, definition.demand)
+            log.info("Adopted task %s", entry.report.task)
+        for attempt in self._attempts.values():
+            self._spawn(attempt.run())
 
     def inventory(self) -> Inventory:
         return Inventory(
@@ -123,6 +154,8 @@ class Agent:
                 self._carry_out(request)
             case ReadLogs():
                 self._spawn(self._send_logs(request))
+            case ReadStats():
+                self._spawn(self._send_stats(request))
             case TakeCensus():
                 self._link.send(self.census(request.request))
 
@@ -135,7 +168,9 @@ class Agent:
             self._link.send(self.inventory())
         for answer in filter(None, answers):
             self._link.send(answer)
-        self._holdings.forget(orders.forget)
+        for forgotten in self._holdings.forget(orders.forget):
+            if self._journal:
+                self._journal.erase(forgotten)
         self._settled.set()
 
     def _stop(self, order: Stop) -> Report | None:
@@ -162,18 +197,25 @@ class Agent:
         verdict = self.admission.admit(order.claim, definition.demand)
         if not verdict.admitted:
             return self._decline(order, WAITING, Ending(verdict.misfit, Fault.PLATFORM))
-        attempt = self._attempts[order.claim] = Attempt(
-            order,
-            definition,
-            verdict.gpu_ids,
-            runtime=self._runtime,
-            network=self._network,
-            on_report=self._on_report,
-            on_port_taken=self._on_port_taken,
-        )
+        attempt = self._new_attempt(order, definition, verdict.gpu_ids)
         self._holdings.add(attempt.report, definition.demand)
         self._spawn(attempt.run())
         return None
+
+    def _new_attempt(
+        self, order: Assignment, definition: TaskDefinition, gpu_ids: tuple[str, ...]
+    ) -> Attempt:
+        attempt = self._attempts[order.claim] = Attempt(
+            order,
+            definition,
+            gpu_ids,
+            runtime=self._runtime,
+            network=self._network,
+            journal=self._journal,
+            on_report=self._on_report,
+            on_port_taken=self._on_port_taken,
+        )
+        return attempt
 
     def _decline(self, order: Assignment | Stop, state: State, why: Ending) -> Report:
         report = Report(
@@ -215,13 +257,27 @@ class Agent:
 
     async def _send_logs(self, asked: ReadLogs) -> None:
         try:
-            output = await self._runtime.logs(asked.task, asked.container, asked.lines)
+            found = await self._runtime.logs(asked.task, asked.container, asked.lines, asked.after)
         except OSError as error:
             self._link.send(Logs(request=asked.request, error=f"Cannot read the logs: {error}"))
             return
         subject = f"container {asked.container} of task" if asked.container else "task"
         absent = f"This instance has no logs of {subject} {asked.task}"
-        self._link.send(Logs(request=asked.request, output=output, error="" if output else absent))
+        self._link.send(
+            Logs(
+                request=asked.request,
+                output={name: each.text for name, each in found.items()},
+                ends={name: each.end for name, each in found.items()},
+                error="" if found else absent,
+            )
+        )
+
+    async def _send_stats(self, asked: ReadStats) -> None:
+        try:
+            usage = await self._runtime.usage(claim(asked.task, asked.attempt))
+            self._link.send(Stats(request=asked.request, usage=usage))
+        except NoStats as why:
+            self._link.send(Stats(request=asked.request, error=str(why)))
 
     async def _shut_down(self) -> None:
         self._link.send(self.inventory())

@@ -13,8 +13,17 @@ from typing import Any
 
 from moorage_agent import endings
 from moorage_agent.endings import Ending, clip
+from moorage_agent.journal import Entry, Journal
 from moorage_agent.progress import Progress
-from moorage_agent.runtime import CannotStart, Launch, Network, PortTaken, Runtime, Started
+from moorage_agent.runtime import (
+    Attachment,
+    CannotStart,
+    Launch,
+    Network,
+    PortTaken,
+    Runtime,
+    Started,
+)
 from moorage_core.lifecycle import (
     ASSIGNED,
     RUNNING,
@@ -22,11 +31,13 @@ from moorage_core.lifecycle import (
     STOPPED,
     STOPPING,
     Fault,
+    Health,
     State,
     StopCode,
     may_move,
 )
 from moorage_core.protocol import Assignment, Report
+from moorage_core.task import ContainerStatus
 from moorage_core.task_definition import Container, TaskDefinition
 
 log = logging.getLogger(__name__)
@@ -41,6 +52,7 @@ class Attempt:
         *,
         runtime: Runtime,
         network: Network,
+        journal: Journal | None,
         on_report: Callable[[Report], None],
         on_port_taken: Callable[[str], None],
     ) -> None:
@@ -50,11 +62,12 @@ class Attempt:
         self._gpu_ids = gpu_ids
         self._runtime = runtime
         self._network = network
+        self._journal = journal
         self._on_report = on_report
         self._on_port_taken = on_port_taken
 
         self._progress = Progress(definition)
-        self._address = ""
+        self._attachment: Attachment | None = None
         self._launches: dict[str, Launch] = {}
         self._started: dict[str, Started] = {}
         self._exits: dict[str, asyncio.Task[None]] = {}
@@ -66,13 +79,33 @@ class Attempt:
     async def run(self) -> None:
         """Its last report is STOPPED. If it is cancelled, it leaves the containers as they are."""
         try:
-            self._begin(self._attach())
+            if self._attachment is None:
+                self._begin(self._attach())
+            else:
+                self._carry_on()
             await self._ending
             await self._wind_down()
         finally:
             self._cancel_deadlines()
             for task in (*self._activities, *self._exits.values()):
                 task.cancel()
+
+    async def resume(self, entry: Entry) -> None:
+        """Before `run`: takes up the attempt where an earlier agent left it."""
+        self.report = entry.report
+        await self._network.adopt(self._assignment.claim, entry.attachment)
+        self._plan_launches(entry.attachment)
+        self.end(entry.ending)
+        known = {each.name: each for each in entry.report.containers}
+        for name, launch in self._launches.items():
+            status = known.get(name, ContainerStatus(name, "PENDING"))
+            if status.status == "STOPPED":
+                self._progress.restore(status)
+            elif started := await self._runtime.adopt(launch):
+                self._progress.restore(status)
+                self._note_start(name, started)
+            elif status.status == "RUNNING":
+                self.end(endings.LOST)
 
     def end(self, ending: Ending | None) -> None:
         if ending and not self._ending.done():
@@ -97,38 +130,65 @@ class Attempt:
             self.end(endings.platform_failed_start(reason))
             return
 
-        self._address = attachment.address
-        task, claim, gpus = self._assignment.task, self._assignment.claim, iter(self._gpu_ids)
-        for each in self._definition.container_definitions:
-            bindings = attachment.bindings.get(each.name, ())
+        self._plan_launches(attachment)
+        self._save()
+        self._carry_on()
+
+    def _plan_launches(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+        order, definition, gpus = self._assignment, self._definition, iter(self._gpu_ids)
+        for each in definition.container_definitions:
             gpu_ids = tuple(islice(gpus, each.gpus))
-            self._launches[each.name] = Launch(task, claim, each, bindings, gpu_ids)
+            self._launches[each.name] = Launch(
+                order.task, order.claim, definition, each, attachment, gpu_ids, order.start_timeout
+            )
+
+    def _carry_on(self) -> None:
         self._deadline(self._assignment.start_timeout, self._too_slow)
+        for name, started in self._started.items():
+            container = self._launches[name].container
+            self._await_start_timeout(container)
+            self._exits[name] = self._spawn(self._await_exit(name, started))
+            self._begin(self._follow_health(container))
         self._advance()
 
     async def _launch(self, container: Container) -> None:
-        name, launch = container.name, self._launches[container.name]
-        if container.start_timeout:
-            self._deadline(container.start_timeout, lambda: self._progress.overdue(container))
+        name = container.name
+        self._await_start_timeout(container)
         try:
-            started = self._started[name] = await self._runtime.start(launch)
+            started = await self._runtime.start(self._launches[name])
         except CannotStart as cause:
             self._update(name, status="STOPPED", reason=clip(str(cause)))
             return
+        self._note_start(name, started)
         self._exits[name] = self._spawn(self._await_exit(name, started))
-        self._update(
+        self._advance()
+        await self._follow_health(container)
+
+    def _await_start_timeout(self, container: Container) -> None:
+        if container.start_timeout:
+            self._deadline(container.start_timeout, lambda: self._progress.overdue(container))
+
+    def _note_start(self, name: str, started: Started) -> None:
+        self._started[name], launch = started, self._launches[name]
+        self._progress.update(
             name,
             status="RUNNING",
             runtime_id=started.runtime_id,
             bindings=launch.bindings,
             gpu_ids=launch.gpu_ids,
         )
+
+    async def _follow_health(self, container: Container) -> None:
         if container.health_check:
-            async for health in started.health():
-                self._update(name, health=health)
+            async for health in self._started[container.name].health(container.health_check):
+                if health is not Health.UNKNOWN:  # An adopted container keeps its last verdict.
+                    self._update(container.name, health=health)
 
     async def _await_exit(self, name: str, started: Started) -> None:
-        self._update(name, status="STOPPED", exit_code=await started.wait())
+        code = await started.wait()
+        reason = endings.OUT_OF_MEMORY if started.out_of_memory else ""
+        self._update(name, status="STOPPED", exit_code=code, reason=reason)
 
     def _update(self, name: str, **changes: Any) -> None:
         self._progress.update(name, **changes)
@@ -164,6 +224,7 @@ class Attempt:
 
     async def _wind_down(self) -> None:
         ending = self._ending.result()
+        self._save()
         if self._activities:
             await asyncio.wait(self._activities)
         alive = [
@@ -202,6 +263,22 @@ class Attempt:
 
     # Both ways
 
+    @property
+    def _address(self) -> str:
+        return self._attachment.address if self._attachment else ""
+
+    def _save(self) -> None:
+        """Nothing is saved before the attach is done. The gateway sends such an attempt again."""
+        if self._journal and self._attachment:
+            entry = Entry(
+                assignment=self._assignment,
+                gpu_ids=self._gpu_ids,
+                attachment=self._attachment,
+                report=self.report,
+                ending=self._ending.result() if self._ending.done() else None,
+            )
+            self._journal.write(entry)
+
     def _publish(
         self,
         state: State,
@@ -223,6 +300,7 @@ class Attempt:
         allowed = state is self.report.state or may_move(self.report.state, state)
         if allowed and report != self.report:
             self.report = report
+            self._save()
             self._on_report(report)
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:

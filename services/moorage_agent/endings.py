@@ -38,9 +38,14 @@ ALREADY_ENDED = platform_failed_start("This attempt has already ended on this in
 SHUT_DOWN = Ending(
     "Stopped because the agent was shut down", Fault.PLATFORM, StopCode.INFRASTRUCTURE_HEALTH
 )
+LOST = Ending(
+    "A container was gone when the agent came back", Fault.PLATFORM, StopCode.INFRASTRUCTURE_HEALTH
+)
 
-# These two are ECS's words exactly, since users' event rules match on them.
+# These three are ECS's words exactly, since users' event rules match on them.
 ESSENTIAL_EXITED = Ending(
     "Essential container in task exited", Fault.USER, StopCode.ESSENTIAL_CONTAINER_EXITED
 )
 UNHEALTHY = Ending("Task failed container health checks", Fault.USER, StopCode.SCHEDULER_INITIATED)
+OUT_OF_MEMORY = "OutOfMemoryError: Container killed due to memory usage"
+"""A container's reason."""

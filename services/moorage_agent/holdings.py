@@ -34,15 +34,18 @@ class Holdings:
     def update(self, report: Report) -> None:
         self.add(report, self._by_claim[report.claim].demand)
 
-    def forget(self, claims: Iterable[str]) -> None:
-        """An attempt that still holds room is kept, whatever the gateway believes."""
+    def forget(self, claims: Iterable[str]) -> list[str]:
+        """Returns those that it forgot. One that holds room stays, whatever the gateway says."""
+        forgotten = []
         for claim in claims:
             holding = self._by_claim.get(claim)
             if holding and not LIFECYCLE[holding.report.state].holds_room:
                 del self._by_claim[claim]
                 self._forgotten[claim] = None
+                forgotten.append(claim)
         while len(self._forgotten) > self._remembered:
             self._forgotten.popitem(last=False)
+        return forgotten
 
     def was_forgotten(self, claim: str) -> bool:
         return claim in self._forgotten

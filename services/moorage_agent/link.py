@@ -17,6 +17,7 @@ from moorage_core.protocol import (
     Hello,
     Orders,
     ReadLogs,
+    ReadStats,
     Report,
     Reports,
     TakeCensus,
@@ -33,7 +34,7 @@ FIRST_BACKOFF, LAST_BACKOFF = 0.1, 2.0
 CONCURRENT_CONNECTS = 64
 REPORTS_PER_FRAME = 250
 
-Request = Orders | ReadLogs | TakeCensus
+Request = Orders | ReadLogs | ReadStats | TakeCensus
 Outgoing = FromAgent | Report
 
 

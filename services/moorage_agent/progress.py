@@ -34,6 +34,11 @@ class Progress:
     def update(self, name: str, **changes: Any) -> None:
         self._statuses[name] = msgspec.structs.replace(self._statuses[name], **changes)
 
+    def restore(self, status: ContainerStatus) -> None:
+        """Of a container that an earlier agent launched."""
+        self._statuses[status.name] = status
+        self._unlaunched = [each for each in self._unlaunched if each.name != status.name]
+
     def finish(self) -> None:
         """Containers that never started are STOPPED too, with no exit code."""
         for name in self._statuses:

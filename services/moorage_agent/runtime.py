@@ -1,12 +1,17 @@
 """What a task's life needs from its host: a runtime for its containers, and a network."""
 
 import signal
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from moorage_core.lifecycle import Health
+from moorage_core.protocol import Excerpt, TaskUsage
 from moorage_core.task import Binding
-from moorage_core.task_definition import Container, TaskDefinition
+from moorage_core.task_definition import Container, HealthCheck, TaskDefinition
+
+TASK_VARIABLE = "MOORAGE_TASK_ID"
 
 
 class CannotStart(Exception):
@@ -21,14 +26,39 @@ class PortTaken(Exception):
         self.port = port
 
 
+class NoStats(Exception):
+    """The message says why a task's use of CPU and memory is not known."""
+
+
+class Attachment(msgspec.Struct, frozen=True, gc=False):
+    address: str = ""
+    bindings: Mapping[str, tuple[Binding, ...]] = {}
+    """By container. One without host ports is left out."""
+    namespace: str = ""
+    """The file of its network namespace, if it has one."""
+    resolver: str = ""
+    """The file that stands in for /etc/resolv.conf there."""
+
+
 class Launch(NamedTuple):
     """One container of one attempt, and what it was given."""
 
     task: str
     claim: str
+    definition: TaskDefinition
     container: Container
-    bindings: tuple[Binding, ...]
+    attachment: Attachment
     gpu_ids: tuple[str, ...]
+    timeout: float
+    """How long the whole attempt has to start."""
+
+    @property
+    def position(self) -> int:
+        return self.definition.container_definitions.index(self.container)
+
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        return self.attachment.bindings.get(self.container.name, ())
 
 
 class Started(Protocol):
@@ -37,14 +67,18 @@ class Started(Protocol):
     @property
     def runtime_id(self) -> str: ...
 
+    @property
+    def out_of_memory(self) -> bool:
+        """Whether it was killed for its use of memory. Asked once it has exited."""
+
     async def wait(self) -> int:
         """Its exit code, once nothing is left of it. A signal gives 128 plus its number."""
 
     async def send(self, number: signal.Signals) -> None:
         """Does nothing if it has exited."""
 
-    def health(self) -> AsyncIterator[Health]:
-        """The verdicts of its health check. Asked only of a container that has one."""
+    def health(self, check: HealthCheck) -> AsyncIterator[Health]:
+        """The verdicts of its health check."""
 
 
 class Runtime(Protocol):
@@ -54,14 +88,19 @@ class Runtime(Protocol):
     async def release(self, task: str, claim: str) -> None:
         """Removes what an attempt leaves behind, but for its logs. It may have started nothing."""
 
-    async def logs(self, task: str, container: str, lines: int) -> dict[str, bytes]:
-        """The last lines of the named container, or of each one if the name is empty."""
+    async def adopt(self, launch: Launch) -> Started | None:
+        """The container, exited or not, if an earlier agent started it."""
 
+    async def sweep(self, keep: Collection[str]) -> None:
+        """Removes what earlier agents left of any attempt but these."""
 
-class Attachment(NamedTuple):
-    address: str
-    bindings: Mapping[str, tuple[Binding, ...]]
-    """By container. One without ports is left out."""
+    async def logs(
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+    ) -> dict[str, Excerpt]:
+        """Of the named container, or of each one if the name is empty: see `ReadLogs`."""
+
+    async def usage(self, claim: str) -> TaskUsage:
+        """Raises `NoStats`."""
 
 
 class Network(Protocol):
@@ -71,8 +110,31 @@ class Network(Protocol):
     async def detach(self, claim: str) -> None:
         """Returns once the interface is gone. Also follows an attach that did not finish."""
 
+    async def adopt(self, claim: str, attachment: Attachment) -> None:
+        """Takes over what an earlier agent attached."""
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """Removes what earlier agents left of any attempt but these."""
+
     def is_free(self, port: str) -> bool:
         """Whether a port that `attach` found taken can be had now."""
+
+
+def slug(claim: str) -> str:
+    """A claim, as the name of a file or a group."""
+    return claim.replace("/", "-")
+
+
+def given_variables(launch: Launch, host_ports: Sequence[int] = ()) -> dict[str, str]:
+    """`host_ports` are where it must listen in place of its container ports, if anywhere."""
+    variables = {each.name: each.value for each in launch.container.environment}
+    ports = [each.container_port for each in launch.container.port_mappings]
+    for stated, actual in reversed(list(zip(ports, host_ports or ports, strict=True))):
+        variables[f"MOORAGE_PORT_{stated}"] = str(actual)
+        # A `PORT` of its own would not be the host port that is reported.
+        if host_ports or all(each.name != "PORT" for each in launch.container.environment):
+            variables["PORT"] = str(actual)
+    return variables | {TASK_VARIABLE: launch.task}
 
 
 def bind_ports(

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import resource
 import signal
 from collections.abc import Mapping, Sequence
@@ -12,17 +11,15 @@ from typing import NamedTuple
 
 from moorage_agent.admission import Oversubscription
 from moorage_agent.agent import Agent
+from moorage_agent.equipment import Choices, equip
 from moorage_agent.host import StatedSize, this_machine
+from moorage_agent.journal import Journal
 from moorage_agent.link import Gateway
-from moorage_agent.process.network import HostNetwork
-from moorage_agent.process.runtime import ProcessRuntime
-from moorage_agent.process.user import task_user
 from moorage_agent.simulated import simulated_agent
 from moorage_agent.state_dir import locked_state_dir
 from moorage_bus.settings import Settings
 from moorage_core.errors import MoorageError
-
-log = logging.getLogger(__name__)
+from moorage_core.protocol import instance_id
 
 SPARE_FILES = 64
 
@@ -37,19 +34,22 @@ class Options(NamedTuple):
     oversubscription: Oversubscription
 
 
-async def serve_this_host(options: Options, state_dir: Path | None, user_name: str | None) -> None:
-    user = task_user(user_name)
+async def serve_this_host(options: Options, state_dir: Path | None, choices: Choices) -> None:
     with locked_state_dir(state_dir, options.cluster) as state:
-        host = this_machine(state.key, options.cluster, options.size, options.attributes)
-        if user:
-            log.info("Tasks run as the user %s", user.pw_name)
-        if host.capacity.eni:
-            log.warning(
-                "ENI slots are counted, but awsvpc tasks share this host's network "
-                "and get no address of their own"
+        journal = Journal(state.path / "attempts", choices.runtime)
+        async with equip(instance_id(state.key), state.path, choices, options.size.eni) as found:
+            size = options.size._replace(eni=found.eni_slots)
+            attributes = {**options.attributes, **found.attributes}
+            host = this_machine(state.key, options.cluster, size, attributes)
+            agent = Agent(
+                options.gateway,
+                host,
+                found.runtime,
+                found.network,
+                options.oversubscription,
+                journal,
             )
-        async with ProcessRuntime(state.path, user) as runtime:
-            agent = Agent(options.gateway, host, runtime, HostNetwork(), options.oversubscription)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.hand_over)
             await _serve(
                 [agent],
                 f"Instance {agent.instance_id} joined cluster {host.cluster}, with "

@@ -11,7 +11,7 @@ from aiohttp import WSMsgType, web
 from moorage_agent_gateway.gateway import Gateway
 from moorage_agent_gateway.link import Link
 from moorage_core import protocol
-from moorage_core.protocol import Census, FromAgent, Hello, Inventory, Logs, Reports, TurnedAway
+from moorage_core.protocol import Answer, FromAgent, Hello, Inventory, Reports, TurnedAway
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ async def converse(
             if isinstance(message, Inventory | Reports):
                 link.inbox.append(message)
                 gateway.heard_from(link)
-            elif isinstance(message, Logs | Census):
+            elif isinstance(message, Answer):
                 link.answer(message)
             if len(link.inbox) > MAX_INBOX:
                 break

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable
 
 from moorage_core.lifecycle import Instant
 from moorage_core.protocol import (
-    Census,
+    Answer,
     FromGateway,
     Hello,
     Inventory,
-    Logs,
     Orders,
     Reports,
     Stop,
@@ -37,7 +36,7 @@ class Link:
         """When each claim that the agent knows of was sent."""
         self._told_to_stop: set[str] = set()
         self._requests = itertools.count(1)
-        self._awaited: dict[int, asyncio.Future[Logs | Census]] = {}
+        self._awaited: dict[int, asyncio.Future[Answer]] = {}
 
     def send(self, message: FromGateway) -> None:
         self.outbox.put_nowait(message)
@@ -60,7 +59,7 @@ class Link:
                 self.assigned.pop(name, None)
             self.send(Orders(forget=tuple(claims)))
 
-    async def ask(self, question: Callable[[int], FromGateway]) -> Logs | Census | None:
+    async def ask(self, question: Callable[[int], FromGateway]) -> Answer | None:
         """None if the agent does not answer in time."""
         request = next(self._requests)
         self._awaited[request] = asyncio.get_running_loop().create_future()
@@ -73,6 +72,6 @@ class Link:
         finally:
             del self._awaited[request]
 
-    def answer(self, reply: Logs | Census) -> None:
+    def answer(self, reply: Answer) -> None:
         if (awaited := self._awaited.get(reply.request)) and not awaited.done():
             awaited.set_result(reply)

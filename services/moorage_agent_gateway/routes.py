@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import hmac
+from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
@@ -11,11 +13,20 @@ from aiohttp.typedefs import Handler
 from moorage_agent_gateway.conversation import converse
 from moorage_agent_gateway.gateway import Gateway
 from moorage_bus.feed import Feed
-from moorage_bus.gateway_client import CENSUS_ROUTE, LOGS_ROUTE, MAX_LOG_LINES, GatewayClient
+from moorage_bus.gateway_client import (
+    CENSUS_ROUTE,
+    LOGS_ROUTE,
+    MAX_LOG_LINES,
+    STATS_ROUTE,
+    GatewayClient,
+)
 from moorage_bus.replica import Replica
 from moorage_core import protocol
 from moorage_core.errors import MoorageError, Unavailable
-from moorage_core.protocol import Census, Logs
+from moorage_core.protocol import Census, FromGateway, Logs, Stats
+from moorage_core.task import Task
+
+Positions = dict[protocol.Name, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
 
 
 class Routes:
@@ -29,6 +40,7 @@ class Routes:
         app = web.Application(middlewares=[_errors_as_text])
         app.router.add_get(protocol.AGENT_ROUTE, self._agent)
         app.router.add_get(LOGS_ROUTE, self._logs)
+        app.router.add_get(STATS_ROUTE, self._stats)
         app.router.add_get(CENSUS_ROUTE, self._census)
         return app
 
@@ -65,28 +77,49 @@ class Routes:
         container, lines = request.query.get("container", ""), request.query.get("lines", "100")
         if not (lines.isascii() and lines.isdigit() and 0 < int(lines[:9]) <= MAX_LOG_LINES):
             raise MoorageError(f"lines: must be from 1 to {MAX_LOG_LINES}")
+        try:
+            after = msgspec.json.decode(request.query.get("after", "null"), type=Positions | None)
+        except msgspec.DecodeError as error:
+            raise MoorageError(f"after: {error}") from None
+        return await self._ask_agent(
+            gateway,
+            request,
+            lambda task, number: protocol.ReadLogs(
+                request=number, task=task.id, container=container, lines=int(lines), after=after
+            ),
+        )
+
+    async def _stats(self, request: web.Request) -> web.Response:
+        return await self._ask_agent(
+            await self._operated(request),
+            request,
+            lambda task, number: protocol.ReadStats(
+                request=number, task=task.id, attempt=task.attempt
+            ),
+        )
+
+    async def _ask_agent(
+        self, gateway: Gateway, request: web.Request, question: Callable[[Task, int], FromGateway]
+    ) -> web.Response:
+        """The answer of the task's agent, by way of the replica that holds it."""
         found = await gateway.ledger.tasks([request.match_info["task"]])
         if not found:
             raise web.HTTPNotFound(text="There is no such task, or it stopped too long ago")
         task = found[0].record
         instance = gateway.cluster.instances.get(task.instance)
         if instance is None:
-            raise MoorageError(f"The task has no logs, since it was never placed: {task.reason}")
+            raise MoorageError(f"The task was never placed: {task.reason}")
         if link := gateway.links.get(instance.id):
-            reply = await link.ask(
-                lambda number: protocol.ReadLogs(
-                    request=number, task=task.id, container=container, lines=int(lines)
-                )
-            )
-            if not isinstance(reply, Logs):
+            reply = await link.ask(lambda number: question(task, number))
+            if not isinstance(reply, Logs | Stats):
                 raise Unavailable(f"The agent on {instance.hostname} did not answer")
             if reply.error:
                 raise MoorageError(reply.error)
-            return _json({name: raw.decode(errors="replace") for name, raw in reply.output.items()})
+            return _json(reply)
         if not instance.connected or "local" in request.query:
-            raise Unavailable(f"The logs are on {instance.hostname}, whose agent is not connected")
+            raise Unavailable(f"The task is on {instance.hostname}, whose agent is not connected")
         peer = self._peer(instance.gateway_url)
-        return _json(await peer.logs(gateway.cluster.name, task.id, container, int(lines)))
+        return _json(await peer.get(request.path, request.query, msgspec.Raw))
 
     async def _census(self, request: web.Request) -> web.Response:
         gateway = await self._operated(request)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import secrets
 
 from aiohttp import web
@@ -13,7 +14,7 @@ from moorage_core.lifecycle import ASSIGNED, may_move
 from moorage_core.protocol import Assignment, Hello, Orders, Report, Reports, Stop, Welcome
 
 TOKEN = "join-token"
-PATIENCE = 20
+PATIENCE = float(os.environ.get("MOORAGE_TEST_PATIENCE", "20"))
 
 
 def container(name="app", env=None, **fields):
@@ -44,7 +45,8 @@ async def eventually(condition):
 
 
 class ScriptedGateway:
-    def __init__(self):
+    def __init__(self, listen="127.0.0.1"):
+        self._listen = listen
         self.heard = []
         """In order, with each report on its own."""
         self.answer = Welcome("instance")
@@ -58,8 +60,8 @@ class ScriptedGateway:
         app.router.add_get(protocol.AGENT_ROUTE, self._converse)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, self._listen, 0).start()
+        self.url = f"http://{self._listen}:{self._runner.addresses[0][1]}"
         self.address = Gateway(self.url, TOKEN)
         return self
 

@@ -120,6 +120,9 @@ async def test_a_task_gets_its_ports_and_gpus_and_none_of_the_agents_variables(
         ({"image": "nginx"}, "does not use `image`"),
         ({"command": ["/no/such/program"]}, "cannot run /no/such/program"),
         ({"command": ["true"], "workingDirectory": "/no/such"}, "workingDirectory /no/such"),
+        ({"command": ["true"], "secrets": [{"name": "A", "valueFrom": "arn"}]}, "has secrets"),
+        ({"command": ["true"], "user": "somebody-else"}, "the user somebody-else"),
+        ({"command": ["true"], "mountPoints": [{"sourceVolume": "v"}]}, "has mountPoints"),
     ],
 )
 async def test_a_task_that_cannot_start_is_never_running(gateway, agent, fields, cause):
@@ -204,15 +207,20 @@ async def test_sigterm_stops_the_tasks_and_says_so(gateway, command, tmp_path):
     assert stopped.containers[0].exit_code == 143
 
 
-async def test_an_agent_that_was_killed_returns_as_itself_and_clears_up(gateway, command, tmp_path):
+async def test_an_agent_that_was_killed_returns_as_itself_and_adopts(gateway, command, tmp_path):
     process, _ = await command()
     order = await gateway.assign(shell("sleep 600 & echo $$ $! $HOME; wait"))
+    await gateway.reaches(order, RUNNING)
     *pids, home = (await output(gateway, order)).split()
     process.send_signal(signal.SIGKILL)
     await process.wait()
-    assert all(is_alive(int(pid)) for pid in pids)
 
     await command()
+    assert all(is_alive(int(pid)) for pid in pids)
+    (holding,) = gateway.said(Hello)[-1].inventory.holdings
+    assert holding.report == gateway.reports(order)[-1]
+    await gateway.stop(order)
+    assert (await gateway.reaches(order, STOPPED)).containers[0].exit_code == 143
     assert not any(is_alive(int(pid)) for pid in pids)
     assert not await asyncio.to_thread(Path(home).exists)
     assert home in await output(gateway, order)

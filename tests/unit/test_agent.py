@@ -1,19 +1,19 @@
 """The agent's decisions, and its files."""
 
-import json
+import asyncio
 import os
 import subprocess
 
 import pytest
 
+from moorage_agent import logs
 from moorage_agent.admission import Admission, Oversubscription
+from moorage_agent.checkup import Checkup
 from moorage_agent.holdings import Holdings
 from moorage_agent.host import StatedSize, parse_attributes
 from moorage_agent.link import Gateway
-from moorage_agent.process import logs
-from moorage_agent.process.checkup import Checkup
-from moorage_agent.process.group import kill_leftovers
-from moorage_agent.process.logs import LogFiles
+from moorage_agent.logs import LogFiles
+from moorage_agent.process.group import ProcessGroup
 from moorage_agent.simulated.instance_types import capacity_of
 from moorage_agent.state_dir import locked_state_dir
 from moorage_core.errors import Invalid, MoorageError
@@ -95,9 +95,23 @@ def test_logs_are_cut_back_under_a_writer_and_keep_their_last_lines(tmp_path, mo
         for number in range(1000):
             os.write(output.fileno(), b"%d\n" % number)
             files.trim(["task"])
-    assert sum(each.stat().st_size for each in tmp_path.glob("task/app/*")) <= 200
-    assert files.read("task", "", 20)["app"].split() == [b"%d" % n for n in range(980, 1000)]
+    kept = (tmp_path / "task/app" / name for name in ("current", "previous"))
+    assert sum(each.stat().st_size for each in kept) <= 200
+    assert files.read("task", "", 20)["app"].text.split() == [b"%d" % n for n in range(980, 1000)]
     assert files.read("task", "../task", 20) == {}
+
+
+def test_a_follower_misses_and_repeats_nothing_when_a_log_is_cut_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "MAX_FILE_BYTES", 100)
+    files, seen, end = LogFiles(tmp_path), b"", 0
+    with files.open("task", "app") as output:
+        for number in range(1000):
+            os.write(output.fileno(), b"%d\n" % number)
+            files.trim(["task"])
+            if number % 10 == 9:
+                text, end = files.read("task", "", 1, {"app": end})["app"]
+                seen += text
+    assert seen.split() == [b"%d" % number for number in range(1000)]
 
 
 def test_only_the_logs_of_long_stopped_tasks_expire(tmp_path):
@@ -110,10 +124,13 @@ def test_only_the_logs_of_long_stopped_tasks_expire(tmp_path):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["recent", "running"]
 
 
-def test_a_process_that_reuses_a_recorded_id_is_spared(tmp_path):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
-        (tmp_path / str(stranger.pid)).write_text(json.dumps(["another-boot/1", "a" * 32]))
-        assert kill_leftovers(tmp_path) == 0
+async def test_a_process_that_reuses_a_recorded_id_is_spared(tmp_path):
+    stranger = await asyncio.create_subprocess_exec(
+        "cat", stdin=subprocess.PIPE, start_new_session=True
+    )
+    (tmp_path / "record").write_text(f"task {'a' * 32}\npid {stranger.pid}\n")
+    await (await ProcessGroup.find(tmp_path / "record")).kill()
+    await stranger.communicate(b"still here")
     assert stranger.returncode == 0
 
 

@@ -1,1 +1,1 @@
-"""The process runtime: containers are plain processes on the host, and share its network."""
+"""The process runtime: containers are plain processes on the host."""

@@ -1,7 +1,8 @@
-"""The host's own network. Nothing translates ports, so a task binds the host port itself."""
+"""The host's own network. It hands out host ports, which a task or its engine then binds."""
 
 import errno
 import socket
+from collections.abc import Collection
 
 from moorage_agent.runtime import Attachment, PortTaken, bind_ports
 from moorage_core.task_definition import TaskDefinition
@@ -23,6 +24,13 @@ class HostNetwork:
 
     async def detach(self, claim: str) -> None:
         self._ports.pop(claim, None)
+
+    async def adopt(self, claim: str, attachment: Attachment) -> None:
+        bindings = (each for some in attachment.bindings.values() for each in some)
+        self._ports[claim] = {f"{each.host_port}/{each.protocol}" for each in bindings}
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """A port goes with the process that held it."""
 
     def is_free(self, port: str) -> bool:
         number, protocol = port.split("/")

@@ -1,30 +1,26 @@
 """Starts a container's command as a process, and runs its health checks beside it."""
 
 import asyncio
-import contextlib
 import errno
-import itertools
-import logging
 import os
+import shutil
 import signal
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
-from moorage_agent.process.checkup import Checkup
-from moorage_agent.process.group import TASK_VARIABLE, ProcessGroup, Surroundings, kill_leftovers
-from moorage_agent.process.logs import LogFiles
+from moorage_agent import checkup
+from moorage_agent.hosted import HostedRuntime, refuse_unsupplied
+from moorage_agent.limits.cgroup import Cgroup
+from moorage_agent.limits.governor import Governor
+from moorage_agent.process.group import ProcessGroup, StepFailed, Surroundings
 from moorage_agent.process.scratch import Scratch
 from moorage_agent.process.user import User
-from moorage_agent.runtime import CannotStart, Launch
+from moorage_agent.runtime import CannotStart, Launch, given_variables, slug
 from moorage_core.lifecycle import Health
 from moorage_core.task_definition import HealthCheck
 
-log = logging.getLogger(__name__)
-
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-TRIM_INTERVAL, EXPIRY_INTERVAL = 1, 60
 DEFINITION_ERRORS = frozenset(
     {
         errno.E2BIG,
@@ -41,130 +37,149 @@ DEFINITION_ERRORS = frozenset(
 
 class ProcessContainer:
     def __init__(
-        self, group: ProcessGroup, within: Surroundings, check: HealthCheck | None
+        self, group: ProcessGroup, within: Surroundings, record: Path, cgroup: Cgroup | None
     ) -> None:
         self.runtime_id = str(group.pid)
+        self.out_of_memory = False
         self._group = group
         self._within = within
-        self._check = check
+        self._probe_record = record.with_suffix(".check")
+        self._cgroup = cgroup
 
     async def wait(self) -> int:
-        return await self._group.wait()
+        code = await self._group.wait()
+        self.out_of_memory = bool(code and self._cgroup and self._cgroup.oom_kills())
+        return code
 
     async def send(self, number: signal.Signals) -> None:
         self._group.send(number)
 
-    async def health(self) -> AsyncIterator[Health]:
-        assert self._check
-        checkup, born = Checkup(self._check), time.monotonic()
-        while await _exit_code(self._group, checkup.pause(time.monotonic() - born)) is None:
-            passed = await self._probe(checkup.argv, self._check.timeout)
-            checkup.record(passed, time.monotonic() - born)
-            yield checkup.health
+    def health(self, check: HealthCheck) -> AsyncIterator[Health]:
+        return checkup.verdicts(check, self._probe, self._group.wait)
 
     async def _probe(self, argv: Sequence[str], timeout: float) -> bool:
         try:
-            probe = _start(argv, self._within, None)
+            probe = await _start(argv, self._within, self._probe_record, None)
         except CannotStart:
             return False
         try:
-            return await _exit_code(probe, timeout) == 0
+            return await checkup.within(timeout, probe.wait()) == 0
         finally:
-            probe.send(signal.SIGKILL)
-            await probe.wait()
+            await probe.kill()
 
 
-class ProcessRuntime:
-    """Entering it removes what an earlier agent left, and keeps the logs bounded until it exits."""
-
-    def __init__(self, state_dir: Path, user: User | None) -> None:
+class ProcessRuntime(HostedRuntime):
+    def __init__(
+        self, state_dir: Path, user: User | None, governor: Governor | None = None
+    ) -> None:
+        super().__init__(state_dir, governor or Governor())
         self._user = user
-        self._logs = LogFiles(state_dir / "logs")
         self._scratch = Scratch(state_dir / "scratch", user)
-        self._records = state_dir / "processes"
+        self._records = state_dir / "keepers"
         self._records.mkdir(mode=0o700, exist_ok=True)
-        self._tasks: dict[str, str] = {}
-        """The task of each attempt that has not been released, by claim."""
-
-    async def __aenter__(self) -> Self:
-        if killed := await asyncio.to_thread(kill_leftovers, self._records):
-            log.warning("Killed %d containers that the previous agent left running", killed)
-        await asyncio.to_thread(self._scratch.remove_all)
-        self._upkeep = asyncio.create_task(self._bound_logs())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._upkeep.cancel()
 
     async def start(self, launch: Launch) -> ProcessContainer:
         container = launch.container
-        argv = (*container.entry_point, *container.command)
-        if not argv:
-            raise CannotStart(
-                "it has no command or entryPoint, and the process runtime does not use `image`"
-            )
-        self._tasks[launch.claim] = launch.task
-        home = self._scratch.directory(launch.claim)
-        # What is on the agent's PATH may be closed to another user.
-        path = SYSTEM_PATH if self._user else os.environ.get("PATH", SYSTEM_PATH)
-        within = Surroundings(
-            home / container.working_directory,
-            environment_of(launch, home, path),
-            self._user,
-            self._records,
-        )
+        refuse_unsupplied(container)
+        _refuse_what_needs_an_engine(launch, self._user)
+        cgroup = await self._take_on(launch)
+        within, record = self._surroundings(launch, cgroup), self._record(launch)
         with self._logs.open(launch.task, container.name) as output:
             if self._user:  # Or it could not open /dev/stdout.
                 os.fchown(output.fileno(), self._user.pw_uid, self._user.pw_gid)
-            return ProcessContainer(_start(argv, within, output), within, container.health_check)
+            argv = (*container.entry_point, *container.command)
+            group = await _start(argv, within, record, output)
+        return ProcessContainer(group, within, record, cgroup)
 
-    async def release(self, task: str, claim: str) -> None:
-        if self._tasks.pop(claim, None):
-            await asyncio.to_thread(self._scratch.remove, claim)
-            await asyncio.to_thread(self._logs.close, task)
+    async def adopt(self, launch: Launch) -> ProcessContainer | None:
+        record = self._record(launch)
+        await _kill([record.with_suffix(".check")])
+        if (group := await ProcessGroup.find(record)) is None:
+            return None
+        cgroup = await self._take_on(launch)
+        self._logs.open(launch.task, launch.container.name).close()
+        return ProcessContainer(group, self._surroundings(launch, cgroup), record, cgroup)
 
-    async def logs(self, task: str, container: str, lines: int) -> dict[str, bytes]:
-        return await asyncio.to_thread(self._logs.read, task, container, lines)
+    async def _remove(self, claim: str) -> None:
+        await self._remove_named(slug(claim))
 
-    async def _bound_logs(self) -> None:
-        for seconds in itertools.count(step=TRIM_INTERVAL):
-            running = set(self._tasks.values())
-            try:
-                await asyncio.to_thread(self._logs.trim, running)
-                if seconds % EXPIRY_INTERVAL == 0:
-                    await asyncio.to_thread(self._logs.expire, running)
-            except OSError as error:
-                log.warning("Cannot cut back the tasks' logs: %s", error)
-            await asyncio.sleep(TRIM_INTERVAL)
+    async def _remove_all_but(self, claims: Collection[str]) -> None:
+        names = {each.name for each in self._records.iterdir()} | self._scratch.names()
+        for name in names - set(map(slug, claims)):
+            await self._remove_named(name)
+
+    async def _remove_named(self, name: str) -> None:
+        await _kill(list((self._records / name).glob("*")))
+        await asyncio.to_thread(self._scratch.remove, name)
+        shutil.rmtree(self._records / name, ignore_errors=True)
+
+    def _record(self, launch: Launch) -> Path:
+        return self._records / slug(launch.claim) / str(launch.position)
+
+    def _surroundings(self, launch: Launch, cgroup: Cgroup | None) -> Surroundings:
+        home = self._scratch.directory(slug(launch.claim))
+        # What is on the agent's PATH may be closed to another user.
+        path = SYSTEM_PATH if self._user else os.environ.get("PATH", SYSTEM_PATH)
+        return Surroundings(
+            home / launch.container.working_directory,
+            environment_of(launch, home, path),
+            self._user,
+            cgroup.entrances if cgroup else (),
+            launch.attachment.namespace,
+            launch.attachment.resolver,
+            launch.container.ulimits,
+        )
 
 
 def environment_of(launch: Launch, home: Path, path: str) -> dict[str, str]:
-    """What the task was given comes last: a `PORT` of its own would not be the one reported."""
     variables = {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8"}
-    variables |= {each.name: each.value for each in launch.container.environment}
-    variables |= {TASK_VARIABLE: launch.task, "CUDA_VISIBLE_DEVICES": ",".join(launch.gpu_ids)}
-    for binding in reversed(launch.bindings):
-        port = str(binding.host_port)
-        variables |= {"PORT": port, f"MOORAGE_PORT_{binding.container_port}": port}
-    return variables
+    variables |= given_variables(launch, [each.host_port for each in launch.bindings])
+    return variables | {"CUDA_VISIBLE_DEVICES": ",".join(launch.gpu_ids)}
 
 
-def _start(argv: Sequence[str], within: Surroundings, output: IO[bytes] | None) -> ProcessGroup:
+def _refuse_what_needs_an_engine(launch: Launch, user: User | None) -> None:
+    container = launch.container
+    if not (container.entry_point or container.command):
+        raise CannotStart(
+            "it has no command or entryPoint, and the process runtime does not use `image`"
+        )
+    if container.mount_points:
+        raise CannotStart("it has mountPoints, which need an agent with --runtime docker")
+    if container.user and container.user not in _names_of(user):
+        raise CannotStart(
+            f"it names the user {container.user}, but the process runtime runs every task as "
+            "the agent's --task-user"
+        )
+    if launch.definition.network_mode in ("awsvpc", "none") and not launch.attachment.namespace:
+        raise CannotStart(
+            f"networkMode {launch.definition.network_mode} needs a network namespace, "
+            "which this agent cannot make"
+        )
+
+
+def _names_of(user: User | None) -> set[str]:
+    uid, gid = (user.pw_uid, user.pw_gid) if user else (os.geteuid(), os.getegid())
+    return {str(uid), f"{uid}:{gid}", *([user.pw_name] if user else [])}
+
+
+async def _kill(records: Sequence[Path]) -> None:
+    for record in records:
+        if group := await ProcessGroup.find(record):
+            await group.kill()
+
+
+async def _start(
+    argv: Sequence[str], within: Surroundings, record: Path, output: IO[bytes] | None
+) -> ProcessGroup:
     try:
-        return ProcessGroup(argv, within, output)
-    except OSError as error:
-        if error.errno not in DEFINITION_ERRORS:
-            raise
-        if error.filename == argv[0]:
+        return await ProcessGroup.start(argv, within, record, output)
+    except StepFailed as error:
+        step, the_users = error.filename, error.errno in DEFINITION_ERRORS
+        if step.startswith("ulimit"):
+            raise CannotStart(f"{step} is more than this host allows, or is not valid") from None
+        if the_users and step == "command":
             who = f" as the user {within.user.pw_name}" if within.user else ""
             raise CannotStart(f"cannot run {argv[0]}{who}: {error.strerror}") from None
-        if error.filename in (within.directory, str(within.directory)):
+        if the_users and step == "directory":
             raise CannotStart(f"workingDirectory {within.directory}: {error.strerror}") from None
         raise
-
-
-async def _exit_code(group: ProcessGroup, timeout: float) -> int | None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            return await group.wait()
-    return None

@@ -21,24 +21,20 @@ class Scratch:
         self._owner = owner
         links.mkdir(mode=0o700, exist_ok=True)
 
-    def directory(self, claim: str) -> Path:
-        link = self._link(claim)
+    def directory(self, name: str) -> Path:
+        link = self._links / name
         if not link.is_symlink():
             parent = PARENT if os.access(PARENT, os.W_OK) else None
-            link.symlink_to(tempfile.mkdtemp(prefix=f"moorage-{claim[:8]}-", dir=parent))
+            link.symlink_to(tempfile.mkdtemp(prefix=f"moorage-{name[:8]}-", dir=parent))
             if self._owner:
                 os.chown(link, self._owner.pw_uid, self._owner.pw_gid)
         return link.readlink()
 
-    def remove(self, claim: str) -> None:
-        link = self._link(claim)
+    def remove(self, name: str) -> None:
+        link = self._links / name
         if link.is_symlink():
             shutil.rmtree(link.readlink(), ignore_errors=True)
             link.unlink()
 
-    def remove_all(self) -> None:
-        for link in self._links.iterdir():
-            self.remove(link.name)
-
-    def _link(self, claim: str) -> Path:
-        return self._links / claim.replace("/", "-")
+    def names(self) -> set[str]:
+        return {link.name for link in self._links.iterdir()}

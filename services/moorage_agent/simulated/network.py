@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections.abc import Collection
 from ipaddress import IPv4Network
 
 from moorage_agent.runtime import Attachment, bind_ports
@@ -31,6 +32,12 @@ class SimulatedNetwork:
     async def detach(self, claim: str) -> None:
         self.interfaces.pop(claim, None)
         self._ports.pop(claim, None)
+
+    async def adopt(self, claim: str, attachment: Attachment) -> None:
+        """Nothing that is simulated outlives its agent."""
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """Nor is anything left over."""
 
     def is_free(self, port: str) -> bool:
         return True

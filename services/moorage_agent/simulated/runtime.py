@@ -3,14 +3,15 @@
 import asyncio
 import signal
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Annotated, Literal
 
 import msgspec
 
-from moorage_agent.runtime import CannotStart, Launch
+from moorage_agent.runtime import CannotStart, Launch, NoStats
 from moorage_core.lifecycle import Health
-from moorage_core.task_definition import Container
+from moorage_core.protocol import Excerpt, TaskUsage
+from moorage_core.task_definition import Container, HealthCheck
 
 STOPPED_TASKS_WITH_LOGS = 100
 
@@ -45,6 +46,7 @@ def script_of(container: Container) -> Script:
 
 class SimulatedContainer:
     runtime_id = "simulated"
+    out_of_memory = False
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -62,7 +64,7 @@ class SimulatedContainer:
         else:
             self._exit_in(self._script.stop_seconds, self._script.exit_code)
 
-    async def health(self) -> AsyncIterator[Health]:
+    async def health(self, check: HealthCheck) -> AsyncIterator[Health]:
         yield Health(self._script.health.upper())
 
     def _exit_in(self, seconds: float, code: int) -> None:
@@ -92,9 +94,24 @@ class SimulatedRuntime:
         if len(self._stopped) > STOPPED_TASKS_WITH_LOGS:
             self._containers.pop(self._stopped.popleft(), None)
 
-    async def logs(self, task: str, container: str, lines: int) -> dict[str, bytes]:
-        return {
+    async def adopt(self, launch: Launch) -> None:
+        """Nothing that is simulated outlives its agent."""
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """Nor is anything left over."""
+
+    async def logs(
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+    ) -> dict[str, Excerpt]:
+        notes = {
             name: f"Container {name} is simulated: it runs nothing, and has no output.\n".encode()
             for name in self._containers.get(task, ())
             if container in ("", name)
         }
+        return {
+            name: Excerpt(note[(after or {}).get(name, 0) :], len(note))
+            for name, note in notes.items()
+        }
+
+    async def usage(self, claim: str) -> TaskUsage:
+        raise NoStats("The task is simulated, so it uses nothing")

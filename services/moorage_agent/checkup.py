@@ -4,6 +4,11 @@ Until a check first passes it is run early and often, so that a task is healthy 
 ready. Those extra failures are not counted: a container has as long as its definition gives it.
 """
 
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
 from moorage_core.lifecycle import Health
 from moorage_core.task_definition import HealthCheck
 
@@ -39,3 +44,22 @@ class Checkup:
         if self.health is not Health.UNKNOWN:
             return self._check.interval
         return max(SHORTEST_PAUSE, min(age / 4, self._check.interval, self._counts_from - age))
+
+
+async def verdicts(
+    check: HealthCheck,
+    probe: Callable[[Sequence[str], float], Awaitable[bool]],
+    exited: Callable[[], Awaitable[int]],
+) -> AsyncIterator[Health]:
+    """Until the container has exited. `probe` is given a command and a timeout."""
+    checkup, born = Checkup(check), time.monotonic()
+    while await within(checkup.pause(time.monotonic() - born), exited()) is None:
+        checkup.record(await probe(checkup.argv, check.timeout), time.monotonic() - born)
+        yield checkup.health
+
+
+async def within(timeout: float, exit_code: Awaitable[int]) -> int | None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            return await exit_code
+    return None

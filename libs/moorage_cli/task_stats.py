@@ -1,0 +1,36 @@
+"""`moorage stats`: what a task's containers use, from their host's own accounting."""
+
+import msgspec
+
+from moorage_bus.settings import Endpoints
+from moorage_cli import terminal
+from moorage_cli.task_logs import find_task, gateway_client
+from moorage_core.protocol import Usage
+
+MIB = 2**20
+
+
+async def print_stats(reference: str, cluster: str | None, as_json: bool) -> None:
+    endpoints = Endpoints.discover()
+    cluster, task = await find_task(endpoints, reference, cluster)
+    usage = await gateway_client(endpoints).usage(cluster, task)
+    if as_json:
+        terminal.json_document(msgspec.to_builtins(usage))
+        return
+    rows = [_row(name, each) for name, each in usage.containers.items()]
+    headings = ("CONTAINER", "CPU", "SHARE", "THROTTLED", "MEMORY")
+    terminal.table(headings, [*rows, _row("(task)", usage.task)])
+    terminal.say("CPU is in units of 1/1024 core, over the last second; memory is used/limit.")
+    if not usage.capped:
+        terminal.say("The task states no cpu, so it has no cap, and shares are only weights.")
+
+
+def _row(name: str, usage: Usage) -> tuple[str, ...]:
+    limit = f"/{usage.memory_limit_bytes // MIB}" if usage.memory_limit_bytes else ""
+    return (
+        name,
+        str(usage.cpu),
+        str(usage.cpu_share),
+        f"{usage.throttled_seconds:.1f}s",
+        f"{usage.memory_bytes / MIB:.1f}{limit} MiB",
+    )

@@ -1,0 +1,172 @@
+"""The host's network, with a namespace for each task that is not to share it."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Self
+
+from moorage_agent.awsvpc import addresses, plumbing
+from moorage_agent.process.network import HostNetwork
+from moorage_agent.runtime import Attachment, slug
+from moorage_core.errors import Invalid
+from moorage_core.task_definition import TaskDefinition
+
+log = logging.getLogger(__name__)
+
+RESOLVER_FILES = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))
+RETRY_SECONDS = 2
+
+Holder = Callable[[str], Awaitable[int]]
+"""Starts the process whose namespace an attempt's containers will join, and gives its id."""
+
+
+class NamespacedNetwork(HostNetwork):
+    """Entering it raises OSError if this host cannot make namespaces."""
+
+    def __init__(
+        self,
+        instance: str,
+        state_dir: Path,
+        subnet: IPv4Network | None,
+        name_servers: Sequence[str],
+        holder: Holder | None = None,
+    ) -> None:
+        super().__init__()
+        self._instance = instance
+        self._stated_subnet = subnet
+        self._name_servers = name_servers
+        self._holder = holder
+        self._resolver = state_dir / "resolv.conf"
+        self._table = f"moorage_{instance[:12]}"
+        self._namespace_prefix = f"moorage-{instance[:12]}-"
+        self._interface_prefix = plumbing.INTERFACE_PREFIX + instance[:4]
+        self._addresses: dict[str, str] = {}
+        """By claim."""
+        self._preparing = asyncio.Lock()
+        self._prepared = False
+
+    async def __aenter__(self) -> Self:
+        await self._try_out()
+        routed = await plumbing.routes(but_those_of=self._interface_prefix)
+        subnet = self._stated_subnet or addresses.choose_subnet(self._instance, routed)
+        if subnet is None:
+            raise OSError(f"it has routes to all of {addresses.POOL}; state a --task-subnet")
+        if clash := next((each for each in routed if each.subnet_of(subnet)), None):
+            raise Invalid(f"--task-subnet: this host already has a route to {clash}")
+        self.subnet = subnet
+        self._gateway, *rest = map(str, subnet.hosts())
+        # The address that has been free for longest is used first: peers may remember the others.
+        self._free = OrderedDict.fromkeys(rest)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._prepared and not self._addresses:
+            await self._remove_table()
+
+    async def attach(self, claim: str, definition: TaskDefinition) -> Attachment:
+        mode = definition.network_mode
+        if mode != "awsvpc" and (mode != "none" or self._holder):
+            return await super().attach(claim, definition)
+        namespace, interface = self._names(claim)
+        path = str(plumbing.NAMESPACES / namespace)
+        await plumbing.make_namespace(
+            namespace, await self._holder(claim) if self._holder else None
+        )
+        if mode == "none":
+            return Attachment(namespace=path)
+        if not self._free:
+            raise OSError(f"no address of {self.subnet} is free")
+        address = self._addresses[claim] = self._free.popitem(last=False)[0]
+        await self._prepare()
+        await plumbing.connect(namespace, interface, address, self._gateway)
+        return Attachment(address, namespace=path, resolver=self._write_resolver())
+
+    async def adopt(self, claim: str, attachment: Attachment) -> None:
+        await super().adopt(claim, attachment)
+        if attachment.address:
+            if attachment.address not in self._free:
+                raise Invalid(
+                    f"--task-subnet: a task here has the address {attachment.address}, which is "
+                    f"not in {self.subnet}. State its subnet, and stop the agent with SIGTERM."
+                )
+            del self._free[attachment.address]
+            self._addresses[claim] = attachment.address
+            await self._prepare()
+
+    async def detach(self, claim: str) -> None:
+        await super().detach(claim)
+        await _remove(*self._names(claim))
+        if address := self._addresses.pop(claim, None):
+            self._free[address] = None
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        kept = {self._names(claim)[0] for claim in keep}
+        for namespace in plumbing.namespaces() - kept:
+            if namespace.startswith(self._namespace_prefix):
+                await _remove(namespace, self._interface_of(namespace))
+        if not keep:
+            await self._remove_table()
+
+    def _names(self, claim: str) -> tuple[str, str]:
+        namespace = self._namespace_prefix + slug(claim)
+        return namespace, self._interface_of(namespace)
+
+    def _interface_of(self, namespace: str) -> str:
+        """The kernel allows 15 characters."""
+        return (self._interface_prefix + hashlib.sha256(namespace.encode()).hexdigest())[:15]
+
+    async def _try_out(self) -> None:
+        """Both ends of the pair are in the namespace, so the host's network is not touched."""
+        namespace, interface = self._names("trial")
+        try:
+            await plumbing.remove(namespace, interface)
+            await plumbing.make_namespace(namespace, None)
+            await plumbing.try_interfaces(namespace)
+        finally:
+            await plumbing.remove(namespace, interface)
+
+    async def _prepare(self) -> None:
+        """Not before the first task needs it: most hosts never run one."""
+        async with self._preparing:
+            if self._prepared:
+                return
+            self._prepared = True
+            try:
+                await plumbing.masquerade(self._table, self.subnet)
+            except OSError as error:
+                log.warning("awsvpc tasks reach only hosts that route to them: %s", error)
+            except asyncio.CancelledError:
+                self._prepared = False
+                raise
+            if not plumbing.host_forwards():
+                log.warning("awsvpc tasks reach no other host until net.ipv4.ip_forward is 1")
+
+    async def _remove_table(self) -> None:
+        with contextlib.suppress(OSError):  # Without nft there is none.
+            await plumbing.remove_table(self._table)
+
+    def _write_resolver(self) -> str:
+        texts = [each.read_text(errors="replace") for each in RESOLVER_FILES if each.exists()]
+        text = addresses.resolver_file(texts, self._name_servers)
+        if text is None:
+            log.warning("awsvpc tasks can reach none of this host's name servers: use --task-dns")
+            return ""
+        if not self._resolver.exists() or self._resolver.read_text() != text:
+            self._resolver.write_text(text)  # In place, since running tasks have it mounted.
+            self._resolver.chmod(0o644)
+        return str(self._resolver)
+
+
+async def _remove(namespace: str, interface: str) -> None:
+    """It does not give up, since the slot must not be offered while the interface is there."""
+    while True:
+        try:
+            return await plumbing.remove(namespace, interface)
+        except OSError as error:
+            log.warning("Cannot remove the interface %s yet: %s", interface, error)
+            await asyncio.sleep(RETRY_SECONDS)

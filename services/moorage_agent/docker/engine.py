@@ -1,0 +1,128 @@
+"""The few calls of the Docker Engine API that the agent makes, over the engine's Unix socket."""
+
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator, Mapping
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, Self
+
+import aiohttp
+
+from moorage_core.errors import Invalid, Unavailable
+
+SOCKETS = ("/var/run/docker.sock", "/run/podman/podman.sock")
+NEWEST_API = (1, 44)
+"""Docker 29 takes nothing older, and Docker 20.10 and Podman 4 nothing above 1.41."""
+CALL_TIMEOUT = aiohttp.ClientTimeout(total=120)
+NO_TIMEOUT = aiohttp.ClientTimeout()
+
+
+class Refused(Exception):
+    """The engine answered, with an error."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def find_socket() -> str:
+    if stated := os.environ.get("DOCKER_HOST"):
+        if not stated.startswith("unix://"):
+            raise Invalid("DOCKER_HOST: must be unix://PATH, as the engine must be on this host")
+        return stated.removeprefix("unix://")
+    return next((each for each in SOCKETS if Path(each).exists()), SOCKETS[0])
+
+
+class Engine:
+    def __init__(self, socket: str) -> None:
+        self._socket = socket
+        self._base = "http://engine"
+
+    async def __aenter__(self) -> Self:
+        # Every container holds two connections open. A restarted engine leaves idle ones dead.
+        connector = aiohttp.UnixConnector(self._socket, limit=0, force_close=True)
+        self._session = aiohttp.ClientSession(connector=connector)
+        try:
+            version = await self.call("GET", "/version")
+            major, minor = min(tuple(map(int, version["ApiVersion"].split("."))), NEWEST_API)
+            self._base += f"/v{major}.{minor}"
+            self.cgroup_driver: str = (await self.call("GET", "/info"))["CgroupDriver"]
+        except (aiohttp.ClientError, OSError, Refused) as error:
+            await self._session.close()
+            raise Unavailable(
+                f"--runtime docker: no engine answers at {self._socket} ({error}). "
+                "Start Docker or Podman's service, or set DOCKER_HOST."
+            ) from None
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def call(
+        self, method: str, path: str, body: object = None, *, patient: bool = False, **query: str
+    ) -> Any:
+        timeout = NO_TIMEOUT if patient else CALL_TIMEOUT
+        async with self._request(method, path, body, query, timeout) as reply:
+            text = await reply.read()
+            return json.loads(text) if text and reply.content_type == "application/json" else None
+
+    async def find(self, path: str) -> Any:
+        """None if there is no such thing."""
+        with unless(HTTPStatus.NOT_FOUND):
+            return await self.call("GET", path)
+        return None
+
+    async def drain(self, path: str, body: object) -> None:
+        """Posts, and returns when the answer has ended, keeping none of it."""
+        async with self._request("POST", path, body, {}, NO_TIMEOUT) as reply:
+            while await reply.content.readany():
+                pass
+
+    async def pull(self, image: str) -> None:
+        # Without a tag the engine would fetch every one.
+        tagged = "@" in image or ":" in image.rpartition("/")[2]
+        query = {"fromImage": image if tagged else f"{image}:latest"}
+        async with self._request("POST", "/images/create", None, query, NO_TIMEOUT) as reply:
+            async for line in reply.content:
+                if line.strip() and (error := json.loads(line).get("error")):
+                    raise Refused(reply.status, error)
+
+    async def output(self, container: str, since: float) -> AsyncIterator[bytes]:
+        """Both streams, from that time of day until the container has exited."""
+        query = {"follow": "1", "stdout": "1", "stderr": "1", "since": f"{since:.9f}"}
+        path = f"/containers/{container}/logs"
+        async with self._request("GET", path, None, query, NO_TIMEOUT) as reply:
+            with contextlib.suppress(EOFError):
+                while header := await reply.content.readexactly(8):
+                    yield await reply.content.readexactly(int.from_bytes(header[4:]))
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str],
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._session.request(
+            method, self._base + path, json=body, params=query, timeout=timeout
+        ) as reply:
+            if reply.status >= HTTPStatus.BAD_REQUEST:
+                text = await reply.text(errors="replace")
+                with contextlib.suppress(ValueError, KeyError, TypeError):
+                    text = json.loads(text)["message"]
+                raise Refused(reply.status, text.strip())
+            yield reply
+
+
+class unless(contextlib.AbstractContextManager[None]):
+    """Passes over a refusal that has one of these statuses."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        return isinstance(error, Refused) and error.status in self._statuses

@@ -1,0 +1,124 @@
+"""A container of a task definition, as the engine is asked to create it."""
+
+import re
+from typing import Any
+
+from moorage_agent.runtime import CannotStart, Launch, given_variables, slug
+from moorage_core.task_definition import MountPoint
+
+Json = dict[str, Any]
+
+INSTANCE_LABEL, CLAIM_LABEL = "moorage.instance", "moorage.claim"
+LOG_CONFIG = {"Type": "json-file", "Config": {"max-size": "5m"}}
+_IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@/-]{0,511}")
+_DEFINITION_FAULTS = re.compile(
+    r"executable file|no such file|not a directory|is a directory|permission denied|exec format"
+    r"|unable to find (user|group)|no matching entries|no command|rlimit|ulimit|invalid mount"
+    r"|needs to be an absolute path|minimum memory|memory limit|oom-killed|workdir",
+    re.IGNORECASE,
+)
+
+
+def is_the_users_fault(status: int, message: str) -> bool:
+    """Engines answer 500 both to a bad command and to a full disk, so only the words can tell."""
+    return status == 400 or bool(_DEFINITION_FAULTS.search(message))
+
+
+def cause(message: str) -> str:
+    """Each layer of an engine puts its own words first, and a reason has no room for them all."""
+    return message.rpartition("container process: ")[2]
+
+
+def checked_image(image: str) -> str:
+    """It becomes part of a URL."""
+    if not _IMAGE.fullmatch(image) or ".." in image:
+        raise CannotStart(f"{image!r} is not the name of an image" if image else "it has no image")
+    return image
+
+
+def name_of(instance: str, claim: str, part: object) -> str:
+    return f"moorage-{instance[:8]}-{slug(claim)}-{part}"
+
+
+def labels(instance: str, claim: str) -> dict[str, str]:
+    return {INSTANCE_LABEL: instance, CLAIM_LABEL: claim}
+
+
+def pause_request(instance: str, claim: str, image: str) -> Json:
+    """The container that only holds an awsvpc task's network namespace."""
+    host = {"NetworkMode": "none", "LogConfig": LOG_CONFIG}
+    return {"Image": image, "Labels": labels(instance, claim), "HostConfig": host}
+
+
+def container_request(instance: str, launch: Launch, cgroup: str) -> Json:
+    container = launch.container
+    mode: str = launch.definition.network_mode
+    published: dict[str, list[Json]] = {}
+    for each in launch.bindings if mode != "host" else ():
+        port = f"{each.container_port}/{each.protocol}"
+        published.setdefault(port, []).append({"HostPort": str(each.host_port)})
+    if mode == "awsvpc":
+        mode = f"container:{name_of(instance, launch.claim, 'pause')}"
+    binds = [_bind(instance, launch, each) for each in container.mount_points]
+    if launch.attachment.resolver:
+        binds.append(f"{launch.attachment.resolver}:/etc/resolv.conf:ro")
+    host: Json = {
+        "NetworkMode": mode,
+        "PortBindings": published,
+        "Binds": binds,
+        "CgroupParent": cgroup,
+        "LogConfig": LOG_CONFIG,
+        "Ulimits": [
+            {"Name": each.name, "Soft": each.soft_limit, "Hard": each.hard_limit}
+            for each in container.ulimits
+        ],
+    }
+    # Stated to the engine too, which then can tell an OOM kill, and holds where the agent cannot.
+    if memory := container.memory or launch.definition.memory:
+        host["Memory"] = host["MemorySwap"] = memory * 2**20
+    if launch.gpu_ids:
+        gpus = {"Driver": "nvidia", "DeviceIDs": launch.gpu_ids, "Capabilities": [["gpu"]]}
+        host["DeviceRequests"] = [gpus]
+    variables = given_variables(launch)
+    if not launch.gpu_ids:  # CUDA images ask for all of them.
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+    request = {
+        "Image": checked_image(container.image),
+        "Entrypoint": container.entry_point,
+        "Cmd": container.command,
+        "Env": [f"{name}={value}" for name, value in variables.items()],
+        "User": container.user,
+        "WorkingDir": container.working_directory,
+        "ExposedPorts": {port: {} for port in published},
+        "Labels": labels(instance, launch.claim),
+        "HostConfig": host,
+    }
+    return {name: value for name, value in request.items() if value}
+
+
+def task_volumes(instance: str, launch: Launch) -> list[str]:
+    """The engine's volumes that a container mounts, which last as long as the attempt."""
+    sources = (_source(instance, launch, each) for each in launch.container.mount_points)
+    return [each for each in sources if not each.startswith("/")]
+
+
+def _bind(instance: str, launch: Launch, mount: MountPoint) -> str:
+    target = _absolute("containerPath", mount.container_path)
+    return f"{_source(instance, launch, mount)}:{target}:{'ro' if mount.read_only else 'rw'}"
+
+
+def _source(instance: str, launch: Launch, mount: MountPoint) -> str:
+    for index, volume in enumerate(launch.definition.volumes):
+        if volume.name == mount.source_volume:
+            if unread := next(volume.unread_fields(), None):
+                raise CannotStart(f"volume {volume.name} has {unread}, which Moorage cannot supply")
+            if volume.host and volume.host.source_path:
+                return _absolute("sourcePath", volume.host.source_path)
+            return name_of(instance, launch.claim, f"volume{index}")
+    raise CannotStart(f"it mounts {mount.source_volume!r}, which is not among the task's volumes")
+
+
+def _absolute(field: str, path: str) -> str:
+    if not path.startswith("/") or ":" in path:
+        raise CannotStart(f"{field} {path!r} must be an absolute path with no colon")
+    return path

@@ -1,0 +1,88 @@
+"""What the two runtimes that run real containers have in common: their logs and their limits."""
+
+import asyncio
+import itertools
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Self
+
+from moorage_agent.limits.cgroup import Cgroup
+from moorage_agent.limits.governor import Governor
+from moorage_agent.logs import LogFiles
+from moorage_agent.runtime import CannotStart, Launch
+from moorage_core.protocol import Excerpt, TaskUsage
+from moorage_core.task_definition import Container
+
+log = logging.getLogger(__name__)
+
+TRIM_INTERVAL, EXPIRY_INTERVAL = 1, 60
+UNSUPPLIED = ("secrets", "environmentFiles")
+"""Other fields that Moorage does not act on are only warned of. Without these, a container would
+run with part of its configuration missing."""
+
+
+def refuse_unsupplied(container: Container) -> None:
+    for field in UNSUPPLIED:
+        if (container.model_extra or {}).get(field):
+            raise CannotStart(f"it has {field}, which Moorage cannot supply")
+
+
+class HostedRuntime(ABC):
+    """Keeps the logs bounded from when it is entered until it exits."""
+
+    def __init__(self, state_dir: Path, governor: Governor) -> None:
+        self._logs = LogFiles(state_dir / "logs")
+        self._governor = governor
+        self._tasks: dict[str, str] = {}
+        """The task of each attempt that has not been released, by claim."""
+
+    async def __aenter__(self) -> Self:
+        self._upkeep = asyncio.create_task(self._bound_logs())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._upkeep.cancel()
+
+    async def release(self, task: str, claim: str) -> None:
+        try:
+            await self._remove(claim)
+        finally:
+            await self._governor.release(claim)
+            if self._tasks.pop(claim, None):
+                await asyncio.to_thread(self._logs.close, task)
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        await self._remove_all_but(keep)
+        await self._governor.sweep(keep)
+
+    async def logs(
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+    ) -> dict[str, Excerpt]:
+        return await asyncio.to_thread(self._logs.read, task, container, lines, after)
+
+    async def usage(self, claim: str) -> TaskUsage:
+        return await self._governor.usage(claim)
+
+    @abstractmethod
+    async def _remove(self, claim: str) -> None: ...
+
+    @abstractmethod
+    async def _remove_all_but(self, claims: Collection[str]) -> None: ...
+
+    async def _take_on(self, launch: Launch) -> Cgroup | None:
+        self._tasks[launch.claim] = launch.task
+        return await self._governor.group(launch.claim, launch.definition, launch.container.name)
+
+    async def _bound_logs(self) -> None:
+        for seconds in itertools.count(TRIM_INTERVAL, TRIM_INTERVAL):
+            await asyncio.sleep(TRIM_INTERVAL)
+            running = set(self._tasks.values())
+            try:
+                await asyncio.to_thread(self._logs.trim, running)
+                # Not at once: the tasks that are being adopted would be taken for stopped ones.
+                if seconds % EXPIRY_INTERVAL == 0:
+                    await asyncio.to_thread(self._logs.expire, running)
+            except OSError as error:
+                log.warning("Cannot cut back the tasks' logs: %s", error)

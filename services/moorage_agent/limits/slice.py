@@ -1,0 +1,66 @@
+"""A v2 group that is also a systemd slice, which is all that an engine with that driver accepts.
+
+systemd rewrites a slice's files from its properties whenever it reloads, so each limit is stated
+to it as well. Lending is not: it is too frequent, and the governor puts right what a reload undoes.
+"""
+
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from moorage_agent.limits.cgroup import PERIOD, UNIFIED, V2, quota, weight
+
+SUFFIX = ".slice"
+
+
+class Slice(V2):
+    def __init__(self, directories: Mapping[str, Path], name: str) -> None:
+        super().__init__(directories, name)
+        self._stem = name.removesuffix(SUFFIX)
+        self._properties = ["CPUAccounting=yes", "MemoryAccounting=yes", "CPUWeight=100"]
+
+    def child(self, name: str) -> Self:
+        # In the name of a slice, a hyphen leads one level down.
+        unit = f"{self._stem}-{name.replace('-', '_')}{SUFFIX}"
+        return type(self)({UNIFIED: self.directories[UNIFIED] / unit}, unit)
+
+    def children(self) -> set[str]:
+        names = (each.removesuffix(SUFFIX) for each in super().children())
+        return {each.removeprefix(f"{self._stem}-").replace("_", "-") for each in names}
+
+    def make(self, *, leaf: bool = False) -> None:
+        if not self.directories[UNIFIED].exists():
+            self.settle()
+            _systemctl("start", self.name)
+
+    def settle(self) -> None:
+        _systemctl("set-property", "--runtime", self.name, *self._properties)
+
+    def remove(self) -> None:
+        if self.directories[UNIFIED].exists():
+            units = [each.name for each in self.directories[UNIFIED].glob(f"*{SUFFIX}")]
+            _systemctl("stop", self.name, *units)
+            _systemctl("revert", "--no-reload", self.name, *units)
+        super().remove()
+
+    def cap_cpu(self, units: float) -> None:
+        self._properties.append(f"CPUQuota={100 * quota(units) / PERIOD:.2f}%")
+
+    def weigh_cpu(self, units: float) -> None:
+        self._properties.append(f"CPUWeight={weight(units)}")
+
+    def limit_memory(self, size: int) -> None:
+        self._properties += [f"MemoryMax={size}", "MemorySwapMax=0"]
+
+    def reserve_memory(self, size: int) -> None:
+        self._properties.append(f"MemoryLow={size}")
+
+    def adjust_cpu(self, units: float) -> None:
+        super().cap_cpu(units)
+
+
+def _systemctl(*arguments: str) -> None:
+    done = subprocess.run(["systemctl", "--no-ask-password", *arguments], capture_output=True)
+    if done.returncode:
+        raise OSError(0, done.stderr.decode(errors="replace").strip(), "systemctl")

@@ -1,0 +1,66 @@
+"""How a task's CPU is divided among its containers. All amounts are CPU units.
+
+The kernel's weights count only while groups compete for one core, so on an idle host they divide
+nothing. Each container gets a cap instead: what a weighted max-min division would give it if it
+wanted everything, and the others wanted what they seem to. No cap is ever below the container's
+share, so whenever the agent stops adjusting them, nobody is shut out.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+LEAST_WEIGHT = 0.05
+"""Of the task: the weight of a container that states no `cpu`, when nothing is left over."""
+HEADROOM, SLACK = 1.12, 0.01
+"""What is kept for a container beyond its use: a factor, and a part of the task's cap. Without
+room to grow into, one that is being crowded out would look like one that wants no more."""
+PRESSING, GROWTH = 0.95, 4
+"""A container that used this much of what was kept for it is taken to want this many times more."""
+
+
+class Division(NamedTuple):
+    kept: tuple[float, ...]
+    """What each container is expected to use at most. These add up to no more than the total."""
+    caps: tuple[float, ...]
+
+
+def shares(total: int, stated: Sequence[int]) -> tuple[float, ...]:
+    """What each container gets when all are busy. Those that state 0 divide what is left."""
+    unstated = max((total - sum(stated)) / max(stated.count(0), 1), total * LEAST_WEIGHT)
+    weights = [cpu or unstated for cpu in stated]
+    return tuple(total * weight / sum(weights) for weight in weights)
+
+
+def undivided(shares: Sequence[float]) -> Division:
+    """Before anything has been measured."""
+    return Division(tuple(shares), tuple(shares))
+
+
+def divide(shares: Sequence[float], last: Division, used: Sequence[float]) -> Division:
+    slack = sum(shares) * SLACK
+    wants = [
+        use * (GROWTH if use >= kept * PRESSING else HEADROOM) + slack
+        for use, kept in zip(used, last.kept, strict=True)
+    ]
+    caps = (
+        max_min(shares, [*wants[:index], math.inf, *wants[index + 1 :]])[index]
+        for index in range(len(shares))
+    )
+    return Division(max_min(shares, wants), tuple(caps))
+
+
+def at_rest(shares: Sequence[float], used: float) -> bool:
+    """Whether a whole task uses so little that dividing it again would change nothing."""
+    return used < sum(shares) * SLACK / 2
+
+
+def max_min(shares: Sequence[float], wants: Sequence[float]) -> tuple[float, ...]:
+    """Nobody gets more than it wants, and what that leaves goes to the rest by their shares."""
+    given = [0.0] * len(shares)
+    left = weight = sum(shares)
+    for index in sorted(range(len(shares)), key=lambda each: wants[each] / shares[each]):
+        given[index] = min(wants[index], left * shares[index] / weight)
+        left -= given[index]
+        weight -= shares[index]
+    return tuple(given)

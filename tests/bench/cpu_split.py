@@ -1,0 +1,96 @@
+"""The split of examples/cpu_split.yaml beside plain shares, and what the agent costs at rest.
+
+It needs root, and a host with two idle cores.
+"""
+
+import asyncio
+import contextlib
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+from ruamel.yaml import YAML
+
+from moorage_agent.limits.tree import make_root
+from moorage_core.lifecycle import RUNNING
+from tests.host.rig import BUSY, RealHost, cores, processes, shell, signal_all
+from tests.integration.scripted_gateway import TOKEN, ScriptedGateway
+
+EXAMPLE = Path(__file__).parents[2] / "examples/cpu_split.yaml"
+SECONDS, RESTING_TASKS = 10, 50
+
+
+async def observe(method, large, small):
+    def show(phase, used):
+        print(f"{method}, {phase}: {used[0]:.3f} / {used[1]:.3f} cores", flush=True)
+
+    await asyncio.sleep(1)
+    show("both busy", await cores([large, small], SECONDS))
+    signal_all(large, signal.SIGSTOP)
+    show("only the small one busy", await cores([large, small], SECONDS))
+    signal_all(large, signal.SIGCONT)
+    show("the second in which the large one returns", await cores([large, small], 1))
+    show("the second after that", await cores([large, small], 1))
+
+
+async def plain_shares(directory):
+    """As ECS does it: a cap on the task, and only weights on its containers."""
+    task = make_root("moorage-bench", directory / "cgroup", None)
+    task.cap_cpu(1024)
+    with contextlib.ExitStack() as stack:
+        groups = []
+        for cpu in (768, 256):
+            group = task.child(str(cpu))
+            group.make(leaf=True)
+            group.weigh_cpu(cpu)
+            groups.append([spin_in(group, stack)])
+        stack.callback(task.remove)
+        await observe("Plain shares", *groups)
+
+
+def spin_in(group, stack):
+    spinner = stack.enter_context(subprocess.Popen(["sh", "-c", BUSY]))
+    for entrance in group.entrances:
+        Path(entrance).write_text(str(spinner.pid))
+    return psutil.Process(spinner.pid)
+
+
+async def divided(gateway, definition):
+    order = await gateway.assign(**definition)
+    running = await gateway.reaches(order, RUNNING)
+    leaders = ([psutil.Process(int(each.runtime_id))] for each in running.containers)
+    await observe("Moorage", *leaders)
+    await gateway.stop(order)
+
+
+async def at_rest(gateway, host):
+    pair = [shell("exec sleep 600", name, cpu=cpu) for name, cpu in (("a", 96), ("b", 32))]
+    for order in [await gateway.assign(*pair, cpu=128) for _ in range(RESTING_TASKS)]:
+        await gateway.reaches(order, RUNNING)
+    assert len(processes(order.task)) == len(pair)
+    agent = psutil.Process(host.process.pid)
+    keepers = agent.children()
+    await asyncio.sleep(1)
+    own, kept = await cores([[agent], keepers], 2 * SECONDS)
+    size = sum(each.memory_full_info().pss for each in keepers) / len(keepers) / 2**20
+    print(f"At rest with {RESTING_TASKS} tasks: the agent {own:.2%} of a core, keepers {kept:.2%}")
+    print(f"Memory: the agent {agent.memory_info().rss / 2**20:.0f} MiB, a keeper {size:.1f} MiB")
+
+
+async def main(directory, definition):
+    await plain_shares(directory)
+    async with ScriptedGateway() as gateway:
+        gateway.forgets = True
+        host = await RealHost(directory / "agent", gateway.url, TOKEN).start()
+        try:
+            await divided(gateway, definition)
+            await at_rest(gateway, host)
+        finally:
+            await host.end()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(Path(scratch), YAML(typ="safe").load(EXAMPLE)["taskDefinition"]))

@@ -1,0 +1,45 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.host.engine import real_engine
+from tests.host.rig import RealHost
+from tests.integration.scripted_gateway import TOKEN, ScriptedGateway
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart():
+    assert os.environ.get("MOORAGE_TEST_HOST"), "These change the network: use `make test-host`"
+
+
+@pytest.fixture(scope="session")
+def engine():
+    # Podman limits the length of its paths.
+    with tempfile.TemporaryDirectory() as directory, real_engine(Path(directory)) as started:
+        yield started
+
+
+@pytest.fixture
+async def gateway():
+    async with ScriptedGateway() as gateway:
+        gateway.forgets = True
+        yield gateway
+
+
+@pytest.fixture(params=["process", "docker"])
+def runtime(request):
+    return request.param
+
+
+@pytest.fixture
+async def unstarted(gateway, runtime, engine, tmp_path):
+    host = RealHost(tmp_path / "agent", gateway.url, TOKEN, runtime, engine)
+    yield host
+    await host.close()
+
+
+@pytest.fixture
+async def host(unstarted):
+    return await unstarted.start()

@@ -1,0 +1,96 @@
+"""A real container engine with one image, which is made from this machine's static busybox."""
+
+import contextlib
+import http.client
+import io
+import json
+import os
+import socket
+import subprocess
+import tarfile
+from pathlib import Path
+from urllib.parse import urlencode
+
+from tests.host.rig import BUSYBOX, IMAGE, run
+from tests.support.stack import wait_until
+
+PODMAN_SETTINGS = """
+[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+cgroups = "no-conmon"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+runtime = "runc"
+"""
+
+
+class Engine(http.client.HTTPConnection):
+    def __init__(self, url):
+        super().__init__("engine")
+        self.url = url
+
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.connect(self.url.removeprefix("unix://"))
+
+    def call(self, method, path, body=None, **query):
+        with contextlib.closing(self):
+            self.request(method, f"{path}?{urlencode(query)}", body)
+            reply = self.getresponse()
+            text = reply.read()
+        assert reply.status < 300, text
+        return text
+
+    def labelled(self, instance):
+        filters = json.dumps({"label": [f"moorage.instance={instance}"]})
+        containers = json.loads(self.call("GET", "/containers/json", all=1, filters=filters))
+        volumes = json.loads(self.call("GET", "/volumes", filters=filters))["Volumes"] or []
+        return [each["Names"] for each in containers] + [each["Name"] for each in volumes]
+
+    def import_image(self):
+        command = f'CMD ["{BUSYBOX}", "sleep", "86400"]'
+        self.call("POST", "/images/create", _root(), fromSrc="-", repo=IMAGE, changes=command)
+        return self
+
+
+@contextlib.contextmanager
+def real_engine(directory):
+    """The one that DOCKER_HOST names, or else a Podman that shares nothing with the machine's."""
+    if url := os.environ.get("DOCKER_HOST"):
+        yield Engine(url).import_image()
+        return
+    (directory / "containers.conf").write_text(PODMAN_SETTINGS)
+    url = f"unix://{directory}/socket"
+    places = [f"--{name}={directory / name}" for name in ("root", "runroot", "tmpdir")]
+    with (
+        (directory / "log").open("wb") as log,
+        subprocess.Popen(
+            ["podman", *places, "--storage-driver=vfs", "system", "service", "--time=0", url],
+            env={"PATH": os.environ["PATH"], "CONTAINERS_CONF": str(directory / "containers.conf")},
+            stderr=log,
+        ) as service,
+    ):
+        try:
+            wait_until((directory / "socket").exists)
+            yield Engine(url).import_image()
+        finally:
+            service.terminate()
+
+
+def _root():
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+
+        def add(name, kind, mode, content=b"", link=""):
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.mode, entry.size, entry.linkname = kind, mode, len(content), link
+            tar.addfile(entry, io.BytesIO(content))
+
+        for name, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
+            add(name, tarfile.DIRTYPE, mode)
+        add("bin/busybox", tarfile.REGTYPE, 0o755, Path(BUSYBOX).read_bytes())
+        add("etc/passwd", tarfile.REGTYPE, 0o644, b"root:x:0:0::/:/bin/sh\n")
+        for applet in set(run(BUSYBOX, "--list").split()) - {"busybox"}:
+            add(f"bin/{applet}", tarfile.SYMTYPE, 0o777, link="busybox")
+    return archive.getvalue()

@@ -1,0 +1,10 @@
+#!/bin/sh
+# Installs what tests/host needs, which then runs with no way out to the network.
+set -eu
+cd "$(dirname "$0")/../.."
+packages="busybox-static containernetworking-plugins iproute2 iptables nftables podman runc"
+if [ "$(dpkg-query -W -f '${Status}\n' $packages 2>&1 | sort -u)" != "install ok installed" ]; then
+    apt-get update -qq || true # One source that is out of reach need not be Debian's.
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages
+fi
+.venv/bin/python -c 'from moorage_stack.software import *; redis(), java(), kafka()'

@@ -1,0 +1,56 @@
+#!/bin/sh
+# Runs tests/host on a whole Debian 12 under qemu: its kernel with cgroup v2, systemd, and Docker
+# with the systemd cgroup driver. Arguments go to pytest. It needs root, and a .venv of Python 3.11.
+set -eu
+cd "$(dirname "$0")/../.."
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/moorage/soak
+system=$cache/system
+
+if [ ! -e "$cache/built" ]; then
+    apt-get install -y -qq --no-install-recommends mmdebstrap qemu-system-x86 e2fsprogs
+    rm -rf "$system"
+    mkdir -p "$cache"
+    packages=linux-image-amd64,systemd-sysv,dbus,udev,docker.io,python3,busybox-static
+    mmdebstrap --variant=apt --include="$packages,iproute2,nftables,procps" bookworm "$system"
+    touch "$cache/built"
+fi
+
+rm -rf "$system/moorage"
+mkdir "$system/moorage"
+cp -r libs services tests examples pyproject.toml "$system/moorage"
+cp -al .venv/lib/python3.11/site-packages "$system/moorage/packages" 2>/dev/null ||
+    cp -a .venv/lib/python3.11/site-packages "$system/moorage/packages"
+printf '%s\n' "$@" > "$system/moorage/arguments"
+# Compiling is slow under emulation.
+chroot "$system" python3 -m compileall -qq /moorage/libs /moorage/services /moorage/tests
+cat > "$system/moorage/run" <<'END'
+#!/bin/sh
+cd /moorage
+export PYTHONPATH=/moorage/libs:/moorage/services:/moorage/packages
+export MOORAGE_TEST_PATIENCE=120 MOORAGE_TEST_HOST=systemd DOCKER_HOST=unix:///run/docker.sock
+uname -r; docker info --format 'Docker {{.ServerVersion}}, {{.CgroupDriver}}, v{{.CgroupVersion}}'
+grep . arguments | xargs -d '\n' python3 -m pytest tests/host -v --color=no --timeout 600 && echo "SOAK PASSED"
+END
+cat > "$system/etc/systemd/system/soak.service" <<'END'
+[Unit]
+Requires=docker.service
+After=docker.service
+SuccessAction=poweroff-immediate
+FailureAction=poweroff-immediate
+[Service]
+ExecStart=/bin/sh /moorage/run
+StandardOutput=tty
+TTYPath=/dev/ttyS0
+END
+ln -sf ../soak.service "$system/etc/systemd/system/multi-user.target.wants/"
+
+rm -f "$cache/disk"
+mke2fs -q -t ext4 -d "$system" "$cache/disk" 4G
+# It has no network card. It is emulated, unless MOORAGE_TEST_ACCEL is kvm.
+qemu-system-x86_64 -accel "${MOORAGE_TEST_ACCEL:-tcg}" -cpu qemu64 -smp 2 -m 3G -nic none -no-reboot \
+    -display none -serial stdio -monitor none -drive "file=$cache/disk,format=raw,if=virtio,cache=unsafe" \
+    -kernel "$system/vmlinuz" -initrd "$system/initrd.img" \
+    -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 systemd.mask=serial-getty@ttyS0.service" \
+    < /dev/null | tee "$cache/log"
+rm "$cache/disk"
+grep -q "SOAK PASSED" "$cache/log"

@@ -1,0 +1,125 @@
+"""The decisions behind limits, task networks and the engine's requests."""
+
+import math
+from ipaddress import IPv4Network
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from moorage_agent.awsvpc import addresses
+from moorage_agent.docker.request import container_request
+from moorage_agent.limits import split
+from moorage_agent.limits.tree import places
+from moorage_agent.runtime import Attachment, CannotStart, Launch
+from moorage_core.errors import Invalid
+from moorage_core.task_definition import TaskDefinition
+
+ALL = math.inf
+
+
+def run_for(ticks, shares, wants, division=None, threads=None):
+    """A kernel with idle cores: under the task's cap it serves threads alike, up to their caps."""
+    division = division or split.undivided(shares)
+    threads = threads or [1] * len(shares)
+    by_threads = [sum(shares) * each / sum(threads) for each in threads]
+    for _ in range(ticks):
+        used = split.max_min(by_threads, list(map(min, wants, division.caps)))
+        division = split.divide(shares, division, used)
+    return used, division
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ([750, 250], [750, 250]),
+        ([300, 100], [750, 250]),
+        ([500, 0, 0], [500, 250, 250]),
+        ([1000, 0], [952, 48]),
+    ],
+)
+def test_shares_fill_the_task_and_starve_nobody(stated, expected):
+    assert split.shares(1000, stated) == pytest.approx(expected, abs=1)
+
+
+def test_what_a_partly_busy_container_leaves_goes_to_the_others_by_their_shares():
+    (light, large, small), _ = run_for(5, [500, 375, 125], [100, ALL, ALL])
+    assert light == 100
+    assert large + small > 870
+    assert large / small == pytest.approx(3)
+
+
+@pytest.mark.parametrize("threads", [1, 8, 64])
+def test_a_share_that_was_lent_is_back_within_a_second(threads):
+    (_, alone), lent = run_for(3, [768, 256], [0, ALL])
+    assert alone > 1000
+    used, _ = run_for(5, [768, 256], [ALL, ALL], lent, [1, threads])
+    assert used == pytest.approx([768, 256])
+
+
+@given(st.lists(st.tuples(st.integers(0, 400), st.floats(0, 5000)), min_size=1, max_size=10))
+def test_no_cap_is_below_its_share_or_above_the_task(containers):
+    stated, used = zip(*containers, strict=True)
+    shares = split.shares(4000, stated)
+    caps = split.divide(shares, split.undivided(shares), used).caps
+    assert all(share - 1e-6 <= cap <= 4000 + 1e-6 for share, cap in zip(shares, caps, strict=True))
+
+
+def test_a_group_is_found_under_a_mount_of_part_of_its_hierarchy():
+    mounts = "1 0 0:1 /box /sys/fs/cgroup/cpu,cpuacct rw shared:1 - cgroup cgroup rw,cpu,cpuacct"
+    found = places(mounts, "2:cpu,cpuacct:/box/agent\n1:memory:/")
+    assert {name: str(each.directory) for name, each in found.items()} == dict.fromkeys(
+        ("cpu", "cpuacct"), "/sys/fs/cgroup/cpu,cpuacct/agent"
+    )
+
+
+def test_a_subnet_that_the_host_routes_is_not_chosen():
+    first = addresses.choose_subnet("ab", [])
+    assert not addresses.choose_subnet("ab", [first.supernet(4)]).overlaps(first.supernet(4))
+    assert addresses.choose_subnet("ab", [IPv4Network("10.0.0.0/8")]) is None
+
+
+@pytest.mark.parametrize("text", ["10.0.0.1/24", "10.0.0.0/8", "10.0.0.0/31", "fd00::/64"])
+def test_a_bad_subnet_is_refused(text):
+    with pytest.raises(Invalid, match="--task-subnet"):
+        addresses.parse_subnet(text)
+
+
+def test_a_name_server_on_loopback_is_passed_over():
+    stub, real = "nameserver 127.0.0.53\n", "# note\nsearch lan\nnameserver 192.0.2.9\n"
+    assert addresses.resolver_file([stub, real], []) == "nameserver 192.0.2.9\nsearch lan\n"
+    assert addresses.resolver_file([stub], []) is None
+    assert addresses.resolver_file([], ["192.0.2.1"]) == "nameserver 192.0.2.1\n"
+
+
+def request_for(gpu_ids=(), volumes=(), **fields):
+    app = {"name": "app", "image": "app:1", "memory": 8} | fields
+    definition = TaskDefinition(family="f", containerDefinitions=[app], volumes=volumes)
+    (container,) = definition.container_definitions
+    return container_request(
+        "instance", Launch("t", "t/1", definition, container, Attachment(), gpu_ids, 60), ""
+    )
+
+
+def test_a_container_sees_only_the_gpus_that_it_was_given():
+    assert request_for(("1", "3"))["HostConfig"]["DeviceRequests"][0]["DeviceIDs"] == ("1", "3")
+    assert "NVIDIA_VISIBLE_DEVICES=void" in request_for()["Env"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"image": "a/../../containers/b"}, "not the name of an image"),
+        ({"mountPoints": [{"sourceVolume": "v", "containerPath": "/v"}]}, "not among"),
+        (
+            {
+                "mountPoints": [{"sourceVolume": "v", "containerPath": "/v:ro"}],
+                "volumes": [{"name": "v"}],
+            },
+            "no colon",
+        ),
+    ],
+)
+def test_text_that_the_engine_would_misread_is_refused(fields, cause):
+    with pytest.raises(CannotStart, match=cause):
+        request_for(**fields)
