@@ -7,14 +7,23 @@ import aiohttp
 import msgspec
 
 from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.lifecycle import State
 from moorage_core.protocol import Census, Logs, Stats, TaskUsage
 
+TASK_ROUTE = "/v1/tasks/{prefix}"
 LOGS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/logs"
 STATS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/stats"
 CENSUS_ROUTE = "/v1/clusters/{cluster}/census"
 MAX_LOG_LINES = 100_000
 
 T = TypeVar("T")
+
+
+class FoundTask(msgspec.Struct, frozen=True):
+    cluster: str
+    id: str
+    state: State
+    containers: tuple[str, ...]
 
 
 class GatewayClient:
@@ -24,6 +33,12 @@ class GatewayClient:
         self._urls: Sequence[str] = [url.strip().rstrip("/") for url in urls.split(",")]
         self._headers = {"Authorization": f"Bearer {operator_token}"}
         self._query = {"local": "1"} if local else {}
+
+    async def find(self, prefix: str, cluster: str | None) -> FoundTask:
+        """The one task whose id begins so, in that cluster or in any."""
+        return await self.get(
+            TASK_ROUTE.format(prefix=prefix), {"cluster": cluster or ""}, FoundTask
+        )
 
     async def logs(self, cluster: str, task: str, container: str, lines: int) -> dict[str, str]:
         """The last lines of each container by name, or of the one named."""

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from moorage_bus.settings import Endpoints
 from moorage_cli import terminal
 from moorage_cli.task_logs import find_task, gateway_client
 from moorage_core.protocol import Usage
@@ -11,9 +10,9 @@ MIB = 2**20
 
 
 async def print_stats(reference: str, cluster: str | None, as_json: bool) -> None:
-    endpoints = Endpoints.discover()
-    cluster, task = await find_task(endpoints, reference, cluster)
-    usage = await gateway_client(endpoints).usage(cluster, task)
+    gateway = gateway_client()
+    task = await find_task(gateway, reference, cluster)
+    usage = await gateway.usage(task.cluster, task.id)
     if as_json:
         terminal.json_document(msgspec.to_builtins(usage))
         return

@@ -18,6 +18,8 @@ from moorage_bus.gateway_client import (
     LOGS_ROUTE,
     MAX_LOG_LINES,
     STATS_ROUTE,
+    TASK_ROUTE,
+    FoundTask,
     GatewayClient,
 )
 from moorage_bus.replica import Replica
@@ -39,6 +41,7 @@ class Routes:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_errors_as_text])
         app.router.add_get(protocol.AGENT_ROUTE, self._agent)
+        app.router.add_get(TASK_ROUTE, self._find)
         app.router.add_get(LOGS_ROUTE, self._logs)
         app.router.add_get(STATS_ROUTE, self._stats)
         app.router.add_get(CENSUS_ROUTE, self._census)
@@ -71,6 +74,29 @@ class Routes:
 
     def _peer(self, url: str) -> GatewayClient:
         return GatewayClient(url, self._operator_token, local=True)
+
+    async def _find(self, request: web.Request) -> web.Response:
+        _authorize(request, self._operator_token, "operator token")
+        prefix, cluster = request.match_info["prefix"], request.query.get("cluster")
+        ledger = self._replica.ledger
+        found: list[FoundTask] = []
+        for name in [cluster] if cluster else await ledger.clusters():
+            records = await ledger.existing_cluster(name)
+            whole = len(prefix) == 32
+            stored = await (records.tasks([prefix]) if whole else records.all_tasks(stopped=True))
+            found += [
+                FoundTask(name, task.id, task.state, tuple(each.name for each in task.containers))
+                for task in (each.record for each in stored)
+                if task.id.startswith(prefix)
+            ]
+        if not found:
+            raise MoorageError(f"There is no task {prefix}, or it stopped too long ago.")
+        if len(found) > 1:
+            some = ", ".join(task.id for task in found[:3])
+            raise MoorageError(
+                f"The ids of {len(found)} tasks begin with {prefix}, such as {some}."
+            )
+        return _json(found[0])
 
     async def _logs(self, request: web.Request) -> web.Response:
         gateway = await self._operated(request)

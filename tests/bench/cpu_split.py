@@ -1,6 +1,6 @@
 """The split of examples/cpu_split.yaml beside plain shares, and what the agent costs at rest.
 
-It needs root, and a host with two idle cores.
+It needs root, and two cores. The task's group outweighs all else, as if the host were idle.
 """
 
 import asyncio
@@ -39,6 +39,7 @@ async def plain_shares(directory):
     """As ECS does it: a cap on the task, and only weights on its containers."""
     task = make_root("moorage-bench", directory / "cgroup", None)
     task.cap_cpu(1024)
+    task.weigh_cpu(2**18)
     with contextlib.ExitStack() as stack:
         groups = []
         for cpu in (768, 256):
@@ -84,6 +85,7 @@ async def main(directory, definition):
     async with ScriptedGateway() as gateway:
         gateway.forgets = True
         host = await RealHost(directory / "agent", gateway.url, TOKEN).start()
+        host.outrank_the_machine()
         try:
             await divided(gateway, definition)
             await at_rest(gateway, host)

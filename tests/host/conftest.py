@@ -42,4 +42,4 @@ async def unstarted(gateway, runtime, engine, tmp_path):
 
 @pytest.fixture
 async def host(unstarted):
-    return await unstarted.start()
+    return (await unstarted.start()).outrank_the_machine()

@@ -31,7 +31,12 @@ def service(*containers, count=1, fields=None, **definition):
 
 
 async def command(plane, *arguments):
-    environ = os.environ | plane.endpoints.as_env() | {"MOORAGE_HOME": str(plane.directory)}
+    variables = plane.endpoints.as_env()
+    if arguments[0] in ("logs", "stats"):  # As on a machine that reaches only the gateway.
+        variables = {
+            name: variables[name] for name in ("MOORAGE_GATEWAY_URL", "MOORAGE_OPERATOR_TOKEN")
+        }
+    environ = os.environ | variables | {"MOORAGE_HOME": str(plane.directory)}
     return await asyncio.create_subprocess_exec(
         *MOORAGE, *arguments, env=environ, stdout=subprocess.PIPE
     )

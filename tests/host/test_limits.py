@@ -1,4 +1,4 @@
-"""CPU and memory, under both runtimes. The CPU tests need a core and a half to themselves."""
+"""CPU and memory, under both runtimes."""
 
 import asyncio
 import signal
@@ -40,10 +40,10 @@ async def test_cpu_values_divide_the_cap_and_an_idle_share_is_lent(gateway, host
 
 @pytest.mark.parametrize("runtime", ["process"])
 async def test_a_container_with_no_cpu_is_not_starved_and_the_cap_outlasts_the_agent(gateway, host):
-    _, groups = await started(gateway, busy("all", 2, cpu=512), busy("tasks", 2), cpu=512)
-    assert await settled(groups) == pytest.approx([0.476, 0.024], rel=0.2)
+    _, groups = await started(gateway, busy("all", 2, cpu=1024), busy("tasks"), cpu=1024)
+    assert await settled(groups) == pytest.approx([0.952, 0.048], abs=0.025)
     await host.end(signal.SIGKILL)
-    assert sum(await cores(groups, MEASURE)) == pytest.approx(0.5, abs=0.04)
+    assert sum(await cores(groups, MEASURE)) == pytest.approx(1, abs=0.05)
 
 
 async def test_the_cap_holds_many_threads_and_their_throttling_shows(gateway, host):

@@ -19,13 +19,23 @@ ALL = math.inf
 
 
 def run_for(ticks, shares, wants, division=None, threads=None):
-    """A kernel with idle cores: under the task's cap it serves threads alike, up to their caps."""
+    """A kernel with idle cores: under the task's cap it serves threads alike, up to their caps.
+
+    A cap that has just been written is good for three periods of a tick, instead of two.
+    """
     division = division or split.undivided(shares)
     threads = threads or [1] * len(shares)
     by_threads = [sum(shares) * each / sum(threads) for each in threads]
+    before = division.caps
     for _ in range(ticks):
-        used = split.max_min(by_threads, list(map(min, wants, division.caps)))
-        division = split.divide(shares, division, used)
+        written = [
+            old != pytest.approx(new) for old, new in zip(before, division.caps, strict=True)
+        ]
+        allowed = [
+            cap * (1.5 if new else 1) for cap, new in zip(division.caps, written, strict=True)
+        ]
+        used = split.max_min(by_threads, list(map(min, wants, allowed)))
+        before, division = division.caps, split.divide(shares, division, used, any(written))
     return used, division
 
 

@@ -37,6 +37,7 @@ class EngineContainer:
         self._engine = engine
         self._path = f"/containers/{identifier}"
         self._cgroup = cgroup
+        self._killed = False
         self._copying = asyncio.create_task(self._copy_output(output))
         self._exit = asyncio.create_task(self._await_exit())
 
@@ -48,6 +49,7 @@ class EngineContainer:
         return await asyncio.shield(self._exit)
 
     async def send(self, number: signal.Signals) -> None:
+        self._killed |= number is signal.SIGKILL
         while not self._exit.done():
             with contextlib.suppress(*AWAY):
                 # One that has just exited is a conflict to Docker, and an error to Podman.
@@ -72,8 +74,12 @@ class EngineContainer:
         if found is None:  # Somebody removed it.
             return KILLED
         code: int = found["State"]["ExitCode"]
-        counted = self._cgroup and self._cgroup.oom_kills()
-        self.out_of_memory = bool(code and (found["State"]["OOMKilled"] or counted))
+        # Under cgroup v1 an engine can miss the kill, or blame each container for the task's.
+        killed = code == KILLED and not self._killed
+        if self._cgroup and self._cgroup.oom_kills():
+            self.out_of_memory = code != 0
+        elif found["State"]["OOMKilled"] or (self._cgroup and self._cgroup.ran_out_of_memory()):
+            self.out_of_memory = killed
         return code
 
     async def _copy_output(self, output: IO[bytes]) -> None:

@@ -73,8 +73,7 @@ def container_request(instance: str, launch: Launch, cgroup: str) -> Json:
             for each in container.ulimits
         ],
     }
-    # Stated to the engine too, which then can tell an OOM kill, and holds where the agent cannot.
-    if memory := container.memory or launch.definition.memory:
+    if not cgroup and (memory := container.memory or launch.definition.memory):
         host["Memory"] = host["MemorySwap"] = memory * 2**20
     if launch.gpu_ids:
         gpus = {"Driver": "nvidia", "DeviceIDs": launch.gpu_ids, "Capabilities": [["gpu"]]}

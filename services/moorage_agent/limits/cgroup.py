@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import select
 import signal
 import time
 from abc import ABC, abstractmethod
@@ -38,6 +39,16 @@ class Cgroup(ABC):
 
     def settle(self) -> None:  # noqa: B027
         """Ends the setting of its limits, for a kind of group that takes them all at once."""
+
+    def watch_memory(self) -> None:  # noqa: B027
+        """Until `unwatch_memory`, for a kind of group whose `oom_kills` omits those beneath it."""
+
+    def unwatch_memory(self) -> None:  # noqa: B027
+        """See `watch_memory`."""
+
+    def ran_out_of_memory(self) -> bool:
+        """Whether it or a group above did, while it was watched. The victim may be elsewhere."""
+        return False
 
     def adjust_cpu(self, units: float) -> None:
         """Changes its cap for the moment."""
@@ -104,6 +115,30 @@ class Cgroup(ABC):
 
 
 class V1(Cgroup):
+    _alarm: int | None = None
+
+    def watch_memory(self) -> None:
+        self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
+        with (
+            contextlib.suppress(OSError),  # A real-time kernel has no such events.
+            (self.directories["memory"] / "memory.oom_control").open("rb") as control,
+        ):
+            events = os.open(self.directories["memory"] / "cgroup.event_control", os.O_WRONLY)
+            with os.fdopen(events, "w") as file:
+                file.write(f"{self._alarm} {control.fileno()}")
+
+    def unwatch_memory(self) -> None:
+        if self._alarm is not None:
+            os.close(self._alarm)
+        self._alarm = None
+
+    def ran_out_of_memory(self) -> bool:
+        if self._alarm is None:
+            return False
+        poll = select.poll()
+        poll.register(self._alarm, select.POLLIN)
+        return bool(poll.poll(0))
+
     @property
     def entrances(self) -> list[str]:
         return sorted({str(self.directories[each] / "cgroup.procs") for each in V1_CONTROLLERS})

@@ -67,25 +67,33 @@ class TaskGroups:
             if self.divided:
                 member.cap_cpu(share)
             member.settle()
+            if not leaves:
+                member.watch_memory()
 
         self._division = split.undivided(self._shares)
         self._whole, self._each = Reading.of([group]), Reading.of(self._members)
-        self._resting = False
+        self._resting = self._disturbed = False
+
+    def close(self) -> None:
+        for member in self._members:
+            member.unwatch_memory()
 
     def redivide(self) -> None:
         whole, self._whole = self._whole, Reading.of([self._group])
         rested = self._resting
         self._resting = split.at_rest(self._shares, *self._whole.units_since(whole))
-        if rested and self._resting:
+        if rested and self._resting and not self._disturbed:
             return
         last, self._each = self._each, Reading.of(self._members)
         # What was used during a rest is next to nothing, so it all belongs to the last tick.
         used = self._each.units_since(last._replace(at=whole.at))
-        self._division = split.divide(self._shares, self._division, used)
+        self._division = split.divide(self._shares, self._division, used, self._disturbed)
+        self._disturbed = False
         for member, cap in zip(self._members, self._division.caps, strict=True):
             # A write refills the group's quota, so a small change does more harm than good.
             if abs(cap - member.cpu_cap()) > cap * split.SLACK / 2:
                 member.adjust_cpu(cap)
+                self._disturbed = True
 
     async def usage(self) -> TaskUsage:
         groups, definition = [self._group, *self._members], self._definition
@@ -149,7 +157,9 @@ class Governor:
 
     async def release(self, claim: str) -> None:
         if making := self._making.pop(claim, None):
-            await asyncio.gather(making, return_exceptions=True)
+            (groups,) = await asyncio.gather(making, return_exceptions=True)
+            if isinstance(groups, TaskGroups):
+                groups.close()
         self._tasks.pop(claim, None)
         if self._root:
             await asyncio.to_thread(self._root.child(slug(claim)).remove)

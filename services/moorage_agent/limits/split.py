@@ -15,7 +15,7 @@ LEAST_WEIGHT = 0.05
 HEADROOM, SLACK = 1.12, 0.01
 """What is kept for a container beyond its use: a factor, and a part of the task's cap. Without
 room to grow into, one that is being crowded out would look like one that wants no more."""
-PRESSING, GROWTH = 0.95, 4
+PRESSING, GROWTH = 0.95, 16
 """A container that used this much of what was kept for it is taken to want this many times more."""
 
 
@@ -37,12 +37,18 @@ def undivided(shares: Sequence[float]) -> Division:
     return Division(tuple(shares), tuple(shares))
 
 
-def divide(shares: Sequence[float], last: Division, used: Sequence[float]) -> Division:
+def divide(
+    shares: Sequence[float], last: Division, used: Sequence[float], disturbed: bool = False
+) -> Division:
+    """Writing a cap refills the group's quota, so for one tick a borrower takes more than its
+    cap, and lenders seem to want less than they do. Such a `disturbed` tick lends nothing more."""
     slack = sum(shares) * SLACK
     wants = [
         use * (GROWTH if use >= kept * PRESSING else HEADROOM) + slack
         for use, kept in zip(used, last.kept, strict=True)
     ]
+    if disturbed:
+        wants = list(map(max, wants, last.kept))
     caps = (
         max_min(shares, [*wants[:index], math.inf, *wants[index + 1 :]])[index]
         for index in range(len(shares))

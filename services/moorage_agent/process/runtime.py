@@ -25,6 +25,7 @@ DEFINITION_ERRORS = frozenset(
     {
         errno.E2BIG,
         errno.EACCES,
+        errno.EINVAL,
         errno.ELOOP,
         errno.ENAMETOOLONG,
         errno.ENOENT,
