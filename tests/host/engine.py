@@ -62,12 +62,14 @@ def real_engine(directory):
         return
     (directory / "containers.conf").write_text(PODMAN_SETTINGS)
     url = f"unix://{directory}/socket"
+    settings = {"CONTAINERS_CONF": str(directory / "containers.conf"), "TMPDIR": str(directory)}
+    earlier = _podmans_groups()
     places = [f"--{name}={directory / name}" for name in ("root", "runroot", "tmpdir")]
     with (
         (directory / "log").open("wb") as log,
         subprocess.Popen(
             ["podman", *places, "--storage-driver=vfs", "system", "service", "--time=0", url],
-            env={"PATH": os.environ["PATH"], "CONTAINERS_CONF": str(directory / "containers.conf")},
+            env=settings | {"PATH": os.environ["PATH"]},
             stderr=log,
         ) as service,
     ):
@@ -76,6 +78,14 @@ def real_engine(directory):
             yield Engine(url).import_image()
         finally:
             service.terminate()
+            for group in _podmans_groups() - earlier:
+                with contextlib.suppress(OSError):  # Another Podman is using it by now.
+                    group.rmdir()
+
+
+def _podmans_groups():
+    top = Path("/sys/fs/cgroup")
+    return {*top.glob("libpod_parent"), *top.glob("*/libpod_parent")}
 
 
 def _root():

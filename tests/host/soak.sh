@@ -11,7 +11,7 @@ if [ ! -e "$cache/built" ]; then
     rm -rf "$system"
     mkdir -p "$cache"
     packages=linux-image-amd64,systemd-sysv,dbus,udev,docker.io,python3,busybox-static
-    mmdebstrap --variant=apt --include="$packages,iproute2,nftables,procps" bookworm "$system"
+    mmdebstrap --variant=apt --include="$packages,apparmor,iproute2,nftables,procps" bookworm "$system"
     touch "$cache/built"
 fi
 
@@ -29,6 +29,8 @@ cd /moorage
 export PYTHONPATH=/moorage/libs:/moorage/services:/moorage/packages
 export MOORAGE_TEST_PATIENCE=120 MOORAGE_TEST_HOST=systemd DOCKER_HOST=unix:///run/docker.sock
 uname -r; docker info --format 'Docker {{.ServerVersion}}, {{.CgroupDriver}}, v{{.CgroupVersion}}'
+iptables -I DOCKER-USER -i moor+ -j ACCEPT
+iptables -I DOCKER-USER -o moor+ -j ACCEPT
 grep . arguments | xargs -d '\n' python3 -m pytest tests/host -v --color=no --timeout 600 && echo "SOAK PASSED"
 END
 cat > "$system/etc/systemd/system/soak.service" <<'END'

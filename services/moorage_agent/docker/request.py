@@ -17,10 +17,15 @@ _DEFINITION_FAULTS = re.compile(
     r"|needs to be an absolute path|minimum memory|memory limit|oom-killed|workdir",
     re.IGNORECASE,
 )
+_HOST_FAULTS = re.compile(
+    r"apparmor|seccomp|selinux|cgroup|iptables|docker-proxy|no space left", re.IGNORECASE
+)
 
 
 def is_the_users_fault(status: int, message: str) -> bool:
     """Engines answer 500 both to a bad command and to a full disk, so only the words can tell."""
+    if _HOST_FAULTS.search(message):
+        return False
     return status == 400 or bool(_DEFINITION_FAULTS.search(message))
 
 
