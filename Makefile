@@ -24,6 +24,8 @@ test-host: install
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host
 
 soak: install
+	tests/host/prepare.sh
+	MOORAGE_TEST_CYCLED=500 tests/host/apart.sh $(BIN)/python -m pytest tests/host -k no_slot
 	tests/host/soak.sh --ignore=tests/host/test_cluster.py
 
 faults: install

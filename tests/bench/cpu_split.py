@@ -23,16 +23,19 @@ SECONDS, RESTING_TASKS = 10, 50
 
 
 async def observe(method, large, small):
-    def show(phase, used):
-        print(f"{method}, {phase}: {used[0]:.3f} / {used[1]:.3f} cores", flush=True)
+    async def show(phase, seconds):
+        before = psutil.cpu_times().steal
+        used = await cores([large, small], seconds)
+        stolen = (psutil.cpu_times().steal - before) / seconds
+        print(f"{method}, {phase}: {used[0]:.3f} / {used[1]:.3f} cores ({stolen:.2f} stolen)")
 
     await asyncio.sleep(1)
-    show("both busy", await cores([large, small], SECONDS))
+    await show("both busy", SECONDS)
     signal_all(large, signal.SIGSTOP)
-    show("only the small one busy", await cores([large, small], SECONDS))
+    await show("only the small one busy", SECONDS)
     signal_all(large, signal.SIGCONT)
-    show("the second in which the large one returns", await cores([large, small], 1))
-    show("the second after that", await cores([large, small], 1))
+    await show("the second in which the large one returns", 1)
+    await show("the second after that", 1)
 
 
 async def plain_shares(directory):
