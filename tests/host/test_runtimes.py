@@ -138,6 +138,10 @@ async def test_the_next_agent_adopts_tasks_and_learns_the_exits_that_it_missed(g
     assert leader(stays) == original
     another = await gateway.assign(shell(IDLE), networkMode="awsvpc")
     assert (await gateway.reaches(another, RUNNING)).address != before.address
+    for order in (stays, waits, another):
+        await gateway.stop(order)
+        await gateway.reaches(order, STOPPED)
+    await gateway.reaches(await gateway.assign(shell(IDLE)), RUNNING)
 
 
 async def test_what_no_journal_accounts_for_is_removed(gateway, host):

@@ -26,7 +26,14 @@ def after(name, condition):
     return [{"containerName": name, "condition": condition}]
 
 
-def assignment(*containers, task=None, attempt=1, attach_timeout=60, start_timeout=60, **fields):
+def assignment(
+    *containers,
+    task=None,
+    attempt=1,
+    attach_timeout=3 * PATIENCE,
+    start_timeout=3 * PATIENCE,
+    **fields,
+):
     definition = {"family": "f", "containerDefinitions": containers or [container()], **fields}
     return Assignment(
         task=task or secrets.token_hex(16),

@@ -67,9 +67,16 @@ def _recorded(record: Path) -> Cgroup | None:
         kind = V1 if "cpu" in directories else Slice if name.endswith(SUFFIX) else V2
         root = kind({key: Path(path) for key, path in directories.items()}, name)
         if root.children():
+            _rejoin(root)
             return root
         root.remove()
     return None
+
+
+def _rejoin(root: Cgroup) -> None:
+    """systemd removes the last agent's scope, with our root, as soon as no process is in it."""
+    if type(root) is V2 and (leaf := root.directories[UNIFIED].with_name(AGENT_LEAF)).exists():
+        (leaf / "cgroup.procs").write_text(str(os.getpid()))
 
 
 def _choose(name: str, engine_driver: str | None) -> Cgroup:
