@@ -139,6 +139,7 @@ async def test_tasks_on_two_hosts_reach_each_other_over_routes(there, gateway, u
 async def test_no_slot_or_interface_is_lost_however_the_agent_is_killed(gateway, unstarted):
     host, chance = await unstarted.start("--eni-slots", "10"), random.Random(3)
     for _ in range(CYCLED // 10):
+        gateway.heard.clear()
         scripts = (f"sleep {chance.uniform(0, 0.3):.2f}" for _ in range(10))
         orders = tuple(assignment(shell(each), networkMode="awsvpc") for each in scripts)
         await gateway.send(Orders(assign=orders))
