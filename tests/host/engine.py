@@ -71,6 +71,7 @@ def real_engine(directory):
             ["podman", *places, "--storage-driver=vfs", "system", "service", "--time=0", url],
             env=settings | {"PATH": os.environ["PATH"]},
             stderr=log,
+            cwd=directory,  # conmon leaves a file named oom where it runs.
         ) as service,
     ):
         try:
