@@ -209,18 +209,12 @@ def stats(
     run(print_stats(task, cluster, as_json))
 
 
-def audit(
-    cluster: AnyCluster = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Check the ledger against itself and against the agents."""
-    from moorage_bus.settings import Endpoints
-    from moorage_cli.auditing import audit_clusters, print_audits
-
-    audits = run(audit_clusters(Endpoints.discover(), cluster))
-    print_audits(audits, as_json)
-    if any(each.mismatches for each in audits):
-        raise typer.Exit(1)
+def register(app: typer.Typer) -> None:
+    for command in (deploy, plan, drain):
+        app.command()(command)
+    app.command("run")(run_task)
+    for look in (stop, watch, tasks, services, instances, logs, stats):
+        app.command()(look)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -78,3 +78,7 @@ def revoke(key_id: Annotated[str, typer.Argument(metavar="KEY", help="Its id.")]
             "credentials/secret-access-key in its home while it is down."
         )
     terminal.say(f"{key_id} is revoked.")
+
+
+def register(parent: typer.Typer) -> None:
+    parent.add_typer(app, name="keys")

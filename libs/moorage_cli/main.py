@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli import agent, commands, keys, quota, stack
+from moorage_cli import agent, commands, keys, quota, stack, upkeep
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -21,25 +21,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-app.command()(stack.up)
-app.command()(stack.down)
-app.command()(stack.status)
-app.command()(stack.env)
+stack.register(app)
 app.command()(agent.agent)
-app.command()(commands.deploy)
-app.command()(commands.plan)
-app.command()(commands.drain)
-app.command("run")(commands.run_task)
-app.command()(commands.stop)
-app.command()(commands.watch)
-app.command()(commands.tasks)
-app.command()(commands.services)
-app.command()(commands.instances)
-app.command()(commands.logs)
-app.command()(commands.stats)
-app.command()(commands.audit)
+commands.register(app)
+upkeep.register(app)
 app.add_typer(quota.app, name="quota")
-app.add_typer(keys.app, name="keys")
+keys.register(app)
 
 
 def _show_version(wanted: bool) -> None:

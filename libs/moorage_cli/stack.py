@@ -213,3 +213,8 @@ def _attend(home: "Home", supervisor: "Process") -> None:
         roster = Roster.load(home.roster)
         if roster and roster.supervisor == supervisor:  # an orderly stop removes it
             raise Unavailable(f"The supervisor died; see {home.log('supervisor')}")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (up, down, status, env):
+        app.command()(command)
