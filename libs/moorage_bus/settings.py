@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import msgspec
 
@@ -96,6 +96,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     api_listen: str = "127.0.0.1:7300"
     gateway_listen: str = "127.0.0.1:7400"
     gateway_advertise: str = ""
+    metrics_listen: str = ""
+    """HOST:PORT of this process's /metrics and /health. Empty means none."""
+    log_format: Literal["text", "json"] = "text"
     zipkin_endpoint: str = ""
     otlp_endpoint: str = ""
     health_file: str = ""

@@ -27,6 +27,7 @@ PYTHON_MODULE = [sys.executable, "-P", "-m"]
 WIRING = {
     *LISTEN_SETTINGS.values(),
     "gateway_advertise",
+    "metrics_listen",
     "zipkin_endpoint",
     "otlp_endpoint",
     "health_file",
@@ -81,7 +82,7 @@ def make_plan(home: Home, options: Options, ports: Ports, settings: dict[str, st
     )
     environment = settings | endpoints.as_env() | _tracing(options)
     programs = [server.prepare() for server in servers]
-    programs += _services(home, options, environment, listening)
+    programs += _services(home, options, ports, environment, listening)
     if options.agent:
         programs.append(_agent(home, endpoints))
     return Plan(programs, watched, endpoints)
@@ -138,11 +139,19 @@ def _replicas(options: Options, service: str) -> list[str]:
 
 
 def _services(
-    home: Home, options: Options, environment: dict[str, str], listening: dict[str, list[str]]
+    home: Home,
+    options: Options,
+    ports: Ports,
+    environment: dict[str, str],
+    listening: dict[str, list[str]],
 ) -> Iterator[Program]:
     for service, package in SERVICES.items():
         for index, replica in enumerate(_replicas(options, service)):
-            own = {variable("health_file"): str(home.health(replica))}
+            metrics = f"{LOOPBACK}:{ports.claim(f'{replica}-metrics')}"
+            own = {
+                variable("health_file"): str(home.health(replica)),
+                variable("metrics_listen"): metrics,
+            }
             if service in listening:
                 own[variable(LISTEN_SETTINGS[service])] = listening[service][index]
             yield Program(
@@ -154,6 +163,7 @@ def _services(
                 log=str(home.log(replica)),
                 probe=HealthFile(str(home.health(replica))),
                 low_priority=service == "watchdog",
+                metrics=metrics,
             )
 
 

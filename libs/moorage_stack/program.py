@@ -33,6 +33,8 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
     probe: Probe
     environment: dict[str, str] = {}
     low_priority: bool = False
+    metrics: str = ""
+    """HOST:PORT of a service's /metrics and /health."""
 
     def spawn(self) -> subprocess.Popen[bytes]:
         if isinstance(self.probe, HealthFile):
