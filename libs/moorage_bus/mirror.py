@@ -6,6 +6,9 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 
+from prometheus_client.core import GaugeMetricFamily
+
+from moorage_bus import accounts
 from moorage_bus.replica import RETRY_SECONDS, Replica
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Booking, Change, Commit, Verdict
@@ -24,6 +27,9 @@ class Mirror(ABC):
     a field of a record, which `work` compares with the ledger's clock.
     """
 
+    accountable = False
+    """Whether its commits place, refuse, fail or evict tasks, which are then counted and logged."""
+
     def __init__(self, replica: Replica, snapshot: Commit) -> None:
         self.replica = replica
         self.settings = replica.settings
@@ -32,6 +38,7 @@ class Mirror(ABC):
         self._woken = asyncio.Event()
         self._advanced = asyncio.Event()
         self._refused_at = -1
+        replica.monitor.readings.append(self._read_lag)
 
     @abstractmethod
     def notice(self, commit: Commit) -> None:
@@ -44,6 +51,14 @@ class Mirror(ABC):
     @abstractmethod
     async def work(self) -> None:
         """Act on what was noted, and on any deadline that has passed."""
+
+    async def _read_lag(self) -> list[GaugeMetricFamily]:
+        lag = GaugeMetricFamily(
+            "moorage_consumer_lag_commits", "Commits yet to come by Kafka", labels=["cluster"]
+        )
+        latest = await self.ledger.sequence()
+        lag.add_metric([self.ledger.name], max(latest - self.cluster.sequence, 0))
+        return [lag]
 
     def wake(self) -> None:
         self._woken.set()
@@ -105,6 +120,9 @@ class Mirror(ABC):
             sequence = outcome.sequence
             if outcome.commit:
                 self.apply(outcome.commit)
+                if self.accountable:
+                    accounts.account_for(outcome.commit)
+        accounts.account_for_verdicts(self.ledger.name, verdicts)
         if Verdict.OUTBOX_FULL in verdicts:
             log.warning("The outbox of %s is full: new work waits for the relay", self.ledger.name)
             await asyncio.sleep(RETRY_SECONDS)

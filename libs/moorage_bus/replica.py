@@ -13,8 +13,10 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import uvloop
+from prometheus_client.core import GaugeMetricFamily
 
-from moorage_bus import kafka
+from moorage_bus import kafka, logs
+from moorage_bus.monitor import Monitor
 from moorage_bus.settings import Endpoints, Settings
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.lifecycle import Instant
@@ -62,6 +64,9 @@ class Replica:
         """Since when this process has run, and reached the ledger, without a break."""
         self.ready = False
         """The service sets this once it can do its work."""
+        self.monitor = Monitor()
+        self.monitor.checks.append(self._problem)
+        self.monitor.readings.append(self._read_outboxes)
         self._beat_interval = min(1.0, settings.replica_lease / 4)
         self._last_beat = float("-inf")
 
@@ -77,6 +82,25 @@ class Replica:
 
     def _beating(self) -> bool:
         return time.monotonic() - self._last_beat < 3 * self._beat_interval
+
+    async def _problem(self) -> str | None:
+        if not self.ready:
+            return "it is starting, or waits for Redis or Kafka"
+        return None if self._beating() else "it cannot write to Redis"
+
+    async def outbox_age(self, cluster: str) -> float:
+        """Seconds for which the oldest commit has waited for the relay."""
+        since = await self.ledger.cluster(cluster).outbox_since()
+        return max(self.ledger.now() - since, 0) / 1000 if since else 0
+
+    async def _read_outboxes(self) -> list[GaugeMetricFamily]:
+        """Every service tells this, since it matters most when the relay cannot."""
+        age = GaugeMetricFamily(
+            "moorage_outbox_age_seconds", "Of the oldest unpublished commit", labels=["cluster"]
+        )
+        for cluster in self.clusters:
+            age.add_metric([cluster], await self.outbox_age(cluster))
+        return [age]
 
     async def join(self) -> None:
         await patiently(self.ledger.open)
@@ -114,23 +138,24 @@ Serve = Callable[[Replica], Coroutine[Any, Any, None]]
 async def serve_as(replica: Replica, serve: Serve) -> None:
     """Runs until cancelled."""
     try:
-        await replica.join()
-        log.info("%s has started", replica.id)
-        async with asyncio.TaskGroup() as group:
-            group.create_task(replica.keep_alive())
-            group.create_task(serve(replica))
+        async with replica.monitor.listening(replica.settings.metrics_listen):
+            await replica.join()
+            log.info("%s has started", replica.id)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(replica.keep_alive())
+                group.create_task(serve(replica))
     finally:
         await replica.leave()
 
 
 def run_service(service: str, serve: Serve) -> None:
     """The whole of a service's `__main__`. SIGTERM and SIGINT end it cleanly."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs every retry.
+    logs.configure(service, "text")  # Until the settings, which may be wrong, have been read.
     gc.set_threshold(*GC_THRESHOLD)
 
     async def main() -> None:
         replica = Replica(service, Endpoints.from_env(), Settings.from_env())
+        logs.configure(service, replica.settings.log_format)
         running = asyncio.create_task(serve_as(replica, serve))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)

@@ -107,19 +107,27 @@ def down() -> None:
     _say("Moorage is down." if stopped else f"Moorage is not running in {home.root}.")
 
 
-def status(as_json: AsJson = False) -> None:
+def status(
+    as_json: AsJson = False,
+    targets: Annotated[
+        bool, typer.Option("--targets", help="Print the services as targets for Prometheus.")
+    ] = False,
+) -> None:
     """Show each process of the stack, and whether it is healthy."""
     from moorage_stack.status import rows
 
     found = rows(_home())
-    if as_json:
-        listing = [{"name": row.name, "pid": row.pid, "healthy": row.healthy} for row in found]
-        print(json.dumps(listing, indent=2))
-        return
-    print(f"{'NAME':15}{'PID':9}{'RESTARTS':10}HEALTH")
-    for row in found:
-        health = "healthy" if row.healthy else f"unhealthy: {row.problem}"
-        print(f"{row.name:15}{row.pid or '-':<9}{row.restarts:<10}{health}")
+    if targets:
+        print(json.dumps([row.as_target() for row in found if row.metrics], indent=2))
+    elif as_json:
+        print(json.dumps([row.as_json() for row in found], indent=2))
+    else:
+        print(f"{'NAME':15}{'PID':9}{'RESTARTS':10}HEALTH")
+        for row in found:
+            health = "healthy" if row.healthy else f"unhealthy: {row.problem}"
+            print(f"{row.name:15}{row.pid or '-':<9}{row.restarts:<10}{health}")
+            if row.log and not row.healthy:
+                print(f"{'':34}its log is {row.log}")
 
 
 def env(as_json: AsJson = False) -> None:

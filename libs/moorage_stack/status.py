@@ -1,13 +1,16 @@
 """What a home's stack is doing now."""
 
+import http.client
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import msgspec
 
 from moorage_core.errors import Unavailable
 from moorage_stack.layout import Home
-from moorage_stack.probes import problems
-from moorage_stack.roster import Roster
+from moorage_stack.probes import TIMEOUT, problems
+from moorage_stack.roster import Member, Roster
 
 SERVERS = ["redis", "kafka", "jaeger"]
 
@@ -18,10 +21,20 @@ class Row(msgspec.Struct, frozen=True):
     """None for a user's own server, and for a process that waits to be restarted."""
     problem: str | None
     restarts: int = 0
+    log: str | None = None
+    metrics: str = ""
 
     @property
     def healthy(self) -> bool:
         return self.problem is None
+
+    def as_json(self) -> dict[str, object]:
+        trouble = {} if self.healthy else {"problem": self.problem, "log": self.log}
+        return {"name": self.name, "pid": self.pid, "healthy": self.healthy, **trouble}
+
+    def as_target(self) -> dict[str, object]:
+        """For Prometheus's `file_sd_configs`."""
+        return {"targets": [self.metrics], "labels": {"service": self.name}}
 
 
 def running_roster(home: Home) -> Roster:
@@ -47,12 +60,32 @@ def rows(home: Home) -> list[Row]:
     """A row for each server and each replica, servers first."""
     roster = running_roster(home)
     own, members = roster.own_servers, roster.members
-    found = iter(problems([*own.values(), *(member.program.probe for member in members)]))
-    rows = [Row(name, None, next(found)) for name in own]
-    for member, problem in zip(members, found, strict=True):
-        if member.process and member.process.is_alive():
-            rows.append(Row(member.program.name, member.process.pid, problem, member.restarts))
-        else:
-            why = f"it {member.last_exit or 'is not running'}"
-            rows.append(Row(member.program.name, None, why, member.restarts))
+    rows = [
+        Row(name, None, found) for name, found in zip(own, problems([*own.values()]), strict=True)
+    ]
+    with ThreadPoolExecutor(len(members) or 1) as pool:
+        rows += pool.map(_row, members)
     return sorted(rows, key=lambda r: SERVERS.index(r.name) if r.name in SERVERS else len(SERVERS))
+
+
+def _row(member: Member) -> Row:
+    program = member.program
+    if member.process and member.process.is_alive():
+        pid = member.process.pid
+        problem = _own_account(program.metrics) if program.metrics else program.probe.problem()
+    else:
+        pid, problem = None, f"it {member.last_exit or 'is not running'}"
+    return Row(program.name, pid, problem, member.restarts, program.log, program.metrics)
+
+
+def _own_account(address: str) -> str | None:
+    """What a service says is wrong with it."""
+    try:
+        with closing(http.client.HTTPConnection(address, timeout=TIMEOUT)) as connection:
+            connection.request("GET", "/health")
+            problem: str | None = json.load(connection.getresponse())["problem"]
+    except ConnectionRefusedError:
+        return "it is starting"
+    except (OSError, http.client.HTTPException, ValueError):
+        return f"it did not answer within {TIMEOUT:g} s"
+    return problem

@@ -27,6 +27,8 @@ ATTACH_SHARE = 0.8
 
 
 class Gateway(Mirror):
+    accountable = True
+
     def __init__(self, replica: Replica, snapshot: Commit, url: str) -> None:
         super().__init__(replica, snapshot)
         settings = self.settings

@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import Any
 
 from aiokafka import TopicPartition
+from prometheus_client import Gauge
 
 from moorage_bus import kafka
 from moorage_bus.feed import Feed
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 EVENTS_PER_READ = 200
 POLL_SECONDS = 0.5
 
+LAG = Gauge("moorage_consumer_lag_events", "Deployment events not yet applied", ["partition"])
+
 
 class Intake:
     def __init__(self, replica: Replica, feed: Feed[Any], partition: TopicPartition) -> None:
@@ -32,6 +35,7 @@ class Intake:
         self._feed = feed
         self._partition = partition
         self._positions: dict[str, Position] = {}
+        self._lag = LAG.labels(partition.partition)
 
     @property
     def _owned(self) -> bool:
@@ -45,6 +49,7 @@ class Intake:
         while True:
             if self._owned:
                 await patiently(self._read_while_owned)
+                self._lag.set(0)
             await asyncio.sleep(POLL_SECONDS)
 
     async def _read_while_owned(self) -> None:
@@ -56,6 +61,8 @@ class Intake:
                 while self._owned:
                     fetched = await consumer.getmany(timeout_ms=500, max_records=EVENTS_PER_READ)
                     records = fetched.get(self._partition, ())
+                    end = consumer.highwater(self._partition) or 0
+                    self._lag.set(end - records[0].offset if records else 0)
                     await self._apply_all([_submission(record) for record in records])
 
     async def _load_positions(self) -> None:

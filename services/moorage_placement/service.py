@@ -1,7 +1,10 @@
 """Follows the ledger's commits, and places the waiting tasks of the groups that it owns."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+
+from prometheus_client.core import GaugeMetricFamily
 
 from moorage_bus.feed import follow
 from moorage_bus.mirror import Mirror
@@ -22,12 +25,27 @@ BLOCKED = "blocked"
 
 
 class Placer(Mirror):
+    accountable = True
+
     def __init__(self, replica: Replica, snapshot: Commit) -> None:
         super().__init__(replica, snapshot)
         self._waiting = WaitingGroups()
         self._survey = Survey(self.cluster)
         self._edition = 0
         self._reword_at: int | None = None
+        replica.monitor.readings.append(self._read_waiting)
+
+    async def _read_waiting(self) -> list[GaugeMetricFamily]:
+        """Only one replica tells them, so that a sum over replicas is right."""
+        waiting = GaugeMetricFamily(
+            "moorage_waiting_tasks", "By what blocks them", labels=["cluster", "reason"]
+        )
+        if self.replica.owns(BLOCKED):
+            tasks = (task for task in self.cluster.tasks.values() if task.state is WAITING)
+            reasons = {"NEW": 0} | Counter(task.blocker or "NEW" for task in tasks)
+            for reason, count in reasons.items():
+                waiting.add_metric([self.cluster.name, reason], count)
+        return [waiting]
 
     def reconsider(self) -> None:
         self._waiting, self._survey, self._edition = WaitingGroups(), Survey(self.cluster), 0

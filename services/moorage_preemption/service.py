@@ -20,6 +20,8 @@ IDLE_SHARE = 4
 
 
 class Preemptor(Mirror):
+    accountable = True
+
     def __init__(self, replica: Replica, snapshot: Commit) -> None:
         super().__init__(replica, snapshot)
         self._survey = Survey(self.cluster)

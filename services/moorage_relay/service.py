@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 COMMITS_PER_READ = 32
 POLL_SECONDS = 0.25
+UNHEALTHY_AFTER = 10
 _as_json = msgspec.json.Encoder().encode
 
 
@@ -30,6 +31,16 @@ class Relay:
         self._ledger = replica.ledger.cluster(cluster)
         self._producer = producer
         self._instances: dict[str, Instance] = {}
+        replica.monitor.checks.append(self._problem)
+
+    async def _problem(self) -> str | None:
+        name = self._ledger.name
+        if (
+            self._replica.owns(name)
+            and (age := await self._replica.outbox_age(name)) > UNHEALTHY_AFTER
+        ):
+            return f"a commit of cluster {name} has waited {age:.0f} s for Kafka"
+        return None
 
     async def run(self) -> None:
         while True:

@@ -1,5 +1,6 @@
 """`up`, `down`, `status` and `env`, as a user runs them, on the real servers and services."""
 
+import json
 import os
 import signal
 import stat
@@ -87,6 +88,19 @@ class TestTwoHomesStartedAtOnce:
         for path in *stack.home.root.glob("*"), *stack.home.root.glob("*/*"):
             if path.is_file() and any(secret.encode() in path.read_bytes() for secret in secrets):
                 assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
+
+    def test_status_names_a_hung_service_and_its_log(self, stacks):
+        stack = stacks[0]
+        [pid] = [row["pid"] for row in stack.status() if row["name"] == "quota"]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            said = stack.run("status").stdout
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        assert f"did not answer within 3 s\n{'':34}its log is {stack.home.log('quota')}\n" in said
+        targets = json.loads(stack.run("status", "--targets").stdout)
+        assert {"quota", "api"} <= {each["labels"]["service"] for each in targets}
+        wait_until_healthy(stack)
 
     def test_killed_processes_are_restarted(self, stacks):
         stack = stacks[0]

@@ -1,0 +1,63 @@
+# Example alert rules for Prometheus. They expect the services in a job named "moorage", each with
+# a label `service`, as `moorage status --targets` gives them.
+groups:
+  - name: moorage
+    rules:
+      - alert: MoorageServiceDown
+        expr: max by (service) (up{job="moorage"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.service }} answers. `moorage status` names its log."
+
+      - alert: MoorageServiceUnhealthy
+        expr: moorage_healthy == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} is unhealthy. http://{{ $labels.instance }}/health says why."
+
+      - alert: MoorageOutboxStale
+        expr: max by (cluster) (moorage_outbox_age_seconds) > 30
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Events of {{ $labels.cluster }} are not reaching Kafka. Look at the relay and at Kafka."
+
+      - alert: MoorageConsumerLagging
+        expr: min_over_time(moorage_consumer_lag_commits[2m]) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} is {{ $value }} commits behind on {{ $labels.cluster }}."
+
+      - alert: MoorageDeploymentsLagging
+        expr: min_over_time(moorage_consumer_lag_events[2m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} deployment events wait to be applied."
+
+      - alert: MoorageTasksBlocked
+        expr: sum by (cluster, reason) (moorage_waiting_tasks{reason!="NEW"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tasks of {{ $labels.cluster }} wait for {{ $labels.reason }}. Run `moorage explain`."
+
+      - alert: MooragePlacementSlow
+        expr: histogram_quantile(0.5, sum by (cluster, le) (rate(moorage_placement_seconds_bucket[10m]))) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Half of the tasks of {{ $labels.cluster }} wait more than 10 s for a place."
+
+      - alert: MoorageAgentsRefusing
+        expr: sum by (cluster) (increase(moorage_refusals_total[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "Agents of {{ $labels.cluster }} keep refusing tasks. The gateway's log names them."
+
+      - alert: MoorageEvicting
+        expr: sum by (cluster, queue) (increase(moorage_evictions_total[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Tasks of {{ $labels.queue }} were preempted. See `moorage quota show`."
