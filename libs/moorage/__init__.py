@@ -11,6 +11,7 @@ from moorage._deployment import Deployment
 from moorage._events import Answer, Container, Launch, PortBinding, ServiceAction, TaskChange
 from moorage._quota import Deadline, Queue, QuotaReport, Victim
 from moorage_core.errors import Invalid, MoorageError, Unavailable
+from moorage_core.explain import Explanation
 
 __all__ = [
     "Answer",
@@ -18,6 +19,7 @@ __all__ = [
     "Container",
     "Deadline",
     "Deployment",
+    "Explanation",
     "Invalid",
     "Launch",
     "MoorageError",

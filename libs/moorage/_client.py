@@ -8,10 +8,12 @@ from typing import Any, Self
 from moorage._changes import TaskChanges
 from moorage._deployment import Deployment
 from moorage._events import Launch
+from moorage._explaining import explain
 from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
 from moorage_bus.settings import Endpoints
 from moorage_core.errors import Invalid
+from moorage_core.explain import Explanation
 from moorage_ledger import Ledger
 
 
@@ -20,9 +22,9 @@ class Client:
 
     With no `bootstrap`, it reads the variables of `moorage env`, and failing those finds the stack
     that `moorage up` runs in `$MOORAGE_HOME`. `timeout` is how many seconds Kafka may take over a
-    connection or an acknowledgement, before `Unavailable` is raised. Quotas are read and written
-    in Redis, at `redis_url`, which is found in the same way. Standalone tasks go through the
-    ECS API, which is always found so.
+    connection or an acknowledgement, before `Unavailable` is raised. Quotas, explanations and
+    snapshots come from Redis, at `redis_url`, and links lead to `jaeger_url`; both are found in
+    the same way. Standalone tasks go through the ECS API, which is always found so.
 
     Any number of tasks of one event loop may share a client.
     """
@@ -34,6 +36,7 @@ class Client:
         username: str | None = None,
         password: str | None = None,
         redis_url: str | None = None,
+        jaeger_url: str | None = None,
         timeout: float = 5,
     ) -> None:
         if not bootstrap and (username or password):
@@ -44,6 +47,7 @@ class Client:
             kafka_password=password or "",
         )
         self._redis_url = redis_url
+        self._jaeger_url = jaeger_url
         self._timeout = timeout
         self._publisher: Publisher | None = None
         self._streams: weakref.WeakSet[TaskChanges] = weakref.WeakSet()
@@ -114,6 +118,16 @@ class Client:
         request = {"cluster": cluster, "task": task, "reason": reason}
         return dict((await call(Endpoints.discover(), "StopTask", request))["task"])
 
+    async def explain(self, name: str, *, cluster: str | None = None) -> Explanation:
+        """Why a task or a service is as it is. It only reads Redis, so no service need be alive.
+
+        `name` is a service's name, a task's id or the start of it, or the ARN of either. Raises
+        `Invalid` if it names nothing, or more than one thing.
+        """
+        jaeger_url = "" if self._stated.kafka_bootstrap else Endpoints.discover().jaeger_url
+        async with self._ledger() as ledger:
+            return await explain(ledger, name, cluster, self._jaeger_url or jaeger_url)
+
     async def apply_quota(self, spec: Mapping[str, Any], *, dry_run: bool = False) -> QuotaReport:
         """Replaces a cluster's whole tree of queues. Raises `Invalid`, and then changes nothing."""
         async with self._ledger() as ledger:
@@ -126,7 +140,7 @@ class Client:
 
     def _ledger(self) -> Ledger:
         if not self._redis_url and self._stated.kafka_bootstrap:
-            raise Invalid("redis_url: is required for quotas, when bootstrap is given")
+            raise Invalid("redis_url: is required to read the ledger, when bootstrap is given")
         url = self._redis_url or Endpoints.discover().require("redis_url")
         return Ledger(url, timeout=self._timeout)
 

@@ -156,6 +156,22 @@ def tasks(
     run(print_tasks(cluster, service, stopped, as_json))
 
 
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASK|SERVICE", help="A service's name, the start of a task's id, or an ARN."
+        ),
+    ],
+    cluster: AnyCluster = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say why a task or a service is as it is, and what to do about it."""
+    from moorage_cli.explaining import print_explanation
+
+    run(print_explanation(name, cluster, as_json))
+
+
 def services(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
     """List services, and what blocks them."""
     from moorage_cli.listings import print_services
@@ -213,7 +229,7 @@ def register(app: typer.Typer) -> None:
     for command in (deploy, plan, drain):
         app.command()(command)
     app.command("run")(run_task)
-    for look in (stop, watch, tasks, services, instances, logs, stats):
+    for look in (stop, watch, tasks, services, instances, explain, logs, stats):
         app.command()(look)
 
 

@@ -60,15 +60,15 @@ class Fit:
         self.fleet, self.need, self._seated = fleet, need, seated
         if own is None:
             own = fleet.holding(need.group) if need.group else np.zeros(fleet.size, np.int64)
-        self._own = own
+        self.own = own
         self._neighbourhood = Neighbourhood(fleet, need.group, own)
-        self._free = fleet.free if seated else (fleet.free - fleet.kept).clip(min=0)
+        self.free = fleet.free if seated else (fleet.free - fleet.kept).clip(min=0)
         self.allowance = np.full(fleet.size, 1 if need.constraints.distinct else PLENTY)
         """How many of the group's tasks the constraints allow on each instance."""
         for expression in need.constraints.member_of:
-            np.minimum(self.allowance, self._allowed_by(expression), out=self.allowance)
+            np.minimum(self.allowance, self.allowed_by(expression), out=self.allowance)
 
-    def _allowed_by(self, expression: str) -> Ints:
+    def allowed_by(self, expression: str) -> Ints:
         if not query.is_about_tasks(expression):
             return np.where(selects(self.fleet, expression), PLENTY, 0)
         steps = self._neighbourhood.steps([expression])
@@ -87,16 +87,16 @@ class Fit:
     def places(self) -> Ints:
         """How many more each instance could take."""
         fleet, demand = self.fleet, self.need.demand
-        places: Ints = (self.allowance - self._own).clip(min=0)
-        for free, wanted in zip(self._free, demand.amounts, strict=True):
+        places: Ints = (self.allowance - self.own).clip(min=0)
+        for free, wanted in zip(self.free, demand.amounts, strict=True):
             if wanted:
                 np.minimum(places, free // wanted, out=places)
         if demand.ports:
-            np.minimum(places, ~self._port_taken(), out=places)
+            np.minimum(places, ~self.port_taken(), out=places)
         places *= fleet.open if self._seated else fleet.open & ~fleet.daemon_due
         return places
 
-    def _port_taken(self) -> Mask:
+    def port_taken(self) -> Mask:
         wanted = set(self.need.demand.ports)
         taken = np.array([not wanted.isdisjoint(ports) for ports in self.fleet.ports], np.bool_)
         for row, ports in () if self._seated else self.fleet.kept_ports.items():
@@ -142,7 +142,7 @@ class Fit:
             return Blocker(
                 AGENT, "every instance that could run it is disconnected, draining or quarantined"
             )
-        if not (vacant := suitable & (self.allowance > self._own)).any():
+        if not (vacant := suitable & (self.allowance > self.own)).any():
             if self.need.constraints.distinct:
                 words = "every instance that could run it already has one of the service's tasks"
                 return Blocker(DISTINCT_INSTANCE, words)
@@ -152,15 +152,15 @@ class Fit:
     def _unsatisfied(self, among: Mask) -> Blocker:
         expressions = self.need.constraints.member_of
         for expression in expressions:
-            if not (among & (self._allowed_by(expression) > 0)).any():
+            if not (among & (self.allowed_by(expression) > 0)).any():
                 return Blocker(MEMBER_OF, f"no instance satisfies `{expression[:300]}`")
         together = " and ".join(f"`{expression}`" for expression in expressions)[:600]
         return Blocker(MEMBER_OF, f"no instance that could run it satisfies {together}")
 
     def _shortage(self, closest: Mask) -> Blocker:
         demand = self.need.demand
-        lacking = dict(zip(COUNTED, (np.array(demand.amounts) > self._free.T).T, strict=True))
-        lacking[Resource.PORTS] = self._port_taken()
+        lacking = dict(zip(COUNTED, (np.array(demand.amounts) > self.free.T).T, strict=True))
+        lacking[Resource.PORTS] = self.port_taken()
         table = np.array(list(lacking.values())).T[closest]
         misses = table.sum(axis=1)
         if not misses.min():

@@ -1,0 +1,124 @@
+"""`moorage explain`: the cause first, then what to do, then the evidence."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+
+from moorage import Client, Explanation
+from moorage_cli import terminal
+from moorage_core.explain import FullQueue, Holder, Miss
+from moorage_core.explain.words import amount, duration
+from moorage_core.queues import RESOURCES
+
+_LABEL = 12
+_FAULTS = {
+    "user": "the user's: it counts against a deployment",
+    "platform": "the platform's: it does not count against a deployment",
+}
+
+Line = str | tuple[str, str]
+"""Text, or a lead and the text that wraps beside it."""
+
+
+async def print_explanation(name: str, cluster: str | None, as_json: bool) -> None:
+    found = await Client().explain(name, cluster=cluster)
+    if as_json:
+        terminal.json_document(found.as_json())
+    else:
+        show(found)
+
+
+def show(found: Explanation) -> None:
+    terminal.explain("", _heading(found))
+    terminal.say()
+    _section("Cause", [found.cause])
+    _section("Outage", found.outages)
+    _section("To do", [("or " * bool(n), each) for n, each in enumerate(found.advice)])
+    _section("Stopped by", filter(None, [found.stopped_by]))
+    _section("Fault", [_FAULTS.get(found.fault or "", "nobody's")] * bool(found.stopped_by))
+    _section("Owner", filter(None, [found.owner]))
+    _section("Deadline", _deadline(found))
+    _evidence(found)
+    for trouble in found.troubles:
+        task = trouble.example
+        terminal.say()
+        alike = f"{terminal.count(trouble.count, 'task')} {task.state}{', stuck' * task.stuck}"
+        _section("Tasks", [f"{alike}, such as {terminal.short(task.name)}"])
+        _section("", [task.cause] * (task.cause not in found.cause))
+        _section("To do", task.advice[:1] * (task.advice != found.advice))
+        _evidence(task)
+    _apart("Timeline", [(f"{_clock(each.at, found.at)}  ", each.what) for each in found.timeline])
+    _apart("Trace", [found.trace_url] if found.trace_url else [])
+
+
+def _heading(found: Explanation) -> str:
+    stands = f"{found.state} for {_span(found.at - found.since)}" + ", and is stuck" * found.stuck
+    cluster = f" in cluster {found.cluster}" * (found.cluster != "default")
+    if found.kind == "service":
+        return f"Service {found.name} ({found.definition}){cluster} has been {stands}."
+    whose = f" of {found.service}" * bool(found.service)
+    name = terminal.short(found.name)
+    return f"Task {name}{whose} ({found.definition}){cluster} has been {stands}."
+
+
+def _deadline(found: Explanation) -> Iterator[str]:
+    if deadline := found.deadline:
+        ahead = deadline - found.at
+        how_far = f"in {_span(ahead)}" if deadline > found.at else f"{_span(-ahead)} ago"
+        yield f"{_clock(deadline, found.at)}, {how_far}: {found.at_deadline}"
+
+
+def _evidence(found: Explanation) -> None:
+    if found.full_queue:
+        _apart("Queue", list(_queue(found.full_queue)))
+    if found.instances:
+        width = len(f"{found.instances:,}")
+        rows = [(f"{found.instances:,}  ", "in the cluster")]
+        for each in found.funnel:
+            removed = f" (removes {each.removed:,})" * bool(each.removed)
+            rows.append((f"{each.left:{width},}  ", f"left by: {each.rule}{removed}"))
+        _apart("Instances", rows)
+    _apart("Nearest", [line for miss in found.misses for line in _miss(miss)])
+    _apart("Why here", found.why_here)
+
+
+def _queue(full: FullQueue) -> Iterator[str]:
+    most = amount(RESOURCES.index(full.resource), full.max)
+    yield f"{full.queue} uses {full.used} of its max of {most}; the task needs {full.needed}"
+    if full.holders:
+        yield _held_by(full.holders)
+
+
+def _miss(miss: Miss) -> Iterator[Line]:
+    facts = terminal.short(miss.instance), miss.zone, "simulated" * miss.simulated
+    yield f"{miss.host} ({', '.join(filter(None, facts))})"
+    for lack in miss.lacks:
+        yield "  ", lack.words + (f"; {_held_by(lack.holders)}" if lack.holders else "")
+
+
+def _held_by(holders: Sequence[Holder]) -> str:
+    parts = (
+        f"{each.name} ({each.amount}, in {terminal.count(each.tasks, 'task')})" for each in holders
+    )
+    return f"held by {', '.join(parts)}"
+
+
+def _span(length: timedelta) -> str:
+    return duration(length // timedelta(milliseconds=1))
+
+
+def _clock(at: datetime, now: datetime) -> str:
+    local = at.astimezone()
+    return f"{local:%H:%M:%S}" if local.date() == now.astimezone().date() else f"{local:%F %T}"
+
+
+def _section(label: str, lines: Iterable[Line]) -> None:
+    for line in lines:
+        lead, text = ("", line) if isinstance(line, str) else line
+        terminal.explain(label.ljust(_LABEL) + lead, text)
+        label = ""
+
+
+def _apart(label: str, lines: Sequence[Line]) -> None:
+    if lines:
+        terminal.say()
+        _section(label, lines)

@@ -1,0 +1,132 @@
+"""What holds one task up, from its own record and its instance's. Stuck reports use this too."""
+
+from typing import NamedTuple
+
+from moorage_core.explain import words
+from moorage_core.explain.endings import advice_after
+from moorage_core.explain.situation import Vitals
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import (
+    ASSIGNED,
+    LIFECYCLE,
+    RUNNING,
+    STARTING,
+    STOPPED,
+    WAITING,
+    Health,
+    Instant,
+)
+from moorage_core.task import Task
+
+
+class Finding(NamedTuple):
+    code: str
+    cause: str
+    advice: tuple[str, ...] = ()
+    blames: str = ""
+    """The service whose outage is the cause, if that is one."""
+
+
+def diagnose(task: Task, host: Instance | None, vitals: Vitals, now: Instant) -> Finding:
+    if task.state is STOPPED:
+        code = task.stop_code.value if task.stop_code else STOPPED.value
+        return Finding(code, with_exits(task), advice_after(task, host))
+    if task.state is WAITING or host is None:
+        if task.blocker:
+            return Finding(task.blocker, task.reason)
+        return unattended(task, vitals, now)
+    if "agent-gateway" in vitals.down and task.state is not RUNNING:
+        return outage("agent-gateway", vitals, now)
+    if not host.connected:
+        return _silent(task, host)
+    if task.state is ASSIGNED:
+        return _not_taken(task, host)
+    if task.state is STARTING:
+        return _starting(task, host)
+    if task.state is RUNNING:
+        return _running(task, host)
+    return _stopping(task, host, now)
+
+
+def outage(service: str, vitals: Vitals, now: Instant) -> Finding:
+    advice = (words.restart(service),) * (service in vitals.down)
+    code = f"DOWN:{service.upper().replace('-', '_')}"
+    return Finding(code, vitals.outages(now)[service], advice, service)
+
+
+def unattended(task: Task, vitals: Vitals, now: Instant) -> Finding:
+    """Of a waiting task that nothing is known to block."""
+    for service in LIFECYCLE[WAITING].owner, "relay":
+        if service in vitals.outages(now):
+            return outage(service, vitals, now)
+    return Finding("HELD" if task.held_until else "UNPLACED", task.reason)
+
+
+def with_exits(task: Task) -> str:
+    """ECS's reason says that a container exited, but not which, or how."""
+    exits = [
+        f"{each.name} exited with {each.exit_code}" + f" ({each.reason})" * bool(each.reason)
+        for each in task.containers
+        if each.exit_code is not None and not task.cause
+    ]
+    return f"{task.reason}: container {', '.join(exits)}" if exits else task.reason
+
+
+def _look_at(host: Instance) -> str:
+    return f"Read the log of the agent on {host.hostname}"
+
+
+def _drain(host: Instance) -> str:
+    return f"Keep other tasks off that instance: `moorage drain {host.id[:8]}`"
+
+
+def _silent(task: Task, host: Instance) -> Finding:
+    unknown = {
+        ASSIGNED: "has not taken the task",
+        STARTING: "has not said that the task started",
+        RUNNING: "the task may or may not still run",
+    }.get(task.state, "has not confirmed the stop")
+    return Finding(
+        "AGENT_SILENT",
+        f"The agent on {host.hostname} is disconnected, and {unknown}",
+        (f"Check that {host.hostname} is up, runs `moorage agent`, and can reach the gateway",),
+    )
+
+
+def _not_taken(task: Task, host: Instance) -> Finding:
+    """An agent says nothing of a task until its network is attached."""
+    code, step = "NOT_TAKEN", "taken the task"
+    if task.demand.eni:
+        code, step = "ATTACHING", "attached the task's network interface"
+    cause = f"The agent on {host.hostname} is connected, but has not {step}"
+    return Finding(code, cause, (_look_at(host), _drain(host)))
+
+
+def _starting(task: Task, host: Instance) -> Finding:
+    match task.reason.split():
+        case ["Container", waiter, "waits", "for", target, "to", "reach", condition]:
+            advice = (
+                f"See what {target} is doing: `moorage logs {task.id[:8]} --container {target}`",
+                f"If {waiter} need not wait for {condition}, change its dependsOn",
+            )
+            return Finding("DEPENDENCY", task.reason, advice)
+    return Finding("STARTING", task.reason, (f"{_look_at(host)}: a pull may be slow",))
+
+
+def _running(task: Task, host: Instance) -> Finding:
+    running = f"It runs on {host.hostname}"
+    if task.health_checked and task.health is not Health.HEALTHY:
+        advice = (f"See its output: `moorage logs {task.id[:8]}`",)
+        return Finding("NOT_HEALTHY", f"{running}, but has not passed its health check", advice)
+    return Finding(RUNNING.value, running + ", and is healthy" * task.health_checked)
+
+
+def _stopping(task: Task, host: Instance, now: Instant) -> Finding:
+    if now < task.deadline:
+        return Finding("STOPPING", with_exits(task))
+    cause = (
+        f"The agent on {host.hostname} has not confirmed the stop, though the stopTimeout of "
+        f"{task.stop_timeout} s has passed. Its room stays held"
+    )
+    advice = f"{_look_at(host)}: a process may be unkillable, or its network may not detach"
+    return Finding("STOP_OVERDUE", cause, (advice, _drain(host)))

@@ -1,0 +1,39 @@
+"""Who stopped a task, and what its owner can do about that."""
+
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import Fault, StopCode
+from moorage_core.task import PREEMPTION, Task
+
+
+def stopped_by(task: Task) -> str:
+    if task.cause == PREEMPTION:
+        return "the preemption service"
+    if task.stop_code is StopCode.USER_INITIATED:
+        return "a user, with StopTask"
+    if task.stop_code is StopCode.ESSENTIAL_CONTAINER_EXITED:
+        return "its own container's exit"
+    if task.fault is Fault.USER:
+        return "its agent"
+    if task.fault is Fault.PLATFORM:
+        if not task.instance:
+            return "the placement service"
+        written_off = "the agent on " in task.reason
+        return "the agent-gateway service" if written_off else "its agent"
+    return f"the deployment service, for {task.cause}" if task.cause else "an operator"
+
+
+def advice_after(task: Task, host: Instance | None) -> tuple[str, ...]:
+    if task.cause == PREEMPTION:
+        return (
+            f"To keep such tasks, raise their priority, or the max or guarantee of {task.queue}. "
+            "`moorage quota show` has the queues",
+        )
+    if task.fault is Fault.USER:
+        if any("OutOfMemory" in each.reason for each in task.containers):
+            return ("Raise the container's memory",)
+        if any(each.exit_code is not None for each in task.containers):
+            return (f"See its output: `moorage logs {task.id[:8]}`",)
+        return (f"Mend the task definition {task.definition}",)
+    if task.fault is Fault.PLATFORM and host:
+        return (f"Check {host.hostname}, and the log of its agent",)
+    return ()

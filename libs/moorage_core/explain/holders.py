@@ -1,0 +1,53 @@
+"""Who holds what a task lacks."""
+
+from collections.abc import Callable, Iterable
+
+from moorage_core.explain.explanation import FullQueue, Holder
+from moorage_core.fleet import Fleet
+from moorage_core.lifecycle import LIFECYCLE
+from moorage_core.queues import RESOURCES, charge_of, lineage
+from moorage_core.task import Task, service_of
+
+HOLDERS = 5
+IDS = 3
+
+
+def holders_of(tasks: Iterable[Task], held_by: Callable[[Task], int]) -> tuple[Holder, ...]:
+    """Those that hold the most."""
+    groups: dict[str, list[Task]] = {}
+    for task in filter(held_by, tasks):
+        groups.setdefault(task.group, []).append(task)
+    holders = (
+        Holder(
+            service_of(group) or group,
+            len(own),
+            sum(map(held_by, own)),
+            tuple(task.id for task in own[:IDS]),
+        )
+        for group, own in groups.items()
+    )
+    return tuple(sorted(holders, key=lambda each: (-each.amount, each.name))[:HOLDERS])
+
+
+def full_queues(fleet: Fleet, task: Task) -> list[FullQueue]:
+    """Every limit that has no room for the task, the nearest first. Only that one has holders."""
+    cluster, charge, full = fleet.cluster, charge_of(task.demand), list[FullQueue]()
+    for name in reversed(lineage(task.queue)):
+        if queue := cluster.queues.get(name):
+            used = fleet.headroom.used(name, seated=bool(task.seat))
+            for index, wanted in enumerate(charge):
+                if wanted and used[index] + wanted > (most := queue.max[index]):
+                    holders = () if full else _in_queue(fleet, name, index)
+                    full.append(
+                        FullQueue(name, RESOURCES[index], most, used[index], wanted, holders)
+                    )
+    return full
+
+
+def _in_queue(fleet: Fleet, queue: str, index: int) -> tuple[Holder, ...]:
+    members = (
+        task
+        for task in fleet.cluster.tasks.values()
+        if LIFECYCLE[task.state].holds_room and queue in lineage(task.queue)
+    )
+    return holders_of(members, lambda task: charge_of(task.demand)[index])

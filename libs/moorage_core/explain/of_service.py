@@ -1,0 +1,121 @@
+"""The explanation of a service: how it stands, and one task for each way that tasks are held up."""
+
+import json
+from collections.abc import Collection, Sequence
+from urllib.parse import urlencode
+
+from moorage_core.explain import words
+from moorage_core.explain.causes import Finding, diagnose, outage
+from moorage_core.explain.explanation import Explanation, Moment, Trouble, when
+from moorage_core.explain.of_task import explain_task
+from moorage_core.explain.situation import Situation
+from moorage_core.lifecycle import RUNNING, STOPPED, Instant
+from moorage_core.notices import DeploymentChange, ServiceAction
+from moorage_core.service import Service, Status
+from moorage_core.task import Task
+
+TROUBLES = 3
+MOMENTS = 8
+
+History = Sequence[tuple[Instant, ServiceAction | DeploymentChange]]
+
+
+def explain_service(
+    service: Service, situation: Situation, history: History = (), stopped: Collection[Task] = ()
+) -> Explanation:
+    """`history` is newest first. `stopped` are tasks that stopped lately, of any service."""
+    cluster, now = situation.cluster, situation.now
+    tasks = [task for task in cluster.tasks_of(service.group) if task.state is not STOPPED]
+    troubles = _held_up(tasks, situation)
+    if not service.steady:
+        troubles += _failed(service, stopped, situation)
+    finding = _finding(service, tasks, troubles, situation)
+    retry_at = service.backoff.retry_at if service.backoff.retry_at > now else 0
+    outages = situation.vitals.outages(now)
+    search = {"service": "deployment", "tags": json.dumps({"service": service.name})}
+    return Explanation(
+        kind="service",
+        cluster=cluster.name,
+        name=service.name,
+        service=service.name,
+        definition=service.target.definition,
+        at=when(now),
+        state=_state(service),
+        since=when(service.steady_at if service.steady else service.deployed_at),
+        stuck=service.stalled or any(trouble.example.stuck for trouble in troubles),
+        code=finding.code,
+        cause=finding.cause,
+        advice=finding.advice,
+        outages=tuple(said for said in outages.values() if said not in finding.cause),
+        owner="deployment",
+        deadline=when(retry_at) if retry_at else None,
+        at_deadline="its failed tasks are replaced" if retry_at else None,
+        timeline=tuple(Moment(when(at), each.reason) for at, each in history[:MOMENTS][::-1]),
+        troubles=tuple(troubles),
+        trace_url=situation.link(f"search?{urlencode(search | {'lookback': '2d'})}"),
+    )
+
+
+def _state(service: Service) -> str:
+    if service.status is not Status.ACTIVE:
+        return service.status.value
+    if service.failure:
+        return "FAILED"
+    return "STEADY" if service.steady else "BLOCKED" if service.blocker else "CHANGING"
+
+
+def _held_up(tasks: Collection[Task], situation: Situation) -> list[Trouble]:
+    """The stuck first, then the most numerous. The oldest task stands for its kind."""
+    kinds: dict[str, list[Task]] = {}
+    instances = situation.cluster.instances
+    for task in tasks:
+        code = diagnose(task, instances.get(task.instance), situation.vitals, situation.now).code
+        if code != RUNNING:
+            kinds.setdefault(code, []).append(task)
+    oldest = [(min(own, key=lambda task: task.created_at), len(own)) for own in kinds.values()]
+    oldest.sort(key=lambda each: (not situation.is_stuck(each[0]), -each[1]))
+    return [Trouble(count, explain_task(task, situation)) for task, count in oldest[:TROUBLES]]
+
+
+def _failed(service: Service, stopped: Collection[Task], situation: Situation) -> list[Trouble]:
+    """The last failure since the service was steady."""
+    failed = [
+        task
+        for task in stopped
+        if task.group == service.group and task.fault and task.since >= service.steady_at
+    ]
+    if not failed:
+        return []
+    last = max(failed, key=lambda task: task.since)
+    alike = sum(task.reason == last.reason for task in failed)
+    return [Trouble(alike, explain_task(last, situation))]
+
+
+def _finding(
+    service: Service, tasks: Collection[Task], troubles: Sequence[Trouble], situation: Situation
+) -> Finding:
+    running = sum(task.state is RUNNING for task in tasks)
+    standing = f"{running:,} of {words.count(service.desired, 'task')} running"
+    first = troubles[0].example if troubles else None
+    last = troubles[-1].example if troubles else None
+    after_failure = last.advice if last and last.state == STOPPED else ()
+    if service.status is Status.INACTIVE:
+        return Finding("DELETED", "It was deleted, and all of its tasks have stopped")
+    if service.failure:
+        return Finding("FAILED", service.failure, (*after_failure, "Deploy a mended revision"))
+    if service.stalled:
+        cause, _, remedy = service.blocker.partition(". To go on, ")
+        advice = (remedy[:1].upper() + remedy[1:],) if remedy else first.advice if first else ()
+        return Finding("STALLED", f"{standing}; {cause}", advice)
+    if first and first.state != STOPPED and (first.stuck or first.advice):
+        held = f"{troubles[0].count:,} {first.state}"
+        return Finding(first.code, f"{standing}; {held}: {first.cause}", first.advice)
+    settled = service.steady and running == service.desired
+    if not settled and "deployment" in situation.vitals.down:
+        return outage("deployment", situation.vitals, situation.now)
+    if settled:
+        return Finding("STEADY", standing)
+    if service.blocker:
+        code = "FAILING" if service.backoff.rounds else "BLOCKED"
+        return Finding(code, f"{standing}; {service.blocker}", after_failure)
+    return Finding("CHANGING", f"{standing}, and nothing blocks it")

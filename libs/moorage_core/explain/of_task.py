@@ -1,0 +1,136 @@
+"""The explanation of one task."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from moorage_core.explain import remedies, words
+from moorage_core.explain.causes import Finding, diagnose, unattended
+from moorage_core.explain.choice import why_here
+from moorage_core.explain.endings import stopped_by
+from moorage_core.explain.explanation import Explanation, Moment, when
+from moorage_core.explain.funnel import Funnel
+from moorage_core.explain.holders import full_queues
+from moorage_core.explain.situation import Situation
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import (
+    ASSIGNED,
+    LIFECYCLE,
+    STARTING,
+    STOPPED,
+    STOPPING,
+    WAITING,
+    Instant,
+)
+from moorage_core.task import STANDBY, Task
+
+
+def explain_task(task: Task, situation: Situation) -> Explanation:
+    """`task` may be a stopped one that the cluster no longer has."""
+    cluster, now, vitals = situation.cluster, situation.now, situation.vitals
+    host = cluster.instances.get(task.instance)
+    details: dict[str, Any] = {}
+    if task.state is WAITING:
+        finding, details = _waiting(task, situation)
+    else:
+        finding = diagnose(task, host, vitals, now)
+    if host and task.live:
+        details["why_here"] = tuple(why_here(task, host, situation))
+    if not task.live:
+        details["stopped_by"] = stopped_by(task)
+        details["fault"] = task.fault.value if task.fault else None
+    deadline, at_deadline = _deadline(task, host)
+    outages = vitals.outages(now)
+    return Explanation(
+        kind="task",
+        cluster=cluster.name,
+        name=task.id,
+        service=task.service,
+        definition=task.definition,
+        at=when(now),
+        state=task.state.value,
+        since=when(task.since),
+        stuck=situation.is_stuck(task),
+        code=finding.code,
+        cause=finding.cause,
+        advice=finding.advice,
+        outages=tuple(said for name, said in outages.items() if name != finding.blames),
+        owner=LIFECYCLE[task.state].owner or None,
+        deadline=when(deadline) if deadline else None,
+        at_deadline=at_deadline if deadline else None,
+        timeline=tuple(Moment(when(at), what) for at, what in _timeline(task, situation)),
+        instance=task.instance or None,
+        host=host.hostname if host else None,
+        trace_url=situation.link(f"trace/{task.id}"),
+        **details,
+    )
+
+
+def _waiting(task: Task, situation: Situation) -> tuple[Finding, dict[str, Any]]:
+    """From the rooms as they are, not from what placement last wrote: it may be dead."""
+    funnel, full = Funnel(situation.fleet, task), full_queues(situation.fleet, task)
+    details: dict[str, Any] = {
+        "instances": int(funnel.known.sum()),
+        "funnel": funnel.sieves(),
+        "misses": () if funnel.fitting else tuple(map(funnel.miss, funnel.nearest())),
+        "full_queue": full[0] if full else None,
+    }
+    if task.held_until > situation.now and (full or not funnel.fitting):
+        return Finding("HELD", task.reason), details
+    if full:
+        advice = [remedies.for_quota(full), *remedies.within_quota(full)]
+        blocker = funnel.fit.blocker()
+        cause = str(blocker)
+        if not funnel.fitting:
+            cause += f". Also, {funnel.fit.room_blocker(funnel.seat)}"
+            advice = [f"{advice[0]}. Also: {each}" for each in remedies.for_room(funnel)]
+        return Finding(blocker.code, cause, tuple(advice)), details
+    if not funnel.fitting:
+        blocker = funnel.fit.room_blocker(funnel.seat)
+        return Finding(str(blocker.code), str(blocker), tuple(remedies.for_room(funnel))), details
+    return _unplaced(task, funnel.fitting, situation), details
+
+
+def _unplaced(task: Task, fitting: int, situation: Situation) -> Finding:
+    if task.template != situation.cluster.owner_of(task).target.template and task.cause != STANDBY:
+        return Finding("OUTDATED", "Its service no longer wants its revision, and will stop it")
+    room = f"{words.count(fitting, 'instance')} could take it"
+    if (finding := unattended(task, situation.vitals, situation.now)).blames:
+        return finding._replace(cause=f"{finding.cause}. {room}")
+    advice = ("Read the placement service's log. `moorage status` shows where it is",)
+    cause = f"{room}, and placement has yet to choose one"
+    return Finding("UNPLACED", cause, advice * situation.is_stuck(task))
+
+
+def _deadline(task: Task, host: Instance | None) -> tuple[Instant, str]:
+    """The next that applies, and what happens at it."""
+    replaced = ", and its service replaces it" * bool(task.service and task.live)
+    lease = host.lease_ends if host and task.state is not STOPPED else 0
+    if lease and not (task.state in (ASSIGNED, STARTING) and task.deadline < lease):
+        return lease, f"it is written off as lost{replaced}"
+    if task.state is WAITING:
+        if task.held_until:
+            return task.held_until, "its hold ends, and it may go anywhere"
+        waits = "it is reported as stuck, and goes on waiting"
+        return task.deadline, waits if task.service else "it stops"
+    if task.state is STOPPING:
+        return task.deadline, "it is reported as stuck, and its room stays held"
+    return task.deadline, f"it is stopped{replaced}"
+
+
+def _timeline(task: Task, situation: Situation) -> Iterator[tuple[Instant, str]]:
+    """What the record keeps. The trace has every step."""
+    instances = situation.cluster.instances
+    where = f" on {instances[task.instance].hostname}" if task.instance in instances else ""
+    yield task.created_at, "created" + f" by {task.deployment}" * bool(task.deployment)
+    attempt = f", at attempt {task.attempt}" * (task.attempt > 1)
+    if task.state is WAITING and task.attempt > 1:
+        refuser = instances[task.avoid].hostname if task.avoid in instances else "its agent"
+        yield task.since, f"refused by {refuser}, so WAITING again{attempt}"
+    if task.state in (ASSIGNED, STARTING):
+        yield task.since, f"{task.state}{where}{attempt}"
+    if task.started_at:
+        yield task.started_at, f"RUNNING{where}{attempt}"
+    if not task.live and (task.state is STOPPING or task.stopping_at < task.since):
+        yield task.stopping_at, f"STOPPING: {task.reason}"
+    if task.state is STOPPED:
+        yield task.since, f"STOPPED{where * (not task.started_at)}"

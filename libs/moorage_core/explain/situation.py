@@ -1,0 +1,81 @@
+"""What an explanation is worked out from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from moorage_core.cluster import Cluster
+from moorage_core.explain.words import duration
+from moorage_core.fleet import Fleet
+from moorage_core.lifecycle import NOT_YET_RUNNING, STOPPING, Instant, after
+from moorage_core.survey import Survey
+from moorage_core.task import Task
+
+RELAY_PATIENCE = 2000
+"""Milliseconds that a commit may wait in the outbox before that is worth a word."""
+
+SERVICES = {
+    "deployment": "no deployment is taken in, and no task is replaced",
+    "placement": "no task is placed",
+    "agent-gateway": "no agent is reached or heard",
+    "relay": "no event is published, and the services learn of changes late",
+    "quota": "no lowered quota falls due",
+    "preemption": "no task is preempted",
+    "watchdog": "no trace is written, and no stuck task is reported",
+}
+"""What follows from the absence of each."""
+
+
+def is_stuck(task: Task, now: Instant, stuck_after: float) -> bool:
+    """It is not running `stuck_after` seconds after its creation, or is overdue to stop."""
+    if task.state in NOT_YET_RUNNING:
+        return after(task.created_at, stuck_after) <= now
+    return task.state is STOPPING and task.deadline <= now
+
+
+@dataclass(frozen=True, slots=True)
+class Vitals:
+    """How Moorage itself is, as the ledger shows it."""
+
+    down: frozenset[str] = frozenset()
+    """The services that have no replica with a live lease."""
+    outbox_since: Instant | None = None
+    """When the oldest commit that the relay has not published was made."""
+    stuck_after: float = 30
+
+    def outages(self, now: Instant) -> Mapping[str, str]:
+        """In words, by service."""
+        found = {
+            name: f"The {name} service is not running, so {effect}"
+            for name, effect in SERVICES.items()
+            if name in self.down
+        }
+        if self.outbox_since and (age := now - self.outbox_since) >= RELAY_PATIENCE:
+            waited = f"a commit has waited {duration(age)}"
+            if "relay" in found:
+                found["relay"] += f"; {waited}"
+            else:
+                found["relay"] = f"The relay is not publishing: {waited}. Check the relay and Kafka"
+        return found
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Share one among the explanations of one instant: its fleet is then surveyed once."""
+
+    cluster: Cluster
+    now: Instant
+    vitals: Vitals = field(default_factory=Vitals)
+    jaeger_url: str = ""
+    survey: Callable[[], Fleet] | None = None
+    """For a caller that keeps a fleet already."""
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return (self.survey or Survey(self.cluster).fleet)()
+
+    def is_stuck(self, task: Task) -> bool:
+        return is_stuck(task, self.now, self.vitals.stuck_after)
+
+    def link(self, path: str) -> str | None:
+        return f"{self.jaeger_url.rstrip('/')}/{path}" if self.jaeger_url else None

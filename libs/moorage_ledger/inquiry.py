@@ -1,0 +1,53 @@
+"""What an explanation reads from the ledger. It needs no right to write."""
+
+from collections.abc import Sequence
+
+from moorage_core.explain import SERVICES, Vitals
+from moorage_core.task import Task
+from moorage_ledger.cluster import ClusterLedger
+
+_STUCK_AFTER_KEY = "moorage:stuck-after"
+LATELY_STOPPED = 2000
+
+
+async def read_vitals(ledger: ClusterLedger) -> Vitals:
+    redis = ledger._redis
+    (seconds, micros), stuck_after, *leases = await redis.at_once(
+        ("TIME",),
+        ("GET", _STUCK_AFTER_KEY),
+        *(("ZRANGE", f"moorage:replicas:{name}", -1, -1, "WITHSCORES") for name in SERVICES),
+    )
+    now = seconds * 1000 + micros // 1000
+    down = (
+        name
+        for name, last in zip(SERVICES, leases, strict=True)
+        if not last or float(last[1]) <= now
+    )
+    stated = {"stuck_after": float(stuck_after)} if stuck_after else {}
+    return Vitals(frozenset(down), await ledger.outbox_since(), **stated)
+
+
+async def state_stuck_after(ledger: ClusterLedger, seconds: float) -> None:
+    """So that a client, whose settings are its own, calls the same tasks stuck."""
+    await ledger._redis.call("SET", _STUCK_AFTER_KEY, str(seconds))
+
+
+async def service_names(ledger: ClusterLedger) -> list[str]:
+    return [name.decode() for name in await ledger._redis.call("HKEYS", ledger._key("services"))]
+
+
+async def task_ids(ledger: ClusterLedger, prefix: str) -> set[str]:
+    """Stopped ones too. `prefix` must be hex digits, since it becomes a pattern."""
+    found: set[bytes] = set()
+    for command, table in ("HSCAN", "tasks"), ("ZSCAN", "stopped"):
+        cursor = None
+        while cursor != 0:
+            scan = command, ledger._key(table), cursor or 0, "MATCH", f"{prefix}*", "COUNT", 10_000
+            cursor, entries = await ledger._redis.call(*scan)
+            found.update(dict(entries))
+    return {name.decode() for name in found}
+
+
+async def lately_stopped(ledger: ClusterLedger) -> Sequence[Task]:
+    ids = await ledger._redis.call("ZRANGE", ledger._key("stopped"), -LATELY_STOPPED, -1)
+    return [each.record for each in await ledger.tasks([name.decode() for name in ids])]
