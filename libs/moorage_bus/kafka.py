@@ -2,13 +2,24 @@
 
 import asyncio
 import contextlib
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaConnectionError, KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.conn import collect_hosts
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    GroupAuthorizationFailedError,
+    KafkaConnectionError,
+    KafkaError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
+from moorage_bus import tls
 from moorage_bus.settings import Endpoints
 from moorage_core.errors import Unavailable
 
@@ -32,14 +43,20 @@ TOPICS = {
     CLUSTER_EVENTS: {"retention.ms": 7 * 24 * _HOUR, "retention.bytes": _GIB},
 }
 _EVERY_TOPIC = {"max.message.bytes": MAX_RECORD_BYTES, "segment.bytes": 128 * 2**20}
+_NEEDED = "Its credential may be revoked, or of a kind that has no such right."
 
 
 def client_options(endpoints: Endpoints) -> dict[str, Any]:
     options: dict[str, Any] = {"bootstrap_servers": endpoints.require("kafka_bootstrap")}
+    if endpoints.kafka_tls:
+        options |= {
+            "security_protocol": "SSL",
+            "ssl_context": tls.client_context(endpoints.ca_file),
+        }
     if endpoints.kafka_username:
         options |= {
-            "security_protocol": "SASL_PLAINTEXT",
-            "sasl_mechanism": "PLAIN",
+            "security_protocol": "SASL_SSL" if endpoints.kafka_tls else "SASL_PLAINTEXT",
+            "sasl_mechanism": endpoints.kafka_mechanism or "PLAIN",
             "sasl_plain_username": endpoints.kafka_username,
             "sasl_plain_password": endpoints.kafka_password,
         }
@@ -47,10 +64,25 @@ def client_options(endpoints: Endpoints) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
+def as_forbidden(endpoints: Endpoints) -> Iterator[None]:
+    """Turns the refusals of Kafka's ACLs into words."""
+    user = f"Kafka does not allow the user {endpoints.kafka_username or 'ANONYMOUS'}"
+    try:
+        yield
+    except GroupAuthorizationFailedError as error:
+        raise Unavailable(
+            f"{user} that group. A credential named NAME has the groups NAME and NAME.*"
+        ) from error
+    except (TopicAuthorizationFailedError, ClusterAuthorizationFailedError) as error:
+        raise Unavailable(f"{user} to do this. {_NEEDED}") from error
+
+
+@contextlib.contextmanager
 def as_unavailable(endpoints: Endpoints) -> Iterator[None]:
     """Turns Kafka's failures, and a deadline that passed while waiting for it, into words."""
     try:
-        yield
+        with as_forbidden(endpoints):
+            yield
     except (KafkaError, TimeoutError) as error:
         # aiokafka gives the same error for a closed port as for a wrong password.
         trouble = "cannot be reached, or refuses the credentials"
@@ -67,12 +99,34 @@ async def _started(client: Any, endpoints: Endpoints, timeout: float) -> AsyncIt
     try:
         with as_unavailable(endpoints):
             async with asyncio.timeout(timeout):
-                await client.start()
+                try:
+                    await client.start()
+                except KafkaConnectionError:
+                    await _blame_tls(endpoints)
+                    raise
         yield client
     finally:
         # In a task of its own: aiokafka can raise the cancellation of one of its own tasks, which
         # here would pass for the caller's.
         await asyncio.wait([asyncio.create_task(_stop_briefly(stop))])
+
+
+async def _blame_tls(endpoints: Endpoints) -> None:
+    """aiokafka hides why it could not connect. Raises if it was the handshake."""
+    if not endpoints.kafka_tls:
+        return
+    address = endpoints.kafka_bootstrap.split(",")[0].strip()
+    [(host, port, _)] = collect_hosts(address)
+    try:
+        context = tls.client_context(endpoints.ca_file)
+        _, writer = await asyncio.open_connection(host, port, ssl=context)
+        writer.transport.abort()
+    except ssl.SSLCertVerificationError as error:
+        raise Unavailable(
+            f"The certificate of Kafka at {address} is not trusted: {error.verify_message}"
+        ) from None
+    except OSError:
+        return
 
 
 async def _stop_briefly(stop: Callable[[], Awaitable[None]]) -> None:
@@ -108,7 +162,10 @@ async def partitions_of(client: Any, topic: str) -> list[TopicPartition]:
     # `topics` would fetch the same metadata, and then discard it.
     numbers = (await client._client.fetch_all_metadata()).partitions_for_topic(topic)
     if not numbers:
-        raise Unavailable(f"Kafka has no topic {topic}. Have Moorage's services been started?")
+        raise Unavailable(
+            f"Kafka has no topic {topic} that this user may see. "
+            "Have Moorage's services been started?"
+        )
     return [TopicPartition(topic, number) for number in sorted(numbers)]
 
 

@@ -1,18 +1,34 @@
-"""Settings. Each field is read from the variable `MOORAGE_<FIELD NAME IN CAPITALS>`."""
+"""Settings. Each field is read from the variable `MOORAGE_<FIELD NAME IN CAPITALS>`.
+
+A secret may instead be in the file that the same name with `_FILE` points to.
+"""
 
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
+from urllib.parse import parse_qs, quote, urlsplit
 
 import msgspec
 
 from moorage_bus.home import endpoints_file, home_dir
-from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.errors import Invalid, MoorageError, Unavailable
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=365 * 86_400)]
 S = TypeVar("S", bound=msgspec.Struct)
+Mechanism = Literal["", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+
+SECRETS = (
+    "redis_url",
+    "redis_password",
+    "kafka_password",
+    "join_token",
+    "operator_token",
+    "access_key_id",
+    "secret_access_key",
+)
+MAX_SECRET_BYTES = 4096
 
 
 def variable(field: str) -> str:
@@ -31,6 +47,50 @@ def _read(kind: type[S], environ: Mapping[str, str]) -> S:
     return kind(**values)
 
 
+def read_secret(path: str | Path, stated_by: str) -> str:
+    """Without the byte order mark and the line ending that an editor adds."""
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_SECRET_BYTES + 1)
+        secret = content.decode("utf-8-sig").rstrip("\r\n")
+    except OSError as error:
+        raise Invalid(f"{stated_by}: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{stated_by}: {path} is not UTF-8 text") from None
+    if not secret or not secret.isprintable() or len(content) > MAX_SECRET_BYTES:
+        raise Invalid(f"{stated_by}: {path} must hold one line, of 1 to {MAX_SECRET_BYTES} bytes")
+    return secret
+
+
+def _stated(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that have a value, and the secrets of those files that none stands over."""
+    stated = {name: value for name, value in environ.items() if value}
+    for name in map(variable, SECRETS):
+        if (path := stated.get(f"{name}_FILE")) and name not in stated:
+            stated[name] = read_secret(path, f"{name}_FILE")
+    return stated
+
+
+def with_login(redis_url: str, username: str, password: str) -> str:
+    scheme, _, rest = redis_url.partition("://")
+    location = urlsplit(redis_url).netloc
+    host, tail = location.rpartition("@")[2], rest.removeprefix(location)
+    return f"{scheme}://{username}:{quote(password, safe='')}@{host}{tail}"
+
+
+def completed(redis_url: str, password: str, ca_file: str) -> str:
+    """With the password and the authorities, unless it states its own."""
+    try:
+        url = urlsplit(redis_url)
+    except ValueError:
+        raise Invalid("MOORAGE_REDIS_URL: expected a URL such as redis://HOST:PORT") from None
+    if url.scheme and password and not url.password:
+        redis_url = with_login(redis_url, url.username or "", password)
+    if ca_file and url.scheme.startswith("rediss") and "ssl_ca_certs" not in parse_qs(url.query):
+        redis_url += f"{'&' if url.query else '?'}ssl_ca_certs={quote(ca_file)}"
+    return redis_url
+
+
 class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
     """Where the servers are, and the credentials for them. An empty value means "none"."""
 
@@ -38,6 +98,11 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
     kafka_bootstrap: str = ""
     kafka_username: str = ""
     kafka_password: str = ""
+    kafka_mechanism: Mechanism = ""
+    """PLAIN, unless another is stated."""
+    kafka_tls: bool = False
+    ca_file: str = ""
+    """The authorities that every TLS link trusts, in place of the system's."""
     gateway_url: str = ""
     join_token: str = ""
     operator_token: str = ""
@@ -48,18 +113,23 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> Self:
-        return _read(cls, environ)
+        stated = _stated(environ)
+        read = _read(cls, stated)
+        url = completed(read.redis_url, stated.get(variable("redis_password"), ""), read.ca_file)
+        return msgspec.structs.replace(read, redis_url=url)
 
     @classmethod
     def discover(cls) -> Self:
         """What the environment states, over what `moorage up` left in the home."""
         path = endpoints_file(home_dir())
         saved = json.loads(path.read_bytes()) if path.exists() else {}
-        return cls.from_env(saved | {name: value for name, value in os.environ.items() if value})
+        return cls.from_env(saved | _stated(os.environ))
 
     def as_env(self) -> dict[str, str]:
         fields = msgspec.structs.asdict(self)
-        return {variable(field): value for field, value in fields.items() if value}
+        return {
+            variable(f): "true" if value is True else value for f, value in fields.items() if value
+        }
 
     def require(self, field: str) -> str:
         value: str = getattr(self, field)
@@ -96,6 +166,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     api_listen: str = "127.0.0.1:7300"
     gateway_listen: str = "127.0.0.1:7400"
     gateway_advertise: str = ""
+    tls_cert_file: str = ""
+    """With these two, the gateway and the API speak only TLS."""
+    tls_key_file: str = ""
+    join_token_file: str = ""
+    """The gateway reads it at each join, so a new token needs no restart."""
     metrics_listen: str = ""
     """HOST:PORT of this process's /metrics and /health. Empty means none."""
     log_format: Literal["text", "json"] = "text"

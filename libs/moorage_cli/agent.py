@@ -125,7 +125,9 @@ def agent(
     attributes = parse_attributes(attribute or ())
 
     endpoints = Endpoints.discover()
-    gateway = Gateway(endpoints.require("gateway_url"), endpoints.require("join_token"))
+    gateway = Gateway(
+        endpoints.require("gateway_url"), endpoints.require("join_token"), endpoints.ca_file
+    )
     size = StatedSize(cpu, memory, eni_slots, gpus)
     options = Options(gateway, cluster, size, attributes, on_oversubscription)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from moorage_bus import tls
 from moorage_core import protocol
 from moorage_core.errors import Invalid, Unavailable
 from moorage_core.protocol import (
@@ -27,9 +28,11 @@ from moorage_core.protocol import (
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT = 20
+HEARTBEAT = 6
+"""Longer than the gateway's own, so a quiet link has one ping and not two. A frozen gateway is
+left after half as long again."""
 CONNECT_TIMEOUT = 10
-CLOSE_TIMEOUT = 2
+CLOSE_TIMEOUT = 0.5
 FIRST_BACKOFF, LAST_BACKOFF = 0.1, 2.0
 CONCURRENT_CONNECTS = 64
 REPORTS_PER_FRAME = 250
@@ -41,12 +44,13 @@ Outgoing = FromAgent | Report
 class Gateway:
     """The gateway's replicas. Agents in one process share this, and so log an outage only once."""
 
-    def __init__(self, urls: str | Sequence[str], token: str) -> None:
+    def __init__(self, urls: str | Sequence[str], token: str, ca_file: str = "") -> None:
         stated = urls.split(",") if isinstance(urls, str) else urls
         self.urls = [_base_url(url.strip()) for url in stated]
         self._token = token.strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise Invalid("MOORAGE_JOIN_TOKEN: must be one line of ASCII text")
+        self._ssl = tls.trusting(ca_file)
         self._connects = asyncio.Semaphore(CONCURRENT_CONNECTS)
         self._away = False
 
@@ -59,6 +63,7 @@ class Gateway:
                     url + protocol.AGENT_ROUTE,
                     headers={"Authorization": f"Bearer {self._token}"},
                     heartbeat=HEARTBEAT,
+                    ssl=self._ssl,
                     max_msg_size=protocol.MAX_FRAME_BYTES,
                 )
         except aiohttp.WSServerHandshakeError as error:
@@ -103,9 +108,10 @@ class Link:
 
     async def run(self) -> None:
         """Ends only by raising `Unavailable`, when the gateway will not have this agent."""
+        urls = random.sample(self._gateway.urls, len(self._gateway.urls))
         async with aiohttp.ClientSession() as session:
             while True:
-                for url in random.sample(self._gateway.urls, len(self._gateway.urls)):
+                for url in urls:
                     try:
                         await self._converse(await self._gateway.connect(session, url), url)
                         self._gateway.failed(url, "the connection was closed")

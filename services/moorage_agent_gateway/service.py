@@ -8,6 +8,7 @@ from aiohttp import web
 
 from moorage_agent_gateway.gateway import Gateway
 from moorage_agent_gateway.routes import Routes
+from moorage_bus import tls
 from moorage_bus.feed import Feed
 from moorage_bus.replica import Replica
 from moorage_core.errors import MoorageError
@@ -19,7 +20,8 @@ async def serve(replica: Replica) -> None:
 
     listen = replica.settings.gateway_listen
     host, _, port = listen.rpartition(":")
-    url = replica.settings.gateway_advertise or f"http://{listen}"
+    secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
+    url = replica.settings.gateway_advertise or f"{'https' if secure else 'http'}://{listen}"
     feed = Feed(replica, functools.partial(Gateway, url=url))
     runner = web.AppRunner(
         Routes(replica, feed).application(), access_log=None, shutdown_timeout=0.1
@@ -30,7 +32,9 @@ async def serve(replica: Replica) -> None:
             group.create_task(feed.run())
             await feed.started.wait()
             try:
-                await web.TCPSite(runner, host.strip("[]"), int(port), backlog=4096).start()
+                await web.TCPSite(
+                    runner, host.strip("[]"), int(port), backlog=4096, ssl_context=secure
+                ).start()
             except (OSError, ValueError) as error:
                 raise MoorageError(f"Cannot listen on {listen}: {error}") from None
             replica.ready = True
