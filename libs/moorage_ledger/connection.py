@@ -2,23 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
 from typing import Any
 
-import redis.asyncio
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+import redis
+from redis.commands.core import AsyncScript
 
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.lifecycle import Instant
+from moorage_ledger.primary import primary_at
 
 Command = Sequence[str | bytes | int]
 
 
-def _lua(*names: str) -> str:
+def _script(*files: str) -> Any:
     folder = resources.files("moorage_ledger") / "lua"
-    return "\n".join((folder / f"{name}.lua").read_text() for name in names)
+    text = b"\n".join((folder / f"{name}.lua").read_bytes() for name in files)
+    return AsyncScript(None, text)  # type: ignore[arg-type]  # Each call names its client.
 
 
 class Connection:
@@ -26,25 +27,14 @@ class Connection:
 
     def __init__(self, url: str, timeout: float) -> None:
         try:
-            pool = redis.asyncio.BlockingConnectionPool.from_url(
-                url,
-                max_connections=1024,  # The relay keeps one blocked for each cluster.
-                protocol=2,
-                # redis-py keeps this one with `asyncio.wait_for`, which in Python 3.11 can swallow
-                # a cancellation, so that a service outlives SIGTERM. `_guard` keeps it instead.
-                socket_timeout=None,
-                socket_connect_timeout=min(timeout, 3),
-                # After a failure the caller decides again, rather than repeat itself unseen.
-                retry=Retry(NoBackoff(), 0),
-            )
+            self._primary = primary_at(url, timeout)
         except ValueError as error:
             raise MoorageError(f"MOORAGE_REDIS_URL is not valid: {error}") from None
-        self._redis: Any = redis.asyncio.Redis.from_pool(pool)
         self._scripts = {
-            "commit": self._redis.register_script(_lua("prelude", "commit")),
-            "reserve": self._redis.register_script(_lua("prelude", "reserve")),
-            "register": self._redis.register_script(_lua("register")),
-            "beat": self._redis.register_script(_lua("beat")),
+            "commit": _script("prelude", "commit"),
+            "reserve": _script("prelude", "reserve"),
+            "register": _script("register"),
+            "beat": _script("beat"),
         }
         self._timeout = timeout
         self._offset = 0.0
@@ -57,31 +47,40 @@ class Connection:
         self._offset = now - time.monotonic() * 1000
 
     async def call(self, *command: str | bytes | int) -> Any:
-        return await self._guard(self._redis.execute_command(*command))
+        return await self._guard(lambda client: client.execute_command(*command))
 
     async def at_once(self, *commands: Command) -> list[Any]:
         """Runs the commands with nothing in between them."""
         if not commands:
             return []
-        pipeline = self._redis.pipeline(transaction=True)
-        for command in commands:
-            pipeline.execute_command(*command)
-        replies: list[Any] = await self._guard(pipeline.execute())
+
+        async def transaction(client: Any) -> Any:
+            pipeline = client.pipeline(transaction=True)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return await pipeline.execute()
+
+        replies: list[Any] = await self._guard(transaction)
         return replies
 
     async def script(self, name: str, key: str, *args: str | bytes | int) -> list[Any]:
         """Every script's reply begins with the time, and this returns the rest."""
-        reply: list[Any] = await self._guard(self._scripts[name](keys=[key], args=args))
+        reply: list[Any] = await self._guard(
+            lambda client: self._scripts[name]([key], args, client)
+        )
         self.set_clock(reply[0])
         return reply[1:]
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        await self._primary.close()
 
-    async def _guard(self, pending: Any) -> Any:
+    async def _guard(self, send: Callable[[Any], Awaitable[Any]]) -> Any:
         try:
             async with asyncio.timeout(self._timeout):
-                return await pending
+                client = await self._primary.find()
+                reply = await send(client)
+                await self._primary.confirm(client)
+                return reply
         except redis.AuthenticationError as error:
             raise Unavailable(f"Redis refused the credentials: {error}") from error
         except (redis.ConnectionError, redis.TimeoutError, TimeoutError) as error:

@@ -1,0 +1,150 @@
+"""Which Redis to talk to: the one that a URL names, or the one that its Sentinels do."""
+
+import asyncio
+import time
+from typing import Any, Protocol
+
+import redis.asyncio
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from moorage_core.errors import Unavailable
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
+
+TRUST_SECONDS = 1
+"""How long the Sentinels' word is taken before they are asked again."""
+ASK_SECONDS = 2
+STRAGGLER_SECONDS = 0.05
+BARRIER_CHANNEL = "moorage:barrier"
+
+
+class Primary(Protocol):
+    async def find(self) -> Any:
+        """A client of redis-py's."""
+
+    async def confirm(self, client: Any) -> None:
+        """Returns once all that this client has been told would outlast a failover."""
+
+    async def close(self) -> None: ...
+
+
+def primary_at(url: str, timeout: float) -> Primary:
+    """Raises ValueError if the URL is not valid."""
+    if is_sentinel_url(url):
+        return Elected(SentinelUrl.parse(url), timeout)
+    return Fixed(url, timeout)
+
+
+def _client(url: str, timeout: float) -> Any:
+    pool = redis.asyncio.BlockingConnectionPool.from_url(
+        url,
+        max_connections=1024,  # The relay keeps one blocked for each cluster.
+        protocol=2,
+        # redis-py keeps this one with `asyncio.wait_for`, which in Python 3.11 can swallow a
+        # cancellation, so that a service outlives SIGTERM. `Connection` keeps it instead.
+        socket_timeout=None,
+        socket_connect_timeout=min(timeout, 3),
+        # After a failure the caller decides again, rather than repeat itself unseen.
+        retry=Retry(NoBackoff(), 0),
+    )
+    try:
+        pool.connection_class(**pool.connection_kwargs)
+    except (TypeError, redis.RedisError) as error:  # Else an unknown option fails every command.
+        raise ValueError(error) from None
+    return redis.asyncio.Redis.from_pool(pool)
+
+
+class Fixed:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._client = _client(url, timeout)
+
+    async def find(self) -> Any:
+        return self._client
+
+    async def confirm(self, client: Any) -> None:
+        pass
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+class Elected:
+    """A deposed primary goes on taking writes until it hears of its successor, and then drops them.
+
+    redis-py's own pool believes any one Sentinel, and asks only when it connects, so it would stay
+    with that primary. This asks a majority, every second.
+    """
+
+    def __init__(self, url: SentinelUrl, timeout: float) -> None:
+        self._url, self._timeout = url, timeout
+        self._sentinels = [_client(each, timeout) for each in url.sentinels]
+        self._servers: dict[str, Any] = {}
+        self._current: Any = None
+        self._asked_at = float("-inf")
+        self._asking = asyncio.Lock()
+
+    async def find(self) -> Any:
+        async with self._asking:
+            if (now := time.monotonic()) - self._asked_at > TRUST_SECONDS:
+                self._current, self._asked_at = await self._elected(), now
+        return self._current
+
+    async def confirm(self, client: Any) -> None:
+        """WAIT covers only its own connection's writes. A message stands in for one, since it goes
+        to the replicas behind all earlier writes, and not to the disk."""
+        if wanted := self._url.wait:
+            barrier = client.pipeline(transaction=False).publish(BARRIER_CHANNEL, "")
+            _, copies = await barrier.wait(wanted, round(self._timeout * 500)).execute()
+            if copies < wanted:
+                raise Unavailable(
+                    f"Too few replicas of Redis keep up with its primary: {copies}, and Moorage "
+                    f"waits for {wanted}. `wait=0` in its URL goes on without them."
+                )
+
+    async def close(self) -> None:
+        for client in *self._sentinels, *self._servers.values():
+            await client.aclose()
+
+    async def _elected(self) -> Any:
+        _, server = max(await self._views_of_a_majority())
+        if server not in self._servers:
+            self._servers[server] = _client(server, self._timeout)
+        async with asyncio.timeout(ASK_SECONDS):
+            role, *_ = await self._servers[server].role()
+        if role != b"master":
+            raise Unavailable(f"Redis's Sentinels have yet to name a primary for {self._url.name}")
+        return self._servers[server]
+
+    async def _views_of_a_majority(self) -> list[tuple[int, str]]:
+        asked = [asyncio.create_task(self._view(each)) for each in self._sentinels]
+        majority, answers, trouble = len(asked) // 2 + 1, 0, ""
+        try:
+            for answer in asyncio.as_completed(asked, timeout=ASK_SECONDS):
+                try:
+                    await answer
+                except (redis.RedisError, TimeoutError) as error:
+                    trouble = trouble or str(error)
+                    continue
+                if (answers := answers + 1) == majority:
+                    await asyncio.wait(asked, timeout=STRAGGLER_SECONDS)
+                    return [each.result() for each in asked if each.done() and not each.exception()]
+        finally:
+            for each in asked:
+                each.cancel()
+            await asyncio.gather(*asked, return_exceptions=True)
+        raise Unavailable(
+            f"Only {answers} of Redis's {len(asked)} Sentinels name a primary for "
+            f"{self._url.name} ({trouble or 'timed out'})"
+        )
+
+    async def _view(self, sentinel: Any) -> tuple[int, str]:
+        """The epoch of its last failover, and the URL of the primary."""
+        # Until every replica has been moved, the first of these still has the old address.
+        state, (host, port) = await (
+            sentinel.pipeline(transaction=False)
+            .execute_command("SENTINEL", "MASTER", self._url.name)
+            .execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.name)
+            .execute()
+        )
+        epoch = state[state.index(b"config-epoch") + 1]
+        return int(epoch), self._url.server(host.decode(), int(port))
