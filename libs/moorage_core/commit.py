@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
+from moorage_core.errors import MoorageError
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import Answer, Notice
@@ -15,6 +16,14 @@ from moorage_core.task import Task
 
 FORMAT = 1
 """The format of the ledger's records, and of the commits on `moorage.transitions`."""
+
+
+def refuse_later(stated: int, what: str) -> None:
+    if stated > FORMAT:
+        raise MoorageError(
+            f"{what} is in format {stated}, and this release reads format {FORMAT}. "
+            "Upgrade Moorage."
+        )
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):

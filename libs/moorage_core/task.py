@@ -151,6 +151,17 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
         deadline = after(now, self.stop_timeout + STOP_GRACE)
         return self.enter(STOPPING, now, reason, deadline, **changes)
 
+    @property
+    def blameless_stop_code(self) -> StopCode:
+        return StopCode.INFRASTRUCTURE_HEALTH if self.started_at else StopCode.FAILED_TO_START
+
+    def written_off(self, now: Instant, reason: str) -> "Task":
+        """STOPPED, without its agent's word."""
+        if self.state is STOPPING:
+            return self.enter(STOPPED, now, f"{self.reason}; {reason}")
+        code = self.blameless_stop_code
+        return self.enter(STOPPED, now, reason, fault=Fault.PLATFORM, stop_code=code)
+
 
 def claim(task: str, attempt: int) -> str:
     """Names one attempt of one task: what a reservation is for, and what an agent runs."""

@@ -3,6 +3,7 @@
 A revision is never removed, whatever its status, so that no task or rollback loses its own.
 """
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -35,10 +36,21 @@ def _name(sortable: bytes) -> str:
     return f"{family}:{int(number)}"
 
 
+def stand_in(name: str) -> Revision:
+    """Only for describing a task. It is never stored, and nothing runs it."""
+    family, _, number = name.partition(":")
+    container = {"name": "unknown", "image": "unknown", "memory": 6}
+    text = json.dumps({"family": family, "containerDefinitions": [container]})
+    return Revision(family=family, number=int(number), digest="", text=text, registered_at=0)
+
+
 class Catalogue:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
         self._cache: dict[str, Revision] = {}
+
+    def forget(self) -> None:
+        self._cache.clear()
 
     async def _get(self, table: str, names: Collection[str]) -> list[bytes | None]:
         return await self._redis.call("HMGET", _PREFIX + table, *names) if names else []

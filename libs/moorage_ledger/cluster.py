@@ -18,20 +18,25 @@ from moorage_core.commit import (
     Verdict,
     decode_commit,
 )
+from moorage_core.errors import Unavailable
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import DeploymentChange, ServiceAction
 from moorage_core.queues import DEFAULT_QUEUE, ROOT, Tree, Usage
 from moorage_core.resources import Demand
+from moorage_core.rollback import Rollback
 from moorage_core.service import Revision, Service
 from moorage_core.task import Task
 from moorage_ledger import wire
-from moorage_ledger.catalogue import Catalogue
-from moorage_ledger.connection import Connection
+from moorage_ledger.catalogue import Catalogue, stand_in
+from moorage_ledger.connection import Command, Connection
 
+CLUSTERS_KEY = "moorage:clusters"
 OUTBOX_LIMIT = 50_000
 """Commits that may wait for the relay before new deployments and new tasks have to."""
 RECEIPT_RETENTION = 24 * 3600
+LEAP = 10_000
+"""The least by which a new generation raises the number of the commits."""
 _TABLES = ("tasks", "services", "instances", "rounds", "rooms", "trees", "usage")
 
 R = TypeVar("R")
@@ -91,48 +96,123 @@ class ClusterLedger:
             "outbox_limit": OUTBOX_LIMIT,
             "stopped_retention": round(stopped_retention * 1000),
             "receipt_retention": RECEIPT_RETENTION * 1000,
+            "leap": LEAP,
         }
+        self._witnessed = 0
+        """The latest commit that Redis has told of. If it ever has fewer, it has lost some."""
+        self.leaps = 0
+        """Rises when a new generation may have begun, so that what was read before is void."""
 
     def _key(self, name: str) -> str:
         return self._prefix + name
 
     # Writing
 
-    async def commit(self, changes: Iterable[Change]) -> AsyncIterator[Outcome]:
+    async def commit(
+        self, changes: Iterable[Change], seen: int | None = None
+    ) -> AsyncIterator[Outcome]:
         """One verdict for each change, over as many runs of the script as their size needs.
 
         New revisions are registered first. If their change then fails, its retry reuses them.
+        `seen` is the commit on which they were decided. If that is of an earlier generation,
+        all are stale.
         """
         changes = list(changes)
         revisions = [change.revision for change in changes if change.revision]
         if revisions and not await self.catalogue.add(revisions):
             yield Outcome([Verdict.STALE] * len(changes), await self.sequence(), None)
             return
-        async for outcome in self._run("commit", "changes", map(wire.change, changes)):
+        async for outcome in self._run("commit", "changes", map(wire.change, changes), seen=seen):
             yield outcome
 
-    def reserve(self, bookings: Iterable[Booking]) -> AsyncIterator[Outcome]:
+    def reserve(
+        self, bookings: Iterable[Booking], seen: int | None = None
+    ) -> AsyncIterator[Outcome]:
         """One verdict for each task, likewise."""
-        return self._run("reserve", "bookings", map(wire.booking, bookings))
+        return self._run("reserve", "bookings", map(wire.booking, bookings), seen=seen)
 
     async def _run(
-        self, script: str, field: str, items: Iterable[wire.Wire]
+        self, script: str, field: str, items: Iterable[wire.Wire], **terms: Any
     ) -> AsyncIterator[Outcome]:
         for batch in wire.batches(items):
-            request = wire.pack(self._terms | {field: batch})
-            sequence, commit, verdicts = await self._redis.script(
-                script, self._key("sequence"), request
-            )
+            sequence, commit, verdicts = await self._script(script, **terms, **{field: batch})
+            if verdicts == b"closed":
+                await self.rollback()  # Which lists the cluster, if even its creation was lost.
+                raise Unavailable(
+                    f"The ledger of cluster {self.name} was rolled back. It takes no change until "
+                    "the deployment service has repaired it, which needs Kafka."
+                )
+            if verdicts == b"outdated":
+                count = sum(len(each["tasks"]) if script == "reserve" else 1 for each in batch)
+                verdicts = [b"stale"] * count
             yield Outcome(
                 [Verdict(verdict.decode()) for verdict in verdicts],
                 sequence,
                 decode_commit(commit) if commit else None,
             )
 
+    async def _script(self, script: str, **terms: Any) -> list[Any]:
+        request = wire.pack(self._terms | {"witnessed": self._witnessed} | terms)
+        reply = await self._redis.script(script, self._key("sequence"), request)
+        self._witness(reply[0])
+        return reply
+
+    # Generations
+
+    def _witness(self, sequence: int) -> None:
+        if sequence >= self._witnessed + LEAP:
+            self.leaps += 1
+            self.catalogue.forget()  # A lost revision's number may be given to other content.
+        self._witnessed = max(sequence, self._witnessed)
+
+    async def _read_at_once(self, *commands: Command) -> tuple[int, list[Any]]:
+        """With the sequence number at which they were read."""
+        witnessed = self._witnessed
+        sequence, *replies = await self._redis.at_once(("GET", self._key("sequence")), *commands)
+        if (sequence := int(sequence or 0)) < witnessed:
+            await self.rollback()
+            return await self._read_at_once(*commands)
+        self._witness(sequence)
+        return sequence, replies
+
+    async def rollback(self, witnessed: int = 0) -> Rollback | None:
+        """Looks for a new one, and returns the latest. `witnessed` is a commit that was made."""
+        await self._script("commit", changes=(), witnessed=max(witnessed, self._witnessed))
+        stored = await self._redis.call("HGETALL", self._key("generation"))
+        if b"number" not in stored:
+            return None
+        if stored[b"kept"] == b"0" and b"closed" in stored:  # Its creation may be lost too.
+            await self._redis.call("SADD", CLUSTERS_KEY, self.name)
+        return Rollback(
+            generation=int(stored[b"number"]),
+            kept=int(stored[b"kept"]),
+            since=int(stored[b"since"]),
+            at=int(stored[b"at"]),
+            closed=b"closed" in stored,
+        )
+
+    def mark_as_restored(self) -> Command:
+        """After this command, the next script finds a rollback."""
+        return "HSET", self._key("generation"), "server", "restored"
+
+    async def repair(self, changes: Iterable[Change], generation: int) -> bool:
+        """Opens the ledger once all are made. False if another replica has made some meanwhile."""
+        items = map(wire.change, changes)
+        async for outcome in self._run("commit", "changes", items, repairs=generation):
+            if Verdict.STALE in outcome.verdicts:
+                return False
+        *_, verdicts = await self._script("commit", changes=(), repairs=generation, reopens=True)
+        return not verdicts
+
     # The whole cluster
 
     async def sequence(self) -> int:
-        return int(await self._redis.call("GET", self._key("sequence")) or 0)
+        witnessed = self._witnessed
+        if (sequence := int(await self._redis.call("GET", self._key("sequence")) or 0)) < witnessed:
+            await self.rollback()
+            return self._witnessed
+        self._witness(sequence)
+        return sequence
 
     async def snapshot(self) -> Commit:
         """All that is not retired, at one instant, as if a single commit had written it."""
@@ -141,15 +221,14 @@ class ClusterLedger:
     async def snapshot_with_reservations(
         self, instances: Sequence[str]
     ) -> tuple[Commit, Reservations]:
-        sequence, *replies = await self._redis.at_once(
-            ("GET", self._key("sequence")),
+        sequence, replies = await self._read_at_once(
             *(("HVALS", self._key(table)) for table in _TABLES),
             *(("HGETALL", self._key(f"reservations:{instance}")) for instance in instances),
         )
         tasks, services, hosts, rounds, rooms, trees, usage, *held = replies
         snapshot = Commit(
             cluster=self.name,
-            sequence=int(sequence or 0),
+            sequence=sequence,
             at=self._redis.now(),
             tasks=_records(Task, tasks),
             services=_records(Service, services),
@@ -163,11 +242,10 @@ class ClusterLedger:
 
     async def reservations(self, instances: Sequence[str]) -> tuple[int, Reservations]:
         """With the sequence number at which they were read."""
-        sequence, *held = await self._redis.at_once(
-            ("GET", self._key("sequence")),
+        sequence, held = await self._read_at_once(
             *(("HGETALL", self._key(f"reservations:{instance}")) for instance in instances),
         )
-        return int(sequence or 0), _by_instance(instances, held)
+        return sequence, _by_instance(instances, held)
 
     # Records by name. Those that do not exist are left out.
 
@@ -201,7 +279,9 @@ class ClusterLedger:
         return {each.id: each for each in _records(Instance, await self._get("instances", ids))}
 
     async def revisions(self, names: Iterable[str]) -> dict[str, Revision]:
-        return await self.catalogue.revisions(names)
+        """Of tasks. One that was lost in a rollback may have lost its revision too."""
+        found = await self.catalogue.revisions(wanted := set(names))
+        return found | {name: stand_in(name) for name in wanted - found.keys()}
 
     async def stopped_after(
         self, after: tuple[Instant, str], limit: int
@@ -256,7 +336,8 @@ class ClusterLedger:
             *("XREAD", "COUNT", limit, "BLOCK", round(wait * 1000)),
             *("STREAMS", self._key("outbox"), "0"),
         )
-        entries = streams[0][1] if streams else []
+        if entries := streams[0][1] if streams else []:
+            await self.sequence()  # So that they are not rendered with lost revisions.
         return [(entry_id.decode(), fields[b"commit"]) for entry_id, fields in entries]
 
     async def trim_outbox(self, through: str) -> None:

@@ -3,17 +3,18 @@
 from typing import Self
 
 from moorage_core.cluster import DEFAULT_CLUSTER
-from moorage_core.commit import FORMAT
+from moorage_core.commit import FORMAT, refuse_later
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.fields import NAME_PATTERN, did_you_mean
 from moorage_core.lifecycle import Instant
+from moorage_core.rollback import Rollback
+from moorage_ledger import backup
 from moorage_ledger.account import Account
 from moorage_ledger.catalogue import Catalogue
-from moorage_ledger.cluster import ClusterLedger
+from moorage_ledger.cluster import CLUSTERS_KEY, ClusterLedger
 from moorage_ledger.connection import Connection
 
 _FORMAT_KEY = "moorage:format"
-_CLUSTERS_KEY = "moorage:clusters"
 _REQUIRED_CONFIG = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 
 
@@ -41,11 +42,7 @@ class Ledger:
         """Sets the clock, and refuses a ledger that a later release wrote. Writes nothing."""
         (seconds, micros), stored = await self._redis.at_once(("TIME",), ("GET", _FORMAT_KEY))
         self._redis.set_clock(seconds * 1000 + micros // 1000)
-        if stored is not None and int(stored) > FORMAT:
-            raise MoorageError(
-                f"The ledger is in format {int(stored)}, and this release reads format {FORMAT}. "
-                "Upgrade Moorage."
-            )
+        refuse_later(int(stored or FORMAT), "The ledger")
 
     async def close(self) -> None:
         await self._redis.close()
@@ -84,15 +81,38 @@ class Ledger:
         return self.cluster(name)
 
     async def clusters(self) -> list[str]:
-        names = await self._redis.call("SMEMBERS", _CLUSTERS_KEY)
+        names = await self._redis.call("SMEMBERS", CLUSTERS_KEY)
         return sorted({DEFAULT_CLUSTER, *(name.decode() for name in names)})
 
     async def create_cluster(self, name: str) -> None:
-        await self._redis.call("SADD", _CLUSTERS_KEY, self.cluster(name).name)
+        await self._redis.call("SADD", CLUSTERS_KEY, self.cluster(name).name)
 
     async def delete_cluster(self, name: str) -> None:
         """Its records stay, so that their versions go on rising if it is created again."""
-        await self._redis.call("SREM", _CLUSTERS_KEY, name)
+        await self._redis.call("SREM", CLUSTERS_KEY, name)
+
+    async def rollbacks(self) -> dict[str, Rollback]:
+        """Looks for new ones, and returns the latest of each cluster that has had any."""
+        found = {name: await self.cluster(name).rollback() for name in await self.clusters()}
+        return {name: rollback for name, rollback in found.items() if rollback}
+
+    @property
+    def leaps(self) -> int:
+        return sum(cluster.leaps for cluster in self._clusters.values())
+
+    async def back_up(self) -> backup.Backup:
+        return await backup.take(self._redis, await self.clusters())
+
+    async def is_in_use(self) -> bool:
+        snapshots = [await self.cluster(name).snapshot() for name in await self.clusters()]
+        held = any(each.services or each.tasks or each.trees for each in snapshots)
+        return held or bool(await self.catalogue.families("") or await self.account.keys())
+
+    async def restore(self, copy: backup.Backup) -> None:
+        """To the services, which may be running, this is a rollback like any other."""
+        marks = (self.cluster(name).mark_as_restored() for name in copy.clusters)
+        await backup.put_back(self._redis, copy, then=marks)
+        await self.rollbacks()
 
     async def beat(self, service: str, replica: str, lease: float) -> frozenset[str]:
         """Renews a replica's lease, and returns the live replicas of its service."""

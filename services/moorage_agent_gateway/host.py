@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from moorage_agent_gateway.reports import Policy, advance, has_let_go, write_off
+from moorage_agent_gateway.reports import Policy, advance, has_let_go
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Change
 from moorage_core.instance import Instance
@@ -87,7 +87,7 @@ class Host:
         for task in self._tasks():
             if task.claim not in held and task.state is not ASSIGNED:
                 reason = f"the agent on {hello.hostname} came back without it"
-                self._write(write_off(task, reason, self._now))
+                self._write(task.written_off(self._now, reason))
         to_send = {task.claim for task in self._tasks()}
         self._change.release += sorted(set(reserved) - held - to_send)
 
@@ -132,7 +132,7 @@ class Host:
             f"the agent on {self.instance.hostname} was out of reach for {self._policy.lease:g} s"
         )
         for task in self._tasks():
-            self._write(write_off(task, reason, self._now))
+            self._write(task.written_off(self._now, reason))
         self._amend(lease_ends=0)
 
     def give_up_on(self, overdue: Iterable[Task]) -> None:
@@ -141,7 +141,7 @@ class Host:
             if task.state is ASSIGNED:
                 verb, limit = "take", self._policy.assign_timeout
             reason = f"the agent on {self.instance.hostname} did not {verb} it within {limit:g} s"
-            self._write(write_off(task, reason, self._now))
+            self._write(task.written_off(self._now, reason))
             self.strays.append(Stop(task.id, task.attempt))
             self._quarantine()
 

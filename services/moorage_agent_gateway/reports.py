@@ -15,7 +15,6 @@ from moorage_core.lifecycle import (
     Fault,
     Instant,
     State,
-    StopCode,
     after,
     may_move,
 )
@@ -62,7 +61,7 @@ def advance(task: Task, report: Report, host: str, now: Instant, policy: Policy)
         facts["started_at"] = now
     if state in ENDING:  # Nobody asked for this, so it is somebody's fault.
         facts["fault"] = report.fault or Fault.PLATFORM
-        facts["stop_code"] = report.stop_code or _stop_code(task)
+        facts["stop_code"] = report.stop_code or task.blameless_stop_code
     return task.enter(state, now, reason, _deadline(task, state, now, policy), **facts)
 
 
@@ -94,14 +93,3 @@ def _refused(task: Task, reason: str, now: Instant, policy: Policy) -> Task:
         simulated=False,
         fault=Fault.PLATFORM,
     )
-
-
-def _stop_code(task: Task) -> StopCode:
-    return StopCode.INFRASTRUCTURE_HEALTH if task.started_at else StopCode.FAILED_TO_START
-
-
-def write_off(task: Task, reason: str, now: Instant) -> Task:
-    """STOPPED, without its agent's word."""
-    if task.state is STOPPING:
-        return task.enter(STOPPED, now, f"{task.reason}; {reason}")
-    return task.enter(STOPPED, now, reason, fault=Fault.PLATFORM, stop_code=_stop_code(task))

@@ -18,6 +18,7 @@ from moorage_bus.feed import Feed
 from moorage_bus.replica import Replica, patiently
 from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.commit import Position, Verdict
+from moorage_core.errors import Unavailable
 from moorage_core.submission import Submission, read_submission
 from moorage_ledger.lookup import desk_for
 
@@ -35,11 +36,17 @@ class Intake:
         self._feed = feed
         self._partition = partition
         self._positions: dict[str, Position] = {}
+        self._leaps = 0
         self._lag = LAG.labels(partition.partition)
 
     @property
     def _owned(self) -> bool:
         return self._replica.owns(f"partition {self._partition.partition}")
+
+    @property
+    def _rolled_back(self) -> bool:
+        """Since it resumed. The events that the ledger has lost must then be read again."""
+        return self._replica.ledger.leaps != self._leaps
 
     @property
     def _last(self) -> Position | None:
@@ -58,7 +65,7 @@ class Intake:
             with kafka.as_unavailable(endpoints):
                 consumer.assign([self._partition])
                 await self._resume(consumer)
-                while self._owned:
+                while self._owned and not self._rolled_back:
                     fetched = await consumer.getmany(timeout_ms=500, max_records=EVENTS_PER_READ)
                     records = fetched.get(self._partition, ())
                     end = consumer.highwater(self._partition) or 0
@@ -74,6 +81,10 @@ class Intake:
         }
 
     async def _resume(self, consumer: Any) -> None:
+        ledger = self._replica.ledger
+        if any(rollback.closed for rollback in (await ledger.rollbacks()).values()):
+            raise Unavailable("Deployment events wait until the ledger is repaired")
+        self._leaps = ledger.leaps
         await self._load_positions()
         last = self._last
         if last and await self._still_holds(consumer, last):
@@ -95,7 +106,7 @@ class Intake:
         return bool(record.timestamp == last.timestamp)
 
     async def _apply_all(self, submissions: list[Submission]) -> None:
-        while submissions:
+        while submissions and not self._rolled_back:
             clusters = set(await self._replica.ledger.clusters())
             cluster, run = _first_run(submissions, clusters)
             applied = await self._apply(cluster, run)
@@ -111,6 +122,8 @@ class Intake:
         """How many were applied. Each position follows the one before, so none is skipped."""
         mirror = await self._feed.mirror(cluster)
         desk = await desk_for(mirror.ledger, run)
+        if self._rolled_back:
+            return 0
         version = held.version if (held := self._positions.get(cluster)) else 0
         ordinal = last.ordinal if (last := self._last) else 0
         changes = [desk.handle(submission, self._replica.ledger.now()) for submission in run]

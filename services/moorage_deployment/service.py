@@ -1,6 +1,7 @@
 """Reads deployment events, and reconciles the services that it owns."""
 
 import asyncio
+import functools
 import secrets
 from itertools import islice
 
@@ -14,7 +15,9 @@ from moorage_core.lifecycle import Instant, after
 from moorage_core.survey import Survey
 from moorage_deployment.intake import Intake
 from moorage_deployment.reconcile import reconcile
+from moorage_deployment.recovery import Recovery
 from moorage_deployment.step import Policy, Setting
+from moorage_ledger.cluster import LEAP
 
 PARTITION_POLL_SECONDS = 30
 REVIEW_SECONDS = 0.5
@@ -25,8 +28,9 @@ REVIEWS_PER_TURN = 20
 class Deployer(Mirror):
     """Sets of names are dicts, which keep the order in which the services fell due."""
 
-    def __init__(self, replica: Replica, snapshot: Commit) -> None:
+    def __init__(self, replica: Replica, snapshot: Commit, recovery: Recovery) -> None:
         super().__init__(replica, snapshot)
+        self._recovery = recovery
         self._policy = policy_of(self.settings)
         self._survey = Survey(self.cluster)
         self._due: dict[str, None] = {}
@@ -36,6 +40,11 @@ class Deployer(Mirror):
         self._wanting_room: set[str] = set()
         self._instances_changed = self._rooms_changed = False
         self._next_review: Instant = 0
+
+    def apply(self, commit: Commit) -> None:
+        if commit.sequence <= self.cluster.sequence - LEAP:
+            self._recovery.heard_of_straggler()
+        super().apply(commit)
 
     def reconsider(self) -> None:
         self._survey = Survey(self.cluster)
@@ -110,10 +119,12 @@ def _new_id() -> str:
 
 
 async def serve(replica: Replica) -> None:
-    feed = Feed(replica, Deployer)
+    recovery = Recovery(replica)
+    feed = Feed(replica, functools.partial(Deployer, recovery=recovery))
     async with asyncio.TaskGroup() as group:
         group.create_task(feed.run())
         await feed.started.wait()
+        group.create_task(recovery.run())
         started: set[object] = set()
         while True:
             for partition in set(await patiently(lambda: _partitions(replica))) - started:

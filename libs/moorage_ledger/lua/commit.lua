@@ -1,8 +1,10 @@
 -- Applies changes, each of them wholly or not at all.
 --
 -- request.changes  a list; moorage_ledger.wire says what is in each
+-- request.reopens  ends the repair of a ledger that was rolled back
 -- Verdicts         one for each change, in order: done, stale or outbox full
--- Invariants       a record is written only over the version before it;
+-- Invariants       a record is written only over the version before it, or as the first
+--                  of a generation;
 --                  a room is its instance's capacity less its reservations;
 --                  a reservation gives back what its own record says, once;
 --                  a queue's usage is the sum of its tasks' charges;
@@ -34,7 +36,9 @@ local function is_current(change)
   local written = {}
   for _, task in ipairs(change.tasks) do
     local id, version = task[1], task[2]
-    if retired[id] or (written[id] or version_of('tasks', id)) ~= version - 1 then
+    local before = written[id] or version_of('tasks', id)
+    local follows = before == version - 1 or (version == generation + 1 and before < generation)
+    if retired[id] or not follows then
       return false
     end
     if version == 1 and redis.call('EXISTS', prefix .. 'stopped:' .. id) == 1 then
@@ -159,7 +163,7 @@ end
 -- `empty` is the room as it would be with no reservation.
 local function recount(empty)
   local before = room_of(empty.instance)
-  empty.version = before and before.version or 0
+  empty.version = math.max(before and before.version or 0, generation)
   rooms[empty.instance], touched[empty.instance] = empty, empty
   for _, demand in pairs(reservations_on(empty.instance)) do
     take(empty, cmsgpack.unpack(demand))
@@ -216,5 +220,8 @@ for id in pairs(retired) do -- Last, so that it follows the batched writes of th
 end
 if next(retired) then
   stage('ZREMRANGEBYSCORE', prefix .. 'stopped', '-inf', now - request.stopped_retention)
+end
+if request.reopens then
+  stage('HDEL', prefix .. 'generation', 'closed')
 end
 return finish(verdicts)

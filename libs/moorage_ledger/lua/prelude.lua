@@ -5,13 +5,49 @@
 --
 -- Records pass through unparsed, since cmsgpack would mangle them, and are stored as
 -- [version, time of commit, record]. Scripts do not roll back, so writes are staged, and nothing
--- reaches Redis until `finish`: a script that fails has changed nothing.
+-- reaches Redis until `finish`: a script that fails has changed no record.
 
 local request = cmsgpack.unpack(ARGV[1])
 local prefix = string.sub(KEYS[1], 1, -#'sequence' - 1)
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
+
+-- Generations. A ledger that may have lost its last commits is closed until it is repaired, and its
+-- numbers leap to the time in microseconds, which is above any that the lost commits used.
+--
+-- Redis takes a new replication id when it restarts, and when it is promoted. Only a promoted
+-- replica also has a former one.
+local function current_generation()
+  local key = prefix .. 'generation'
+  local number, closed, server, alive_at =
+    unpack(redis.call('HMGET', key, 'number', 'closed', 'server', 'alive_at'))
+  local id, former =
+    string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)%s+master_replid2:(%x+)')
+  local promoted = server and server ~= id and string.find(former, '[^0]')
+  if promoted or server == 'restored' or request.witnessed > latest then
+    if not closed then
+      redis.call('HSET', key, 'kept', latest, 'since', alive_at or 0, 'closed', 1)
+    end
+    latest = math.max(now * 1000, math.max(latest, request.witnessed) + request.leap)
+    number, closed = latest, true
+    redis.call('SET', KEYS[1], latest)
+    redis.call('HSET', key, 'number', latest, 'at', now)
+  end
+  if server ~= id or now - alive_at > 60000 then
+    redis.call('HSET', key, 'server', id, 'alive_at', now)
+  end
+  return tonumber(number or 0), closed
+end
+
+local generation, closed = current_generation()
+if closed and request.repairs ~= generation then
+  return { now, latest, '', 'closed' }
+end
+if (request.repairs and not closed) or (request.seen and request.seen < generation) then
+  return { now, latest, '', 'outdated' } -- It was decided on a state that has been lost.
+end
+
 local outbox_full = redis.call('XLEN', prefix .. 'outbox') >= request.outbox_limit
 
 local COUNTED = { 'cpu', 'memory', 'eni', 'gpu' }

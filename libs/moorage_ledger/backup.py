@@ -1,0 +1,92 @@
+"""A copy of the whole ledger, the file that holds one, and the way back into Redis."""
+
+import gzip
+import zlib
+from collections.abc import Iterable
+from importlib import resources
+from typing import NamedTuple, Self
+
+import msgspec
+
+from moorage_core.commit import FORMAT, refuse_later
+from moorage_core.errors import Invalid, Unavailable
+from moorage_core.lifecycle import Instant
+from moorage_ledger.connection import Command, Connection
+
+_MAGIC = b"Moorage ledger\n"
+_KEYS_PER_READ = 1000
+_TRIAL_KEY = "moorage:trial"
+
+
+class Entry(NamedTuple):
+    key: bytes
+    expires_at: Instant
+    """Or -1."""
+    dump: bytes
+    """In Redis's own format, which a later Redis also reads."""
+
+
+class _Numbered(msgspec.Struct):
+    format: int
+
+
+class Backup(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    taken_at: Instant
+    clusters: list[str]
+    entries: list[Entry]
+
+    def encode(self) -> bytes:
+        return gzip.compress(_MAGIC + msgspec.msgpack.encode(self), compresslevel=6, mtime=0)
+
+    @classmethod
+    def decode(cls, data: bytes, name: str) -> Self:
+        try:
+            opening = zlib.decompressobj(wbits=31).decompress(data, len(_MAGIC))
+        except zlib.error:
+            opening = b""
+        if opening != _MAGIC:
+            raise Invalid(f"{name} is not a file that `moorage backup` wrote")
+        try:
+            body = memoryview(gzip.decompress(data))[len(_MAGIC) :]
+            refuse_later(msgspec.msgpack.decode(body, type=_Numbered).format, name)
+            backup = msgspec.msgpack.decode(body, type=cls)
+        except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+            raise Invalid(f"{name} is damaged: {error}") from None
+        if not all(entry.key.startswith(b"moorage:") for entry in backup.entries):
+            raise Invalid(f"{name} is damaged: it has a key that is not Moorage's")
+        return backup
+
+
+def _lua(name: str) -> str:
+    return (resources.files("moorage_ledger") / "lua" / f"{name}.lua").read_text()
+
+
+async def take(redis: Connection, clusters: list[str]) -> Backup:
+    now, copied, stopped = await redis.call("EVAL", _lua("dump"), 0)
+    entries = [Entry(*each) for each in copied]
+    for start in range(0, len(stopped), _KEYS_PER_READ):
+        keys = stopped[start : start + _KEYS_PER_READ]
+        replies = await redis.at_once(
+            *((command, key) for key in keys for command in ("PEXPIRETIME", "DUMP"))
+        )
+        found = map(Entry, keys, replies[::2], replies[1::2])
+        entries += (entry for entry in found if entry.dump)
+    return Backup(taken_at=now, clusters=clusters, entries=entries)
+
+
+async def put_back(redis: Connection, backup: Backup, then: Iterable[Command]) -> None:
+    """In place of the ledger that is there, in one step with the commands that follow."""
+    # A transaction does not roll back, so first see that this Redis reads what the other wrote.
+    for entry in backup.entries[:1]:
+        try:
+            await redis.at_once(("RESTORE", _TRIAL_KEY, 0, entry.dump), ("DEL", _TRIAL_KEY))
+        except Unavailable as error:
+            if "payload" in str(error):
+                raise Invalid("The backup is of a later Redis than this one. Upgrade it.") from None
+            raise
+    await redis.at_once(
+        ("EVAL", _lua("erase"), 0),
+        *(("RESTORE", key, max(end, 0), dump, "ABSTTL") for key, end, dump in backup.entries),
+        *then,
+    )

@@ -1,0 +1,16 @@
+-- Copies the ledger at one instant. It writes nothing.
+--
+-- Returns    { now, a list of { key, its end in milliseconds or -1, its DUMP }, the keys of stopped tasks }
+-- Invariant  all that a decision reads is of one instant. Stopped tasks are many, and never change,
+--            so they are left for the caller
+
+local time = redis.call('TIME')
+local entries, stopped = {}, {}
+for _, key in ipairs(redis.call('KEYS', 'moorage:*')) do
+  if string.find(key, '^moorage:{[^}]*}:stopped:') then
+    stopped[#stopped + 1] = key
+  elseif not string.find(key, '^moorage:replicas:') then
+    entries[#entries + 1] = { key, redis.call('PEXPIRETIME', key), redis.call('DUMP', key) }
+  end
+end
+return { time[1] * 1000 + math.floor(time[2] / 1000), entries, stopped }

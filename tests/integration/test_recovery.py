@@ -1,0 +1,216 @@
+"""Rollbacks of the ledger: by a real promotion of a real replica, and by `moorage restore`."""
+
+import asyncio
+import gzip
+import json
+import os
+import shutil
+import sys
+
+import pytest
+from redis import Redis
+
+from moorage_core.commit import FORMAT, Change, Verdict
+from moorage_core.errors import Unavailable
+from moorage_ledger import Ledger
+from moorage_ledger.backup import Backup
+from moorage_stack.servers import RedisServer
+from tests.integration.test_ledger import Books
+from tests.support.plane import STATUSES, until
+from tests.support.records import instance, waiting
+from tests.support.specs import service
+
+
+async def copy_and_promote(source, replica):
+    with Redis.from_url(source.url) as primary, Redis.from_url(replica.url) as raw:
+        primary.config_set("repl-diskless-sync-delay", 0)
+        raw.config_set("masterauth", source.password)
+        raw.replicaof("127.0.0.1", source.port)
+        await until(lambda: raw.info("replication")["master_link_status"] == "up")
+        await until(lambda: not raw.info("persistence")["aof_rewrite_in_progress"])
+        raw.replicaof("NO", "ONE")
+
+
+@pytest.fixture
+def standby(tmp_path):
+    with RedisServer(tmp_path / "standby") as server:
+        yield server
+
+
+async def moorage(redis, *arguments):
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "moorage_cli", *map(str, arguments)),
+        env=os.environ | {"MOORAGE_REDIS_URL": redis.url, "MOORAGE_HOME": str(redis.directory)},
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    output, _ = await process.communicate()
+    return process.returncode, output.decode()
+
+
+async def test_a_promoted_replica_is_closed_but_not_a_restart_or_a_new_replica(
+    ledger, redis, standby
+):
+    await Books(ledger).commit(Change(instance=instance("a")))
+    for end in (redis.kill, redis.stop):
+        end()
+        redis.start()
+        async with Ledger(redis.url) as restarted:
+            assert await restarted.rollbacks() == {}
+
+    await copy_and_promote(redis, standby)
+
+    async with Ledger(redis.url) as primary, Ledger(standby.url) as promoted:
+        assert await Books(primary).commit(Change(tasks=[waiting()])) == [Verdict.DONE]
+        with pytest.raises(Unavailable, match="rolled back"):
+            await Books(promoted).commit(Change(tasks=[waiting()]))
+        [rollback] = (await promoted.rollbacks()).values()
+        assert (rollback.kept, rollback.closed) == (1, True)
+        assert await promoted.cluster("default").repair([], rollback.generation)
+    standby.kill()
+    standby.start()
+    async with Ledger(standby.url) as restarted:
+        [same] = (await restarted.rollbacks()).values()
+        assert (same.generation, same.closed) == (rollback.generation, False)
+
+
+async def test_older_files_of_redis_are_noticed_by_whoever_saw_more(ledger, redis, tmp_path):
+    books, files = Books(ledger), redis.directory / "appendonlydir"
+    await books.commit(Change(instance=instance("a")))
+    shutil.copytree(files, tmp_path / "older")
+    await books.commit(Change(instance=instance("b")))
+    redis.kill()
+    shutil.copytree(tmp_path / "older", files, dirs_exist_ok=True)
+    redis.start()
+
+    async def answers():
+        try:
+            return await books.ledger.sequence()
+        except Unavailable:
+            return None
+
+    await until(answers)
+
+    async with Ledger(redis.url) as other:
+        assert (await other.rollbacks())["default"].closed
+
+
+async def test_what_was_decided_in_an_earlier_generation_is_stale(ledger):
+    books = ledger.cluster("default")
+    await ledger.restore(await ledger.back_up())
+    generation = (await books.rollback()).generation
+    await books.repair([], generation)
+
+    for seen, verdict in ((generation - 1, Verdict.STALE), (generation, Verdict.DONE)):
+        [outcome] = [each async for each in books.commit([Change(tasks=[waiting()])], seen)]
+        assert outcome.verdicts == [verdict]
+    assert not await books.repair([Change(tasks=[waiting()])], generation)
+
+
+@pytest.mark.parametrize("way", ["failover", "restore"])
+async def test_after_a_rollback_events_are_applied_again_and_subscribers_end_with_the_truth(
+    plane, standby, tmp_path, way
+):
+    await plane.up()
+    agent = await plane.join(trunking=True)
+    await plane.complete(service("kept", 2))
+    await plane.complete(service("shrunk", 2))
+    kept = {task["taskArn"] for task in plane.tasks("RUNNING", service="kept")}
+    if way == "failover":
+        await copy_and_promote(plane.redis, standby)
+    else:
+        assert (await moorage(plane.redis, "backup", tmp_path / "copy"))[0] == 0
+    await plane.complete(service("shrunk", 1))
+    await plane.complete(service("new", 2))
+    await plane.publish(service("huge", 1, 10240))
+    latecomer = await plane.join(cluster="other")
+    await plane.complete(service("far", 1, fields={"cluster": "other"}))
+    await until(lambda: plane.blocked("huge"))
+    lost = {
+        task["taskArn"] for name in ("new", "huge", "far") for task in plane.tasks(service=name)
+    }
+
+    if way == "failover":
+        await copy_and_promote(standby, plane.redis)
+    else:
+        assert (await moorage(plane.redis, "restore", "--replace", tmp_path / "copy"))[0] == 0
+
+    await until(lambda: lost <= {task["taskArn"] for task in plane.tasks("STOPPED")})
+    wanted = {"kept": 2, "shrunk": 1, "new": 2, "far": 1}
+
+    async def agreed():
+        clusters = [await plane.cluster(name) for name in ("default", "other")]
+        true = {task.id: (task.state, task.version) for c in clusters for task in c.tasks.values()}
+        told = {
+            task["taskArn"][-32:]: (task["moorage"]["state"], task["version"])
+            for task in plane.tasks()
+            if task["lastStatus"] != "STOPPED"
+        }
+        held = [each.report.task for a in (agent, latecomer) for each in a.inventory().holdings]
+        return (
+            told == true
+            and all(len(plane.tasks("RUNNING", service=name)) == n for name, n in wanted.items())
+            and sorted(held) == sorted(name for name in true if true[name][0] == "RUNNING")
+            and len(plane.blocked("huge")) == 1
+        )
+
+    await until(agreed)
+    assert {task["taskArn"] for task in plane.tasks("RUNNING", service="kept")} == kept
+    assert (await plane.instance(agent)).epoch == 2
+    for history in plane.histories().values():
+        ranks = [STATUSES.index(each["lastStatus"]) for each in history]
+        assert ranks == sorted(ranks)
+    # The plane's last check expects no leap among the versions.
+    await asyncio.gather(*map(plane.stop, list(plane.running)))
+    plane.task_events = []
+
+
+async def test_a_backup_is_private_and_fills_an_empty_redis_but_not_one_in_use(
+    ledger, redis, standby, tmp_path
+):
+    books, host, task, file = Books(ledger), instance("a"), waiting(cpu=1), tmp_path / "copy"
+    await books.commit(Change(instance=host), Change(tasks=[waiting()]))
+    await books.place(task, "a")
+    await books.end(task, host)
+    key = await ledger.account.create_key("ci", read_only=False)
+    with Redis.from_url(standby.url) as raw:
+        raw.set("theirs", "stays")
+
+    code, output = await moorage(redis, "backup", "--json", file)
+    assert (code, json.loads(output)["clusters"]) == (0, ["default"])
+    assert file.stat().st_mode & 0o777 == 0o600
+    code, output = await moorage(redis, "restore", file)
+    assert (code, "--replace" in output, await ledger.rollbacks()) == (1, True, {})
+    assert (await moorage(standby, "restore", file))[0] == 0
+
+    async with Ledger(standby.url) as restored:
+        copied = await restored.cluster("default").all_tasks(stopped=True)
+        assert copied == await books.ledger.all_tasks(stopped=True)
+        assert await restored.account.keys() == [key]
+        assert await Books(restored).audit() == []
+        assert (await restored.rollbacks())["default"].closed
+    with Redis.from_url(standby.url) as raw:
+        assert raw.get("theirs") == b"stays"
+        assert raw.ttl(f"moorage:{{default}}:stopped:{task.id}") > 0
+
+
+async def test_a_bad_backup_is_refused_with_its_cause_and_changes_nothing(ledger, redis, tmp_path):
+    await Books(ledger).commit(Change(tasks=[waiting()]))
+    good, file = await ledger.back_up(), tmp_path / "copy"
+    whole, facts = good.encode(), {"taken_at": 0, "clusters": ["default"]}
+    first = good.entries[0]
+    later_redis = first._replace(dump=first.dump[:-10] + b"\xff" + first.dump[-9:])
+    cases = [
+        (gzip.compress(b"something else"), "not a file that `moorage backup` wrote"),
+        (whole[:-20], "is damaged"),
+        (Backup(format=FORMAT + 1, entries=[], **facts).encode(), f"in format {FORMAT + 1}"),
+        (Backup(entries=[later_redis], **facts).encode(), "later Redis"),
+        (Backup(entries=[first._replace(key=b"theirs")], **facts).encode(), "not Moorage's"),
+    ]
+    for content, cause in cases:
+        file.write_bytes(content)
+        code, output = await moorage(redis, "restore", "--replace", file)
+        assert (code, cause in output, "Traceback" in output) == (1, True, False), output
+
+    assert "Cannot write" in (await moorage(redis, "backup", tmp_path / "no" / "copy"))[1]
+    assert sorted((await ledger.back_up()).entries) == sorted(good.entries)
