@@ -1,12 +1,13 @@
 """Reads each cluster's outbox, publishes it, and only then trims it."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from aiokafka.errors import MessageSizeTooLargeError
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
 from moorage_bus import kafka
 from moorage_bus.replica import Replica, patiently
@@ -64,11 +65,12 @@ class Relay:
         key = self._ledger.name.encode()
         sent = []
         for record in records:
-            try:
+            with _unless_too_large():
                 sent.append(await self._producer.send(kafka.TRANSITIONS, record, key=key))
-            except MessageSizeTooLargeError:
-                log.error("A commit is too large for Kafka; the services will reload instead")
-        await asyncio.gather(*sent)
+        for outcome in await asyncio.gather(*sent, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                with _unless_too_large():
+                    raise outcome
 
     async def _publish_events(self, commits: Sequence[Commit]) -> None:
         revisions = await self._ledger.revisions(
@@ -96,12 +98,34 @@ class Relay:
         await asyncio.gather(*sent)
 
 
-async def serve(replica: Replica) -> None:
-    """While Kafka is down a send waits, and the outbox grows.
+@contextlib.contextmanager
+def _unless_too_large() -> Iterator[None]:
+    """For the producer's limit, or for a lower one that an operator gave the topic."""
+    try:
+        yield
+    except MessageSizeTooLargeError:
+        log.error("A commit is too large for Kafka; the services will reload instead")
 
-    A failure of the producer ends the process, to be restarted: the outbox still has it all.
-    """
-    async with kafka.producer(replica.endpoints) as producer, asyncio.TaskGroup() as relays:
+
+async def serve(replica: Replica) -> None:
+    """While Kafka is down a send waits, and the outbox grows."""
+    await patiently(lambda: _relay_with_one_producer(replica))
+
+
+async def _relay_with_one_producer(replica: Replica) -> None:
+    """An idempotent producer does not get over every error. The outbox still has it all."""
+    async with kafka.producer(replica.endpoints) as producer:
+        try:
+            await _relay_every_cluster(replica, producer)
+        except ExceptionGroup as failures:
+            if failures.split(KafkaError)[1]:
+                raise
+            with kafka.as_unavailable(replica.endpoints):
+                raise failures.exceptions[0] from None
+
+
+async def _relay_every_cluster(replica: Replica, producer: Any) -> None:
+    async with asyncio.TaskGroup() as relays:
         started: set[str] = set()
         replica.ready = True
         while True:

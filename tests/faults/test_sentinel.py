@@ -8,9 +8,9 @@ import pytest
 
 from moorage_core.errors import Unavailable
 from moorage_ledger import Ledger
-from tests.support.plane import Plane, until
+from tests.support.plane import until
 from tests.support.sentinels import NAME, Sentinels
-from tests.support.traffic import Traffic
+from tests.support.traffic import busy_plane
 
 
 @contextlib.contextmanager
@@ -30,17 +30,6 @@ def cut_off(rig):
 
 def commits_in(server):
     return int(server.ask("GET", "moorage:{default}:sequence"))
-
-
-@contextlib.asynccontextmanager
-async def busy_plane(rig, kafka, directory):
-    async with Plane(rig, kafka, directory) as plane:
-        await plane.up()
-        for _ in range(5):
-            await plane.join(trunking=True)
-        async with Traffic(plane.endpoints) as traffic:
-            await traffic.roll()
-            yield plane, traffic
 
 
 async def test_a_failover_loses_nothing_that_was_acted_on(kafka, tmp_path):

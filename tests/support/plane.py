@@ -58,9 +58,9 @@ def free_port():
 
 
 class Plane:
-    def __init__(self, redis, kafka_server, directory):
+    def __init__(self, redis, kafka_server, directory, **settings):
         self.redis, self.kafka, self.directory = redis, kafka_server, directory
-        self.gateway_port = free_port()
+        self.gateway_host, self.gateway_port = "127.0.0.1", free_port()
         self.endpoints = Endpoints(
             redis_url=redis.url,
             kafka_bootstrap=kafka_server.bootstrap,
@@ -73,7 +73,7 @@ class Plane:
             access_key_id="MOORTEST",
             secret_access_key="secret",
         )
-        self.settings = dict(SHORT_TIMES)
+        self.settings = SHORT_TIMES | settings
         self.running = defaultdict(list)
         """By service: its tasks in this process, or its processes."""
         self.task_events, self.cluster_events = [], []
@@ -83,7 +83,7 @@ class Plane:
 
     async def __aenter__(self):
         enter = self._stack.enter_async_context
-        await kafka.create_topics(self.endpoints, 1)
+        await kafka.create_topics(self.endpoints, self.settings.get("kafka_replication", 1))
         self.ledger = await enter(Ledger(self.redis.url))
         self.producer = await enter(kafka.producer(self.endpoints))
         await self._forget_earlier_deployments()
@@ -143,10 +143,10 @@ class Plane:
         health = self.directory / f"{service}-{uuid.uuid4().hex[:6]}"
         port = free_port() if self.running[service] else self.gateway_port
         settings = {**self.settings, "health_file": str(health)}
-        settings["gateway_listen"] = f"127.0.0.1:{port}"
+        settings["gateway_listen"] = f"{self.gateway_host}:{port}"
         settings["api_listen"] = self.endpoints.api_url.removeprefix("http://")
         if service == "agent-gateway":
-            self.gateway_urls.append(f"http://127.0.0.1:{port}")
+            self.gateway_urls.append(f"http://{self.gateway_host}:{port}")
         package = f"moorage_{service.replace('-', '_')}"
         if process:
             env = {variable(name): str(value) for name, value in settings.items()}

@@ -42,6 +42,10 @@ class Stack:
     def endpoints(self):
         return Endpoints.from_env(self.env())
 
+    def administrator(self):
+        """Endpoints whose Kafka user may do anything."""
+        return self.endpoints()
+
     def client(self, **options):
         at = self.endpoints()
         credentials = {"username": at.kafka_username, "password": at.kafka_password}

@@ -10,7 +10,7 @@ from collections import defaultdict
 from moorage import Client, Unavailable
 from moorage_bus import kafka
 from moorage_ledger import Ledger
-from tests.support.plane import until
+from tests.support.plane import Plane, until
 from tests.support.specs import service
 
 PATIENCE = 150
@@ -145,6 +145,17 @@ class Traffic:
             if name in stored or task.state != "STOPPED"
         }
         return heard == stored
+
+
+@contextlib.asynccontextmanager
+async def busy_plane(redis, kafka_server, directory, **settings):
+    async with Plane(redis, kafka_server, directory, **settings) as plane:
+        await plane.up()
+        for _ in range(5):
+            await plane.join(trunking=True)
+        async with Traffic(plane.endpoints) as traffic:
+            await traffic.roll()
+            yield plane, traffic
 
 
 def _asked_for(event):

@@ -1,0 +1,47 @@
+"""Looks at Kafka's topics, and changes them, as their operator would."""
+
+import contextlib
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from moorage_bus import kafka
+
+
+@contextlib.asynccontextmanager
+async def administering(endpoints):
+    admin = AIOKafkaAdminClient(**kafka.client_options(endpoints))
+    try:
+        await admin.start()
+        yield admin
+    finally:
+        await admin.close()
+
+
+async def config_of(endpoints, topic):
+    async with administering(endpoints) as admin:
+        [reply] = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+    [(*_, entries)] = reply.resources
+    return {name: value for name, value, *_ in entries}
+
+
+@contextlib.asynccontextmanager
+async def configured(endpoints, topic, changes):
+    usual = await config_of(endpoints, topic)
+
+    async def put(config):
+        async with administering(endpoints) as admin:
+            await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, config)])
+
+    await put(usual | changes)
+    try:
+        yield
+    finally:
+        await put(usual)
+
+
+async def partition_of(endpoints, topic):
+    """The first, with its `leader` and `isr`."""
+    async with administering(endpoints) as admin:
+        [described] = await admin.describe_topics([topic])
+    return described["partitions"][0]
