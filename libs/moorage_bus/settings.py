@@ -162,6 +162,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     stopped_retention: Seconds = 3600
     kafka_replication: Annotated[int, msgspec.Meta(ge=1)] = 1
     api_rate: Annotated[float, msgspec.Meta(ge=1, le=10**6)] = 200
+    trace_rate: Annotated[float, msgspec.Meta(ge=0, le=10**6)] = 20
 
     api_listen: str = "127.0.0.1:7300"
     gateway_listen: str = "127.0.0.1:7400"

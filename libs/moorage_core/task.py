@@ -5,7 +5,9 @@ from typing import Any, Literal
 import msgspec
 
 from moorage_core.lifecycle import (
+    ASSIGNED,
     ENDING,
+    STARTING,
     STOPPED,
     STOPPING,
     WAITING,
@@ -99,6 +101,9 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     fault: Fault | None = None
 
     created_at: Instant
+    assigned_at: Instant = 0
+    starting_at: Instant = 0
+    """These two are set as the task leaves the state. Until then, `since` has the time."""
     started_at: Instant = 0
     stopping_at: Instant = 0
 
@@ -134,6 +139,10 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     def enter(
         self, state: State, now: Instant, reason: str, deadline: Instant = 0, **changes: Any
     ) -> "Task":
+        if self.state is ASSIGNED:
+            changes["assigned_at"] = self.since
+        elif self.state is STARTING:
+            changes["starting_at"] = self.since
         if state in ENDING and not self.stopping_at:
             changes["stopping_at"] = now
             if not self.service and changes.get("stop_code") is StopCode.ESSENTIAL_CONTAINER_EXITED:

@@ -1,5 +1,7 @@
 """Jaeger all-in-one, which takes spans in Zipkin's format and keeps them on disk."""
 
+import json
+
 from moorage_stack import software
 from moorage_stack.ports import LOOPBACK
 from moorage_stack.probes import HttpGet
@@ -16,6 +18,13 @@ UNUSED_LISTENERS = [
     "processor.jaeger-compact.server-host-port",
     "processor.zipkin-compact.server-host-port",
 ]
+
+# Zipkin's format has no links between traces, so they travel as a tag.
+UI_CONFIG = {
+    "linkPatterns": [
+        {"type": "tags", "key": "link", "url": "/trace/#{link}", "text": "Open the task's trace"}
+    ]
+}
 
 
 class JaegerServer(Server):
@@ -35,6 +44,7 @@ class JaegerServer(Server):
         return f"{LOOPBACK}:{self._ports.claim(name, usual)}"
 
     def prepare(self) -> Program:
+        (self.directory / "ui.json").write_text(json.dumps(UI_CONFIG))
         options = dict.fromkeys(UNUSED_LISTENERS, f"{LOOPBACK}:0") | {
             "query.http-server.host-port": self._query,
             "collector.zipkin.host-port": self._zipkin,
@@ -47,6 +57,7 @@ class JaegerServer(Server):
             "badger.directory-key": "keys",
             "badger.directory-value": "values",
             "badger.span-store-ttl": SPAN_TTL,
+            "query.ui-config": "ui.json",
             "log-level": "warn",
         }
         return Program(
