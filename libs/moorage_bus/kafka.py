@@ -19,9 +19,11 @@ from aiokafka.errors import (
     for_code,
 )
 
-from moorage_bus import tls
+from moorage_bus import header_names, tls
 from moorage_bus.settings import Endpoints
 from moorage_core.errors import Unavailable
+
+header_names.tolerate_any()
 
 DEPLOYMENTS = "moorage.deployments"
 TRANSITIONS = "moorage.transitions"
