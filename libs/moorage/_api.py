@@ -11,6 +11,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from moorage._publisher import as_json
+from moorage_bus import tls
 from moorage_bus.settings import Endpoints
 from moorage_core import ecs
 from moorage_core.errors import Invalid, Unavailable
@@ -28,10 +29,13 @@ async def call(endpoints: Endpoints, operation: str, request: Mapping[str, Any])
     SigV4Auth(key, "ecs", ecs.REGION).add_auth(signed := AWSRequest("POST", url, headers, body))
     timeout = aiohttp.ClientTimeout(total=_SECONDS, connect=3)
     try:
-        async with aiohttp.request(
-            "POST", url, data=body, headers=dict(signed.headers), timeout=timeout
-        ) as response:
+        async with (
+            aiohttp.ClientSession(headers=dict(signed.headers), timeout=timeout) as session,
+            session.post(url, data=body, ssl=tls.trusting(endpoints.ca_file)) as response,
+        ):
             reply: dict[str, Any] = json.loads(await response.read())
+    except aiohttp.ClientSSLError as error:
+        raise Unavailable(f"TLS to the API at {url} failed: {error}") from None
     except (aiohttp.ClientError, TimeoutError, ValueError):
         raise Unavailable(f"The API at {url} does not answer. Is Moorage up?") from None
     if response.status != 200:

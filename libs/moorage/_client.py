@@ -11,7 +11,7 @@ from moorage._events import Launch
 from moorage._explaining import explain
 from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
-from moorage_bus.settings import Endpoints
+from moorage_bus.settings import Endpoints, Mechanism, completed
 from moorage_core.errors import Invalid
 from moorage_core.explain import Explanation
 from moorage_ledger import Ledger
@@ -35,18 +35,24 @@ class Client:
         *,
         username: str | None = None,
         password: str | None = None,
+        mechanism: Mechanism = "PLAIN",
+        tls: bool = False,
+        ca_file: str | None = None,
         redis_url: str | None = None,
         jaeger_url: str | None = None,
         timeout: float = 5,
     ) -> None:
-        if not bootstrap and (username or password):
-            raise Invalid("bootstrap: is required with a username or a password")
+        if not bootstrap and (username or password or tls):
+            raise Invalid("bootstrap: is required with a username, a password or tls")
         self._stated = Endpoints(
             kafka_bootstrap=bootstrap or "",
             kafka_username=username or "",
             kafka_password=password or "",
+            kafka_mechanism=mechanism,
+            kafka_tls=tls,
+            ca_file=str(ca_file or ""),
         )
-        self._redis_url = redis_url
+        self._redis_url = completed(redis_url or "", "", self._stated.ca_file)
         self._jaeger_url = jaeger_url
         self._timeout = timeout
         self._publisher: Publisher | None = None

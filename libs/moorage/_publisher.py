@@ -89,10 +89,11 @@ class Publisher:
 
     async def _send(self, key: str, value: bytes, headers: list[tuple[str, bytes]]) -> str:
         try:
-            async with asyncio.timeout(self._timeout):
-                stored = await self._producer.send_and_wait(
-                    kafka.DEPLOYMENTS, value, key.encode(), headers=headers
-                )
+            with kafka.as_forbidden(self._endpoints):
+                async with asyncio.timeout(self._timeout):
+                    stored = await self._producer.send_and_wait(
+                        kafka.DEPLOYMENTS, value, key.encode(), headers=headers
+                    )
         except MessageSizeTooLargeError:
             raise Invalid(f"event: is {len(value)} bytes; the limit is {MAX_EVENT_BYTES}") from None
         except (KafkaError, TimeoutError) as error:

@@ -1,11 +1,13 @@
 """Asks agents, through the gateway, for what is not state: logs, usage and their own count."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import aiohttp
 import msgspec
 
+from moorage_bus import tls
+from moorage_bus.settings import Endpoints
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.lifecycle import State
 from moorage_core.protocol import Census, Logs, Stats, TaskUsage
@@ -29,10 +31,18 @@ class FoundTask(msgspec.Struct, frozen=True):
 class GatewayClient:
     """Any replica answers, asking the others for agents that it does not hold unless `local`."""
 
-    def __init__(self, urls: str, operator_token: str, *, local: bool = False) -> None:
+    def __init__(
+        self, urls: str, operator_token: str, *, local: bool = False, ca_file: str = ""
+    ) -> None:
         self._urls: Sequence[str] = [url.strip().rstrip("/") for url in urls.split(",")]
         self._headers = {"Authorization": f"Bearer {operator_token}"}
         self._query = {"local": "1"} if local else {}
+        self._ssl = tls.trusting(ca_file)
+
+    @classmethod
+    def of(cls, endpoints: Endpoints) -> Self:
+        urls, token = endpoints.require("gateway_url"), endpoints.require("operator_token")
+        return cls(urls, token, ca_file=endpoints.ca_file)
 
     async def find(self, prefix: str, cluster: str | None) -> FoundTask:
         """The one task whose id begins so, in that cluster or in any."""
@@ -75,7 +85,8 @@ class GatewayClient:
         async with aiohttp.ClientSession(headers=self._headers, timeout=timeout) as session:
             for url in self._urls:
                 try:
-                    async with session.get(url + path, params={**self._query, **query}) as reply:
+                    params = {**self._query, **query}
+                    async with session.get(url + path, params=params, ssl=self._ssl) as reply:
                         if reply.status == 503:
                             raise Unavailable(await reply.text())
                         if reply.status != 200:

@@ -79,7 +79,7 @@ async def _ask_agents(
 ) -> tuple[dict[str, Census], list[Mismatch]]:
     """A task that starts or stops between the ledger's read and the agents' answers looks like a
     mismatch, so only those count that every reread shows too."""
-    gateway = GatewayClient(endpoints.require("gateway_url"), endpoints.require("operator_token"))
+    gateway = GatewayClient.of(endpoints)
     census = await gateway.census(ledger.name)
     suspects = _compare(cluster, reservations, census)
     for pause in _REREAD_PAUSES:

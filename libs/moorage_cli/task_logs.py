@@ -16,8 +16,7 @@ FOLLOW_SECONDS = 0.5
 
 
 def gateway_client() -> GatewayClient:
-    endpoints = Endpoints.discover()
-    return GatewayClient(endpoints.require("gateway_url"), endpoints.require("operator_token"))
+    return GatewayClient.of(Endpoints.discover())
 
 
 async def print_logs(

@@ -13,6 +13,7 @@ from moorage_ledger.account import Account
 from moorage_ledger.catalogue import Catalogue
 from moorage_ledger.cluster import CLUSTERS_KEY, ClusterLedger
 from moorage_ledger.connection import Connection
+from moorage_ledger.credentials import Credentials
 
 _FORMAT_KEY = "moorage:format"
 _REQUIRED_CONFIG = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
@@ -24,6 +25,7 @@ class Ledger:
     def __init__(self, url: str, *, timeout: float = 5, stopped_retention: float = 3600) -> None:
         self._redis = Connection(url, timeout)
         self.catalogue, self.account = Catalogue(self._redis), Account(self._redis)
+        self.credentials = Credentials(self._redis)
         self._stopped_retention = stopped_retention
         self._clusters: dict[str, ClusterLedger] = {}
 

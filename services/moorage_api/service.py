@@ -7,6 +7,7 @@ from aiohttp import web
 from moorage_api.backend import Backend
 from moorage_api.front import Front
 from moorage_api.view import View
+from moorage_bus import tls
 from moorage_bus.feed import Feed
 from moorage_bus.replica import Replica
 from moorage_core.errors import MoorageError
@@ -18,6 +19,7 @@ async def serve(replica: Replica) -> None:
     own_key = AccessKey(
         id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
     )
+    secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
     feed = Feed(replica, View)
     front = Front(Backend(replica, feed), own_key)
     runner = web.AppRunner(front.application(), access_log=None, shutdown_timeout=0.1)
@@ -28,7 +30,7 @@ async def serve(replica: Replica) -> None:
             await feed.started.wait()
             host, _, port = listen.rpartition(":")
             try:
-                await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+                await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=secure).start()
             except (OSError, ValueError) as error:
                 raise MoorageError(f"Cannot listen on {listen}: {error}") from None
             replica.ready = True

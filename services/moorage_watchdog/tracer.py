@@ -156,18 +156,25 @@ async def _count_partitions(endpoints: Endpoints) -> int:
             return len(await kafka.partitions_of(consumer, kafka.TRANSITIONS))
 
 
+def _credentials(endpoints: Endpoints) -> faust.SASLCredentials | faust.SSLCredentials | None:
+    options = kafka.client_options(endpoints)
+    if not endpoints.kafka_username:
+        return faust.SSLCredentials(options["ssl_context"]) if endpoints.kafka_tls else None
+    return faust.SASLCredentials(
+        username=endpoints.kafka_username,
+        password=endpoints.kafka_password,
+        mechanism=options["sasl_mechanism"],
+        ssl_context=options.get("ssl_context"),
+    )
+
+
 def _app(replica: Replica, partitions: int, scratch: str) -> faust.App:
     endpoints = replica.endpoints
-    credentials = None
-    if endpoints.kafka_username:
-        credentials = faust.SASLCredentials(
-            username=endpoints.kafka_username, password=endpoints.kafka_password
-        )
     return faust.App(
         GROUP,
         loop=asyncio.get_running_loop(),
         broker=[f"kafka://{address.strip()}" for address in endpoints.kafka_bootstrap.split(",")],
-        broker_credentials=credentials,
+        broker_credentials=_credentials(endpoints),
         web_enabled=False,
         datadir=scratch,
         store="memory://",
