@@ -106,10 +106,10 @@ class Mirror(ABC):
                 return  # The ledger was restored to an earlier state, without that commit.
 
     async def commit(self, changes: Sequence[Change]) -> list[Verdict]:
-        return await self._follow(self.ledger.commit(changes))
+        return await self._follow(self.ledger.commit(changes, self.cluster.sequence))
 
     async def reserve(self, bookings: Sequence[Booking]) -> list[Verdict]:
-        return await self._follow(self.ledger.reserve(bookings))
+        return await self._follow(self.ledger.reserve(bookings, self.cluster.sequence))
 
     async def _follow(self, outcomes: AsyncIterator[Outcome]) -> list[Verdict]:
         """After a refusal, returns only once `cluster` shows the cause, so no retry is in vain."""
