@@ -1,5 +1,12 @@
-"""`moorage keys`: the access keys of the ECS API. Each command imports its work when it is run."""
+"""`moorage keys` and `moorage open`: access to the ECS API, and to the dashboard.
 
+Each command imports its work when it is run.
+"""
+
+import os
+import re
+import sys
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -46,7 +53,7 @@ def _described(key: "AccessKey") -> dict[str, object]:
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What it is for.")] = "",
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Allow only Describe and List operations.")
+        bool, typer.Option("--read-only", help="Allow only Describe, List and the dashboard.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -80,5 +87,51 @@ def revoke(key_id: Annotated[str, typer.Argument(metavar="KEY", help="Its id.")]
     terminal.say(f"{key_id} is revoked.")
 
 
+def open_dashboard(
+    url: Annotated[
+        str, typer.Option("--url", metavar="URL", help="The API's address, as your browser has it.")
+    ] = "",
+    browser: Annotated[
+        bool, typer.Option(help="Also open it, when run in a terminal on a desktop.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Print a link that logs in to the dashboard. It works once, within 10 minutes."""
+    import webbrowser
+
+    from moorage_api.dashboard.tickets import LINK_SECONDS, Ticket
+    from moorage_core.ecs import timestamp
+
+    url, key_id, secret = _login_terms(url)
+    ticket = Ticket.make(key_id, secret, time.time())
+    link = f"{url.rstrip('/')}/#login={ticket}"
+    if as_json:
+        expires = timestamp((ticket.made_at + LINK_SECONDS) * 1000)
+        terminal.json_document({"url": link, "accessKeyId": key_id, "expiresAt": expires})
+        return
+    print(link, flush=True)
+    desktop = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if browser and desktop and sys.stdout.isatty():
+        webbrowser.open(link)
+
+
+def _login_terms(url: str) -> tuple[str, str, str]:
+    """The address and key that AWS's clients would use, if that key is Moorage's."""
+    from moorage_bus.settings import Endpoints
+
+    endpoints = Endpoints.discover()
+    key_id = os.environ.get("AWS_ACCESS_KEY_ID", "")
+    secret = os.environ.get("AWS_SECRET_ACCESS_KEY", "")
+    if key_id.startswith("MOOR") and secret:
+        url = url or os.environ.get("AWS_ENDPOINT_URL", "")
+    else:
+        key_id, secret = endpoints.require("access_key_id"), endpoints.require("secret_access_key")
+    url = url or endpoints.require("api_url")
+    if not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", url):
+        raise Invalid(f"{terminal.printable(url)} is not an address like https://moorage.example")
+    return url, key_id, secret
+
+
 def register(parent: typer.Typer) -> None:
+    parent.command("open")(open_dashboard)
     parent.add_typer(app, name="keys")

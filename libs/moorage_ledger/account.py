@@ -1,4 +1,4 @@
-"""What the API keeps that no service acts on: access keys, tags, and clusters' settings."""
+"""What the API keeps that no service acts on: access keys, logins, tags, clusters' settings."""
 
 import json
 import secrets
@@ -49,6 +49,20 @@ class Account:
 
     async def revoke_key(self, key_id: str) -> bool:
         return bool(await self._redis.call("HDEL", _PREFIX + "keys", key_id))
+
+    async def spend_ticket(self, name: str, remember_seconds: int) -> bool:
+        """False if it was spent before."""
+        key = f"{_PREFIX}ticket:{name}"
+        return bool(await self._redis.call("SET", key, "", "NX", "EX", remember_seconds))
+
+    async def open_session(self, name: str, seconds: int) -> None:
+        await self._redis.call("SET", f"{_PREFIX}session:{name}", "", "EX", seconds)
+
+    async def has_session(self, name: str) -> bool:
+        return bool(await self._redis.call("EXISTS", f"{_PREFIX}session:{name}"))
+
+    async def end_session(self, name: str) -> None:
+        await self._redis.call("DEL", f"{_PREFIX}session:{name}")
 
     async def tags(self, arns: Sequence[str]) -> list[dict[str, str]]:
         replies = await self._redis.at_once(*(("HGETALL", f"{_PREFIX}tags:{arn}") for arn in arns))

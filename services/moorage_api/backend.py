@@ -9,6 +9,7 @@ from moorage_bus.replica import Replica
 from moorage_core.cluster import DEFAULT_CLUSTER
 from moorage_core.ecs import Json
 from moorage_core.lifecycle import Instant
+from moorage_ledger.account import AccessKey
 
 MAX_TAGS = 50
 _IDENTIFIERS = (
@@ -59,6 +60,14 @@ def listed(tags: dict[str, str]) -> list[Json]:
 class Backend:
     def __init__(self, replica: Replica, feed: Feed[View]) -> None:
         self.ledger, self.settings, self._feed = replica.ledger, replica.settings, feed
+        self.endpoints = endpoints = replica.endpoints
+        self._own_key = AccessKey(
+            id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
+        )
+
+    async def key(self, key_id: str) -> AccessKey | None:
+        own = key_id == self._own_key.id
+        return self._own_key if own else await self.ledger.account.key(key_id)
 
     def now(self) -> Instant:
         return self.ledger.now()

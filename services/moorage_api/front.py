@@ -21,6 +21,7 @@ from moorage_api import (
     tags,
     tasks,
 )
+from moorage_api.allowance import Allowance
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, invalid
 from moorage_api.signature import read_signature, verify
@@ -50,24 +51,9 @@ def operations() -> dict[str, Operation]:
     }
 
 
-class Allowance:
-    """Each key may make `rate` requests a second, and save up five seconds' worth."""
-
-    def __init__(self, rate: float) -> None:
-        self._rate = rate
-        self._spent_until: dict[str, float] = {}
-
-    def take(self, key: str, now: float) -> bool:
-        until = max(self._spent_until.get(key, 0), now) + 1 / self._rate
-        if until > now + 5:
-            return False
-        self._spent_until[key] = until
-        return True
-
-
 class Front:
-    def __init__(self, backend: Backend, own_key: AccessKey) -> None:
-        self._backend, self._own_key = backend, own_key
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._operations = operations()
         self._allowance = Allowance(backend.settings.api_rate)
 
@@ -121,8 +107,7 @@ class Front:
     async def _authenticate(self, request: web.Request) -> tuple[AccessKey, bytes]:
         """The body of a request with no known key is never read."""
         signed = read_signature(request.headers.items(), time.time())
-        key = self._own_key if signed.key_id == self._own_key.id else None
-        if (key := key or await self._backend.ledger.account.key(signed.key_id)) is None:
+        if (key := await self._backend.key(signed.key_id)) is None:
             raise ApiError("UnrecognizedClientException", "The access key is unknown, or revoked")
         try:
             body = await request.read()

@@ -5,24 +5,22 @@ import asyncio
 from aiohttp import web
 
 from moorage_api.backend import Backend
+from moorage_api.dashboard.routes import Dashboard
 from moorage_api.front import Front
 from moorage_api.view import View
 from moorage_bus import tls
 from moorage_bus.feed import Feed
 from moorage_bus.replica import Replica
 from moorage_core.errors import MoorageError
-from moorage_ledger.account import AccessKey
 
 
 async def serve(replica: Replica) -> None:
-    endpoints, listen = replica.endpoints, replica.settings.api_listen
-    own_key = AccessKey(
-        id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
-    )
     secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
-    feed = Feed(replica, View)
-    front = Front(Backend(replica, feed), own_key)
-    runner = web.AppRunner(front.application(), access_log=None, shutdown_timeout=0.1)
+    listen, feed = replica.settings.api_listen, Feed(replica, View)
+    backend = Backend(replica, feed)
+    app = Front(backend).application()
+    Dashboard(backend).add_to(app)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
         async with asyncio.TaskGroup() as group:

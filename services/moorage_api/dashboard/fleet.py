@@ -1,0 +1,134 @@
+"""Instances, and the zones that they are in."""
+
+import heapq
+from collections.abc import Sequence
+
+from moorage_api.dashboard.query import Query
+from moorage_core.cluster import Cluster
+from moorage_core.ecs import Json
+from moorage_core.instance import INSTANCE_TYPE, LIMITS, Instance
+
+RESOURCES = ("cpu", "memory", "eni", "gpu")
+FULLEST_SHOWN = 4
+ZONES_SHOWN = 12
+
+
+def present(cluster: Cluster) -> list[Instance]:
+    """One that has left is shown for as long as it holds room."""
+    rooms = cluster.rooms
+    return [
+        each
+        for each in cluster.instances.values()
+        if each.registered or rooms[each.id].reservations
+    ]
+
+
+def condition(instance: Instance) -> str:
+    if not instance.connected:
+        return "left" if instance.leaving else "disconnected"
+    if instance.draining:
+        return "deregistered" if instance.deregistered else "draining"
+    if instance.leaving:
+        return "leaving"
+    return "open" if instance.open else "quarantined"
+
+
+def row(cluster: Cluster, instance: Instance) -> Json:
+    return {
+        "id": instance.id,
+        "hostname": instance.hostname,
+        "zone": instance.zone,
+        "type": instance.attributes.get(INSTANCE_TYPE, ""),
+        "simulated": instance.simulated,
+        "unenforced": instance.attributes.get(LIMITS) == "unenforced",
+        "condition": condition(instance),
+        "tasks": cluster.rooms[instance.id].reservations,
+        "resources": _resources(cluster, [instance]),
+    }
+
+
+def details(cluster: Cluster, instance: Instance) -> Json:
+    return row(cluster, instance) | {
+        "attributes": sorted(instance.attributes.items()),
+        "agentVersion": instance.agent_version,
+        "registeredAt": instance.registered_at,
+        "leaseEnds": instance.lease_ends,
+        "quarantinedUntil": instance.quarantined_until,
+        "ports": cluster.rooms[instance.id].ports,
+    }
+
+
+def counts(instances: Sequence[Instance]) -> Json:
+    return {
+        "instances": len(instances),
+        "simulated": sum(each.simulated for each in instances),
+        "closed": sum(not each.open for each in instances),
+    }
+
+
+def totals(cluster: Cluster, instances: Sequence[Instance]) -> Json:
+    """The bars leave out the instances that are gone, whose room nothing can use."""
+    usable = [each for each in instances if not each.gone]
+    return counts(instances) | {"resources": _resources(cluster, usable)}
+
+
+def zones(cluster: Cluster, instances: Sequence[Instance]) -> Json:
+    """The first zones by name, each with those of its instances that are most worth a look."""
+    by_zone = _by_zone(instances)
+
+    def shown(members: list[Instance]) -> list[Json]:
+        first = heapq.nsmallest(FULLEST_SHOWN, members, key=lambda each: _rank(cluster, each, -1))
+        return [row(cluster, each) for each in first]
+
+    rows = [
+        {"zone": zone, **totals(cluster, members), "first": shown(members)}
+        for zone, members in list(by_zone.items())[:ZONES_SHOWN]
+    ]
+    return {"rows": rows, "total": len(by_zone)}
+
+
+def listing(cluster: Cluster, query: Query) -> Json:
+    by_zone = _by_zone(everywhere := present(cluster))
+    in_zone = everywhere if query.zone is None else by_zone.get(query.zone, [])
+    found = query.matching(in_zone, _text)
+    if query.sort == "name":
+        ordered = sorted(found, key=lambda each: (each.zone, each.hostname, each.id))
+    else:
+        sign = -1 if query.sort == "fullest" else 1
+        ordered = sorted(found, key=lambda each: _rank(cluster, each, sign))
+    return {
+        "zones": [(zone, len(members)) for zone, members in by_zone.items()],
+        "totals": totals(cluster, found),
+        "instances": query.paged(ordered, lambda each: row(cluster, each)),
+    }
+
+
+def _by_zone(instances: Sequence[Instance]) -> dict[str, list[Instance]]:
+    by_zone: dict[str, list[Instance]] = {}
+    for each in instances:
+        by_zone.setdefault(each.zone, []).append(each)
+    return dict(sorted(by_zone.items()))
+
+
+def _text(instance: Instance) -> str:
+    attributes = (f"{name}={value}" for name, value in instance.attributes.items())
+    kind = "simulated" if instance.simulated else "real"
+    return " ".join((instance.id, instance.hostname, condition(instance), kind, *attributes))
+
+
+def _rank(cluster: Cluster, instance: Instance, sign: int) -> tuple[bool, float, str, str]:
+    """The closed ones, then by the resource of which the largest share is reserved."""
+    pairs = zip(cluster.rooms[instance.id].amounts, instance.capacity.amounts, strict=True)
+    fullness = max([1 - free / size for free, size in pairs if size], default=0)
+    return instance.open, sign * fullness, instance.hostname, instance.id
+
+
+def _resources(cluster: Cluster, instances: Sequence[Instance]) -> Json:
+    """For each resource: how much is reserved, and of how much."""
+    sizes = [each.capacity.amounts for each in instances]
+    free = [cluster.rooms[each.id].amounts for each in instances]
+    whole = [sum(each[at] for each in sizes) for at in range(len(RESOURCES))]
+    return {
+        name: (whole[at] - sum(each[at] for each in free), whole[at])
+        for at, name in enumerate(RESOURCES)
+    }

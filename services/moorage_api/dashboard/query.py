@@ -1,0 +1,43 @@
+"""What a page asks for in its address: filters, an order, and which part of a long list."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Literal, Self, TypeVar
+
+import msgspec
+
+from moorage_core.ecs import Json
+from moorage_core.errors import Invalid
+from moorage_core.lifecycle import State
+
+T = TypeVar("T")
+Text = Annotated[str, msgspec.Meta(max_length=300)]
+PAGE_SIZE = 50
+
+
+class Query(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    find: Text = ""
+    page: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 1
+    state: State | None = None
+    zone: Text | None = None
+    """Empty is for the instances that have none."""
+    sort: Literal["fullest", "emptiest", "name"] = "fullest"
+
+    @classmethod
+    def read(cls, stated: Mapping[str, str]) -> Self:
+        try:
+            return msgspec.convert(dict(stated), cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"The address is not valid: {error}") from None
+
+    def matching(self, items: Sequence[T], text_of: Callable[[T], str]) -> Sequence[T]:
+        """Those whose text has every word that is looked for."""
+        if not (words := self.find.lower().split()):
+            return items
+        texts = ((item, text_of(item).lower()) for item in items)
+        return [item for item, text in texts if all(word in text for word in words)]
+
+    def paged(self, items: Sequence[T], row: Callable[[T], Json], size: int = PAGE_SIZE) -> Json:
+        """A list that has shrunk to before the page gives its last one."""
+        page = min(self.page, max(-(-len(items) // size), 1))
+        rows = [row(item) for item in items[(page - 1) * size : page * size]]
+        return {"rows": rows, "total": len(items), "page": page, "size": size}

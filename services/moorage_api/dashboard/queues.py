@@ -1,0 +1,30 @@
+"""Queues: what each uses, and when tasks will be stopped."""
+
+from collections import Counter
+
+from moorage_core import ecs
+from moorage_core.cluster import Cluster
+from moorage_core.ecs import Json
+from moorage_core.lifecycle import WAITING
+from moorage_core.queues import NO_LIMIT, NOTHING, Queue, lineage
+
+
+def waiting_by_queue(cluster: Cluster) -> Counter[str]:
+    own = Counter(task.queue for task in cluster.tasks.values() if task.state is WAITING)
+    waiting = Counter[str]()
+    for queue, count in own.items():
+        waiting.update(dict.fromkeys(lineage(queue), count))
+    return waiting
+
+
+def row(cluster: Cluster, queue: Queue, waiting: Counter[str]) -> Json:
+    """As `moorage quota show --json` has it."""
+    return ecs.describe_queue(queue, cluster.usage_of(queue.name)) | {
+        "waiting": waiting[queue.name]
+    }
+
+
+def with_quotas(cluster: Cluster) -> list[Queue]:
+    """Those with a deadline first."""
+    stated = (q for q in cluster.tree.queues if q.max != NO_LIMIT or q.guaranteed != NOTHING)
+    return sorted(stated, key=lambda queue: not (queue.cuts or queue.overdue_since))

@@ -1,0 +1,149 @@
+"""The dashboard's HTTP routes: its files for anyone, and its data for those who have logged in."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from moorage_api.allowance import Allowance
+from moorage_api.backend import Backend
+from moorage_api.dashboard import pages, sessions
+from moorage_api.dashboard.query import Query
+from moorage_api.errors import ApiError
+from moorage_core.ecs import Json
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_ledger.account import AccessKey
+
+STATIC = Path(__file__).parent / "static"
+DATA = "/v1/dashboard"
+MAX_TICKET_BYTES = 256
+DEADLINE_SECONDS = 18
+SHARED_SECONDS = 1
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+Answer = Callable[[web.Request], Awaitable[Json]]
+
+
+class Dashboard:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._allowance = Allowance(backend.settings.api_rate)
+        self._shared: dict[str, asyncio.Future[Json]] = {}
+
+    def add_to(self, app: web.Application) -> None:
+        app.router.add_get("/", _index)
+        app.router.add_static("/static", STATIC)
+        app.router.add_post(f"{DATA}/session", _as_json(self._log_in))
+        app.router.add_delete(f"{DATA}/session", _as_json(self._log_out))
+        app.router.add_get(f"{DATA}/status", _as_json(self._status))
+        for path, page in pages.PAGES.items():
+            route = f"{DATA}/clusters/{{cluster}}/{path}"
+            app.router.add_get(route, _as_json(partial(self._page, page)))
+        app.router.add_get(f"{DATA}/{{rest:.*}}", _as_json(_no_such_page))
+        app.on_response_prepare.append(_add_headers)
+
+    async def _log_in(self, request: web.Request) -> Json:
+        try:
+            ticket = await request.clone(client_max_size=MAX_TICKET_BYTES).read()
+        except (web.HTTPRequestEntityTooLarge, web.RequestPayloadError, ConnectionError):
+            ticket = b""
+        return {"token": await sessions.log_in(self._backend, ticket.decode(errors="replace"))}
+
+    async def _log_out(self, request: web.Request) -> Json:
+        _, session = await self._session(request)
+        await self._backend.ledger.account.end_session(session)
+        return {}
+
+    async def _session(self, request: web.Request) -> tuple[AccessKey, str]:
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        key, session = await sessions.session_of(self._backend, token)
+        if not self._allowance.take(key.id, time.monotonic()):
+            raise ApiError("Throttled", "This access key is making too many requests.", 429)
+        return key, session
+
+    async def _status(self, request: web.Request) -> Json:
+        key, _ = await self._session(request)
+        status = await self._share(request.path, lambda: pages.status(self._backend))
+        return status | {"key": key.name or key.id, "now": self._backend.now()}
+
+    async def _page(self, page: pages.Page, request: web.Request) -> Json:
+        await self._session(request)
+        query, stated = Query.read(request.query), request.match_info
+
+        async def work_out() -> Json:
+            if (cluster := stated["cluster"]) not in await self._backend.ledger.clusters():
+                raise pages.NotFound(f"There is no cluster named {cluster}.")
+            view, situation = await pages.look_at(self._backend, cluster)
+            name = stated.get("name", "")
+            return await page(pages.Visit(self._backend, view, situation, name, query))
+
+        return await self._share(request.raw_path, work_out)
+
+    async def _share(self, address: str, work_out: Callable[[], Awaitable[Json]]) -> Json:
+        """An answer is kept for a moment, so that a page costs the same however many watch it."""
+        if address not in self._shared:
+            self._shared[address] = asyncio.ensure_future(_in_time(work_out()))
+            self._shared[address].add_done_callback(
+                lambda done: done.get_loop().call_later(SHARED_SECONDS, self._shared.pop, address)
+            )
+        return await asyncio.shield(self._shared[address])
+
+
+async def _in_time(answer: Awaitable[Json]) -> Json:
+    try:
+        async with asyncio.timeout(DEADLINE_SECONDS):
+            return await answer
+    except TimeoutError:
+        raise Unavailable(f"There was no answer within {DEADLINE_SECONDS} s.") from None
+
+
+def _as_json(answer: Answer) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            status, body = 200, await _in_time(answer(request))
+        except sessions.NotLoggedIn as error:
+            status, body = 401, {"message": str(error)}
+        except ApiError as error:
+            status, body = error.status, {"message": str(error)}
+        except MoorageError as error:
+            status = 503 if isinstance(error, Unavailable) else 400
+            status = 404 if isinstance(error, pages.NotFound) else status
+            body = {"message": str(error).encode(errors="replace").decode()}
+        response = web.Response(
+            status=status,
+            body=msgspec.json.encode(body),
+            content_type="application/json",
+            headers={"Cache-Control": "no-store"},
+        )
+        response.enable_compression()
+        return response
+
+    return handle
+
+
+async def _no_such_page(_: web.Request) -> Json:
+    raise pages.NotFound("There is no such page.")
+
+
+async def _index(_: web.Request) -> web.FileResponse:
+    return web.FileResponse(STATIC / "index.html")
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    if (request.method, request.path) != ("POST", "/"):  # That is the ECS API.
+        response.headers.update(HEADERS)
+        response.headers.setdefault("Cache-Control", "no-cache")

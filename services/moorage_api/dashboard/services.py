@@ -1,0 +1,73 @@
+"""Services, and how far their rollouts have come."""
+
+from collections import Counter
+
+from moorage_api.dashboard.tasks import stuck_among
+from moorage_core.cluster import Cluster
+from moorage_core.ecs import Json
+from moorage_core.explain import Situation
+from moorage_core.lifecycle import RUNNING, STOPPED, STOPPING, WAITING
+from moorage_core.service import Service, Status
+from moorage_core.task import Task
+
+STAGES = ("running", "starting", "waiting", "old", "stopping")
+
+
+def present(cluster: Cluster) -> list[Service]:
+    """Those in trouble first, then those that are changing."""
+    return sorted(
+        (each for each in cluster.services.values() if each.status is not Status.INACTIVE),
+        key=lambda each: (not (each.failure or each.blocker), each.steady, each.name),
+    )
+
+
+def standing(service: Service) -> str:
+    if service.status is not Status.ACTIVE:
+        return "deleted" if service.status is Status.INACTIVE else "being deleted"
+    if service.failure:
+        return "failed"
+    if service.blocker:
+        return "failing tasks" if service.backoff.rounds else "blocked"
+    if service.rolling_out:
+        return "rolling back" if service.rolling_back else "rolling out"
+    return "steady" if service.steady else "changing"
+
+
+def text(service: Service) -> str:
+    return f"{service.name} {service.target.definition} {service.target.queue} {standing(service)}"
+
+
+def _stage(task: Task, service: Service) -> str:
+    if task.state is STOPPING:
+        return "stopping"
+    if task.template != service.target.template:
+        return "old"
+    return {RUNNING: "running", WAITING: "waiting"}.get(task.state, "starting")
+
+
+def row(service: Service, situation: Situation) -> Json:
+    tasks = situation.cluster.tasks_of(service.group)
+    stages = Counter(_stage(task, service) for task in tasks if task.state is not STOPPED)
+    return {
+        "name": service.name,
+        "definition": service.target.definition,
+        "queue": service.target.queue,
+        "daemon": service.daemon,
+        "desired": service.desired,
+        "tasks": {stage: stages[stage] for stage in STAGES},
+        "stuck": len(stuck_among(tasks, situation)),
+        "standing": standing(service),
+        "why": service.failure or service.blocker,
+    }
+
+
+def details(service: Service, situation: Situation) -> Json:
+    return row(service, situation) | {
+        "lastGood": service.last_good.definition if service.last_good else None,
+        "deployedAt": service.deployed_at,
+        "demand": service.target.demand,
+        "floor": service.floor,
+        "ceiling": service.ceiling,
+        "strikes": service.strikes,
+        "threshold": service.breaker.threshold(service.desired) if service.breaker else None,
+    }

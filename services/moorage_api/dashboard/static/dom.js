@@ -1,0 +1,75 @@
+// Pages are described with `h`, and `draw` makes the document match, changing only what differs, so
+// that focus, selections and scrolling outlast each refresh. A string only ever becomes a text node
+// or an attribute's value; the Content-Security-Policy makes the browser refuse any use as markup.
+
+/** `name` is a tag with its classes, as in "a.button". Children that are false or null are left out. */
+export function h(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const first = children[0];
+  const stated = first?.constructor === Object && !first.tag ? children.shift() : {};
+  const props = { ...stated, class: [...classes, stated.class].filter(Boolean).join(" ") || null };
+  return { tag: tag || "div", props, children: kept(children) };
+}
+
+function kept(children) {
+  return children
+    .flat(Infinity)
+    .filter((child) => child !== false && child != null && child !== "")
+    .map((child) => (child.tag ? child : String(child)));
+}
+
+const drawn = new WeakMap();
+const identity = (node) => (node.tag ? `${node.tag} ${node.props.key ?? node.props.class}` : "text");
+
+export function draw(parent, ...described) {
+  const spare = new Map();
+  for (const child of parent.childNodes) {
+    const id = identity(drawn.get(child) ?? "");
+    spare.has(id) ? spare.get(id).push(child) : spare.set(id, [child]);
+  }
+  const children = kept(described).map((node) => [node, spare.get(identity(node))?.shift()]);
+  for (const unused of [...spare.values()].flat()) unused.remove();
+
+  let next = parent.firstChild;
+  for (let [node, child] of children) {
+    child ??= node.tag ? document.createElement(node.tag) : document.createTextNode("");
+    if (child === next) {
+      next = next.nextSibling;
+    } else if (child.contains(document.activeElement)) {
+      // Moving it would take the focus away, so those in its way move instead.
+      while (next !== child) {
+        const passed = next;
+        next = next.nextSibling;
+        parent.append(passed);
+      }
+      next = child.nextSibling;
+    } else {
+      parent.insertBefore(child, next);
+    }
+    update(child, node);
+  }
+}
+
+function update(element, node) {
+  if (!node.tag) {
+    if (element.data !== node) element.data = node;
+    return;
+  }
+  const before = drawn.get(element)?.props ?? {};
+  const atEnd = node.props.tail && element.scrollHeight - element.scrollTop <= element.clientHeight + 8;
+  drawn.set(element, node);
+  draw(element, node.children);
+  for (const name in { ...before, ...node.props }) {
+    if (before[name] !== node.props[name]) set(element, name, node.props[name]);
+  }
+  if (atEnd) element.scrollTop = element.scrollHeight;
+}
+
+function set(element, name, value) {
+  if (name === "key" || name === "tail") return;
+  if (name.startsWith("on")) element[name] = value ?? null;
+  else if (name === "value") element.value = value;
+  else if (name.startsWith("--")) element.style.setProperty(name, value ?? "");
+  else if (value === false || value == null) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? "" : value);
+}

@@ -1,0 +1,100 @@
+// What surrounds every page: the navigation, the state of the connection, and the login.
+
+import { here, path, to } from "./address.js";
+import { h } from "./dom.js";
+import { SECTIONS, help, showHelp } from "./keys.js";
+import { since } from "./parts.js";
+import { now } from "./server.js";
+import { number, sentence } from "./words.js";
+
+const FRESH = 10000;
+const THEMES = ["auto", "light", "dark"];
+const theme = () => localStorage.getItem("moorage.theme") ?? "auto";
+
+export const applyTheme = () => (document.documentElement.dataset.theme = theme());
+
+function nextTheme() {
+  localStorage.setItem("moorage.theme", THEMES[(THEMES.indexOf(theme()) + 1) % THEMES.length]);
+  applyTheme();
+}
+
+const brand = () => h("a.brand", { href: to("overview") }, h("img", { src: "static/icon.svg", alt: "" }), "Moorage");
+
+function clusterPicker(clusters) {
+  const { cluster, section } = here();
+  const known = clusters.some((each) => each.name === cluster);
+  const label = ({ name, stuck }) => (stuck && name !== cluster ? `${name} · ${number(stuck)} stuck` : name);
+  return h(
+    "label.cluster",
+    h("span", "Cluster"),
+    h(
+      "select",
+      { value: cluster, onchange: (event) => location.assign(`#/${path({ cluster: event.target.value, section })}`) },
+      (known ? clusters : [...clusters, { name: cluster }]).map((each) =>
+        h("option", { key: each.name, value: each.name }, label(each)),
+      ),
+    ),
+  );
+}
+
+function navigation(clusters) {
+  const place = here();
+  const stuck = clusters.find((each) => each.name === place.cluster)?.stuck;
+  return h(
+    "nav.sections",
+    { "aria-label": "Sections" },
+    SECTIONS.map((section) =>
+      h(
+        "a",
+        { href: to(section), "aria-current": section === place.section && "page" },
+        sentence(section),
+        section === "stuck" && stuck > 0 && h("span.tally", number(stuck)),
+      ),
+    ),
+  );
+}
+
+const alarm = (title, ...text) => h(".alarm", { key: title }, h("strong", title), h("span", text));
+
+function alarms({ lost, heardAt, status, data }) {
+  if (!lost) return Object.entries(status?.outages ?? {}).map(([name, said]) => alarm(`Outage: ${name}`, said, "."));
+  const age = h("span", { "aria-hidden": "true" }, " What you see is ", since(heardAt), " old.");
+  return alarm("Lost contact", lost, data && age, " Trying again…");
+}
+
+export function frame(state, page, { logOut, redraw }) {
+  const clusters = state.status?.clusters ?? [];
+  const fresh = now() - state.heardAt < FRESH;
+  const [tone, word] = state.lost ? ["bad", "No contact"] : fresh ? ["good", "Live"] : ["", "Connecting"];
+  return [
+    h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
+    h(
+      "header.top",
+      h(".inner", brand(), clusterPicker(clusters), navigation(clusters), h("span.pulse", { class: tone }, word)),
+    ),
+    h(".alarms", { role: "alert" }, alarms(state)),
+    h("main", { key: "main", tabindex: -1, class: (state.lost || !fresh) && "stale" }, page),
+    h(
+      "footer.bottom",
+      h("span", state.status && `Logged in with ${state.status.key}`),
+      h("button", { onclick: showHelp }, "Shortcuts"),
+      h("button", { onclick: () => redraw(nextTheme()) }, `Theme: ${theme()}`),
+      h("button", { onclick: logOut }, "Log out"),
+    ),
+    help(),
+  ];
+}
+
+export function loginPage(why) {
+  return h(
+    "main.login",
+    h(
+      ".panel",
+      brand(),
+      h("h1", "Log in with a link"),
+      h("p.why", { role: "status" }, why),
+      h("p", "Run this where Moorage is up, or where you have one of its access keys, and follow the link:"),
+      h("pre.command", "moorage open"),
+    ),
+  );
+}

@@ -1,0 +1,101 @@
+import { to } from "../address.js";
+import { h } from "../dom.js";
+import * as parts from "../parts.js";
+import { badge, bar, empty, facts, link, meter, meters, note, panel, simulated } from "../parts.js";
+import { RESOURCES, count, moment, number, zoneName } from "../words.js";
+import { taskList } from "./tasks.js";
+
+const BARS = ["cpu", "memory", "eni"];
+const TONES = { disconnected: "bad", quarantined: "bad" };
+
+const name = (instance) => link(to("instances", instance.id), instance.hostname);
+const closure = ({ condition }) => condition !== "open" && badge(TONES[condition] ?? "warn", condition);
+
+function marks(instance) {
+  return [
+    closure(instance),
+    instance.simulated && simulated(),
+    instance.unenforced && badge("", "limits not enforced", "It does not hold tasks to their CPU and memory"),
+  ];
+}
+
+export function simulatedShare({ instances, simulated: some }) {
+  return some > 0 && simulated(some === instances ? "simulated" : `${number(some)} simulated`);
+}
+
+export function noInstances() {
+  return empty("No instances yet", "Join this host, or try some simulated ones.", "moorage agent\nmoorage agent --simulate m5.xlarge --count 6 --zones a,b");
+}
+
+export function zoneCard(zone) {
+  const all = to("instances", null, { zone: zone.zone });
+  const mixed = zone.simulated < zone.instances;
+  const line = (each) =>
+    h(
+      "li",
+      { key: each.id },
+      h("span.who", name(each), closure(each), mixed && each.simulated && simulated()),
+      BARS.map((resource) => bar(resource, ...each.resources[resource])),
+    );
+  return h(
+    "article.zone",
+    { key: zone.zone, "data-row": true },
+    h(
+      "header",
+      h("h3", link(all, zoneName(zone.zone))),
+      note(count(zone.instances, "instance")),
+      zone.closed > 0 && badge("warn", `${number(zone.closed)} closed`),
+      simulatedShare(zone),
+    ),
+    meters(zone.resources),
+    h("ul.fullest", h("li.legend", { "aria-hidden": "true" }, ["Instance", "CPU", "Mem", "ENI"].map((each) => h("span", each))), zone.first.map(line)),
+    zone.instances > zone.first.length && h("a.more", { href: all }, `${number(zone.instances - zone.first.length)} more`),
+  );
+}
+
+export function instancesPage({ zones, totals, instances }) {
+  const everywhere = zones.reduce((sum, [, size]) => sum + size, 0);
+  if (!everywhere) return [parts.heading("Instances"), h(".panel", noInstances())];
+  const resources = totals.resources.gpu[1] ? [...BARS, "gpu"] : BARS;
+  const columns = {
+    Instance: (each) => [h(".line", name(each), marks(each)), note([each.type, zoneName(each.zone)].filter(Boolean).join(" · "))],
+    Tasks: (each) => number(each.tasks),
+    ...Object.fromEntries(resources.map((of) => [RESOURCES[of], (each) => meter(of, ...each.resources[of])])),
+  };
+  return [
+    parts.heading("Instances", { actions: parts.search("Name, id, attribute or condition") }),
+    h(
+      ".filters",
+      parts.choices("zone", [[null, "All zones", everywhere], ...zones.map(([zone, size]) => [zone, zoneName(zone), size])]),
+      parts.choices("sort", [[null, "Fullest"], ["emptiest", "Emptiest"], ["name", "By name"]]),
+    ),
+    instances.total
+      ? [
+          panel("Reserved", [count(totals.instances, "instance"), simulatedShare(totals)], h(".padded.across", meters(totals.resources))),
+          h(".panel", parts.table("instances", instances.rows, (each) => each.id, columns), parts.pager(instances)),
+        ]
+      : h(".panel", empty("No instance matches")),
+  ];
+}
+
+export function instancePage({ instance, ...tasks }) {
+  const about = facts([
+    ["Id", h("code", instance.id)],
+    ["Zone", instance.zone && link(to("instances", null, { zone: instance.zone }), instance.zone)],
+    ["Agent", instance.agentVersion],
+    ["Joined", moment(instance.registeredAt)],
+    ["Tasks written off", instance.leaseEnds && parts.until(instance.leaseEnds)],
+    ["Quarantine ends", instance.quarantinedUntil && parts.until(instance.quarantinedUntil)],
+    ["Host ports taken", instance.ports.join(", ")],
+  ]);
+  return [
+    parts.heading(instance.hostname, { above: link(to("instances"), "Instances"), badges: marks(instance) }),
+    panel("Reserved", null, h(".padded.across", meters(instance.resources))),
+    h(
+      ".columns.even",
+      panel("Instance", null, about),
+      panel("Attributes", null, facts(instance.attributes.map(([name, value]) => [name, value || "(no value)"]))),
+    ),
+    taskList(tasks),
+  ];
+}

@@ -1,0 +1,102 @@
+"""Tasks, and the stuck ones by what holds them up."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from moorage_api.dashboard.query import Query
+from moorage_core.ecs import Json
+from moorage_core.explain import Situation, diagnose, explain_task, is_stuck
+from moorage_core.lifecycle import RUNNING, STOPPED, WAITING, State
+from moorage_core.task import Task
+
+CAUSES_ON_A_PAGE = 10
+ALIKE_SHOWN = 3
+
+
+def row(task: Task, situation: Situation) -> Json:
+    host = situation.cluster.instances.get(task.instance)
+    return {
+        "id": task.id,
+        "service": task.service,
+        "group": task.group,
+        "definition": task.definition,
+        "state": task.state,
+        "since": task.since,
+        "reason": task.reason,
+        "stuck": situation.is_stuck(task),
+        "health": task.health,
+        "fault": task.fault,
+        "instance": task.instance,
+        "hostname": host.hostname if host else "",
+        "zone": task.zone,
+        "simulated": task.simulated,
+    }
+
+
+def details(task: Task, situation: Situation) -> Json:
+    own = ("demand", "queue", "priority", "address", "containers")
+    return {
+        "task": row(task, situation) | {name: getattr(task, name) for name in own},
+        "explanation": explain_task(task, situation),
+    }
+
+
+def states(tasks: Iterable[Task]) -> dict[State, int]:
+    counts = Counter([task.state for task in tasks])
+    return {state: counts[state] for state in State if state is not STOPPED}
+
+
+def listing(
+    tasks: Collection[Task], stopped: Sequence[Task], situation: Situation, query: Query
+) -> Json:
+    """The stuck first, then the others that are not running. Stopped ones come newest first."""
+    instances = situation.cluster.instances
+
+    def text(task: Task) -> str:
+        host = instances[task.instance].hostname if task.instance in instances else ""
+        stuck = "stuck" * situation.is_stuck(task)
+        return f"{task.id} {task.group} {task.definition} {host} {task.zone} {task.reason} {stuck}"
+
+    if query.state is STOPPED:
+        ordered = sorted(query.matching(stopped, text), key=lambda task: (-task.since, task.id))
+    else:
+        wanted = [t for t in tasks if t.state is not STOPPED and query.state in (None, t.state)]
+        found = query.matching(wanted, text)
+        ordered = sorted(
+            (task for task in found if task.state is not RUNNING),
+            key=lambda task: (not situation.is_stuck(task), task.created_at, task.id),
+        )
+        ordered += sorted(
+            (task for task in found if task.state is RUNNING), key=lambda t: t.group + " " + t.id
+        )
+    return {
+        "tasks": query.paged(ordered, lambda task: row(task, situation)),
+        "states": states(tasks),
+    }
+
+
+def stuck_among(tasks: Iterable[Task], situation: Situation) -> list[Task]:
+    now, after = situation.now, situation.vitals.stuck_after
+    return [task for task in tasks if task.state is not RUNNING and is_stuck(task, now, after)]
+
+
+def causes(
+    stuck: Sequence[Task], situation: Situation, query: Query, size: int = CAUSES_ON_A_PAGE
+) -> Json:
+    """Tasks of one revision that are held up alike are one row, with the oldest's explanation."""
+    instances, vitals, now = situation.cluster.instances, situation.vitals, situation.now
+    kinds: dict[tuple[str, ...], list[Task]] = {}
+    for task in sorted(stuck, key=lambda task: (task.created_at, task.id)):
+        host = instances.get(task.instance)
+        code = task.blocker if task.state is WAITING else diagnose(task, host, vitals, now).code
+        kinds.setdefault((task.group, task.template, task.state, code), []).append(task)
+
+    def cause(alike: list[Task]) -> Json:
+        return {
+            "count": len(alike),
+            "task": row(alike[0], situation),
+            "others": [task.id for task in alike[1:ALIKE_SHOWN]],
+            "explanation": explain_task(alike[0], situation),
+        }
+
+    return query.paged(list(kinds.values()), cause, size) | {"tasks": len(stuck)}

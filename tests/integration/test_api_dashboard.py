@@ -1,0 +1,143 @@
+"""What the dashboard's routes say of a cluster."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from moorage import Client
+from moorage_api.dashboard import pages
+from moorage_core.commit import Change
+from tests.support import dashboard, records
+from tests.support.dashboard import logged_in
+from tests.support.plane import until
+from tests.support.specs import member, queue, service
+
+
+async def test_stuck_tasks_come_by_cause_with_their_explanation_and_trace(plane):
+    plane.endpoints = replace(plane.endpoints, jaeger_url="http://jaeger.example")
+    await dashboard.up(plane)
+    agent = await plane.join(zone="a")
+    await plane.join(cluster="staging")
+    await plane.complete(service("web", 2, 512, 1024))
+    await plane.publish(service("huge", 4, 256, 64_000))
+    viewer = await logged_in(plane)
+
+    page = await viewer.until("overview", lambda page: page["stuck"]["tasks"] == 4)
+
+    [cause] = page["stuck"]["rows"]
+    explanation, task_id = cause["explanation"], cause["task"]["id"]
+    assert (cause["count"], explanation["code"]) == (4, "RESOURCE:MEMORY")
+    assert explanation["traceUrl"] == f"http://jaeger.example/trace/{task_id}"
+    assert (await viewer.page(f"tasks/{task_id}"))["explanation"]["cause"] == explanation["cause"]
+    status = await viewer.until("status", lambda status: status["clusters"][0]["stuck"] == 4)
+    assert status["clusters"][1] == {"name": "staging", "stuck": 0}
+    assert set(status["outages"]) == {"quota", "preemption", "watchdog"}
+
+    [zone] = page["zones"]["rows"]
+    assert (zone["zone"], zone["simulated"], zone["first"][0]["id"]) == ("a", 1, agent.instance_id)
+    assert (zone["resources"]["cpu"], zone["resources"]["eni"]) == ([1024, 4096], [2, 3])
+    listed = (await viewer.page("tasks"))["tasks"]["rows"]
+    assert [task["stuck"] for task in listed] == [True] * 4 + [False] * 2
+    assert (await viewer.page("tasks", find="WEB sim-m5"))["tasks"]["total"] == 2
+    assert (await viewer.page(f"instances/{agent.instance_id}"))["states"]["RUNNING"] == 2
+    assert (await viewer.page("tasks", "staging"))["tasks"]["total"] == 0
+
+    await plane.stop("placement")
+    await viewer.until("status", lambda status: "placement" in status["outages"])
+
+
+async def test_a_rollout_a_countdown_and_the_log_of_a_task_that_failed(plane):
+    await dashboard.up(plane)
+    await plane.join("m5.4xlarge", trunking=True)
+    client, viewer = Client(redis_url=plane.endpoints.redis_url), await logged_in(plane)
+    await client.apply_quota({"queues": [queue("shop", "1h", cpu=4096)]})
+    await plane.complete(member("web", 2, 1024, of="shop"))
+    await plane.publish(member("web", 2, 1024, of="shop", env={"SIM_START_SECONDS": 1000}))
+    await until(lambda: len(plane.tasks("STARTING")) == 2)
+    await client.apply_quota({"queues": [queue("shop", "1h", cpu=3072)]})
+
+    page = await viewer.page("overview")
+
+    [web], [shop] = page["services"]["rows"], page["queues"]["rows"]
+    assert web["standing"] == "rolling out"
+    assert web["tasks"] == {"running": 0, "starting": 2, "waiting": 0, "old": 2, "stopping": 0}
+    assert [shop] == [each.raw for each in await client.queues() if each.name == "root.shop"]
+    assert (shop["used"]["cpu"], shop["deadlines"][0]["max"]) == (4096, {"cpu": 3072})
+
+    crashing = {"SIM_EXIT_AFTER_SECONDS": 0, "SIM_EXIT_CODE": 3}
+    await plane.publish(service("crash", 1, env=crashing))
+    await until(lambda: plane.tasks("STOPPED", service="crash"))
+    page = await viewer.until("services/crash", lambda p: p["tasks"]["total"], state="STOPPED")
+    failed = page["tasks"]["rows"][-1]["id"]
+    assert "exited with 3" in (await viewer.page(f"tasks/{failed}"))["explanation"]["cause"]
+    [(name, text)] = (await viewer.page(f"tasks/{failed}/logs"))["containers"]
+    assert (name, "is simulated" in text) == ("app", True)
+
+    await plane.stop("agent-gateway")
+    other = plane.tasks("RUNNING", service="web")[0]["taskArn"][-32:]
+    status, body = await viewer.ask(f"clusters/default/tasks/{other}/logs")
+    assert (status, "does not answer" in body["message"]) == (503, True)
+
+
+async def test_5000_instances_come_a_page_at_a_time(plane):
+    hosts = [
+        records.instance(f"host-{number:04}", "abc"[number % 3], draining=number == 4321)
+        for number in range(5000)
+    ]
+    async for _ in plane.ledger.cluster("default").commit(Change(instance=each) for each in hosts):
+        pass
+    await plane.up("api")
+    viewer = await logged_in(plane)
+
+    zones = (await viewer.page("overview"))["zones"]["rows"]
+    assert [(z["instances"], len(z["first"])) for z in zones] == [(1667, 4), (1667, 4), (1666, 4)]
+
+    async def names(**query):
+        page = await viewer.page("instances", **query)
+        return [each["hostname"] for each in page["instances"]["rows"]]
+
+    assert (len(first := await names()), first[:2]) == (50, ["host-4321", "host-0000"])
+    assert (await names(zone="c", sort="name", page=2))[0] == "host-0152"
+    assert (await names(page=999))[-1] == "host-4999"
+    assert await names(find="draining") == await names(find="4321") == ["host-4321"]
+
+
+async def test_a_bad_address_is_answered_with_its_fault(plane):
+    await plane.up("api")
+    viewer = await logged_in(plane)
+    for path, status, words in (
+        ("nowhere/overview", 404, "no cluster named nowhere"),
+        ("%7Bx%7D/overview", 404, "no such page"),
+        ("default/services/web", 404, "no service named web"),
+        ("default/tasks/..%2Fcensus/logs", 404, "no task ../census"),
+        ("default/instances/%ff", 404, "no instance"),
+        ("default/tasks?page=0", 400, "$.page"),
+        ("default/tasks?state=ASLEEP", 400, "$.state"),
+        ("default/instances?colour=red", 400, "colour"),
+    ):
+        answer, body = await viewer.ask(f"clusters/{path}")
+        assert (answer, words in body["message"]) == (status, True), body
+
+
+async def test_viewers_share_the_work_and_none_is_done_without_them(plane, monkeypatch):
+    looks, look_at, gate = [], pages.look_at, asyncio.Event()
+
+    async def counted(backend, cluster):
+        looks.append(cluster)
+        await gate.wait()
+        return await look_at(backend, cluster)
+
+    monkeypatch.setattr(pages, "look_at", counted)
+    monkeypatch.setattr("moorage_api.dashboard.routes.SHARED_SECONDS", 600)
+    await dashboard.up(plane)
+    viewer = await logged_in(plane)
+    await plane.join()
+    await plane.complete(service("web", 2))
+    assert looks == []
+
+    asking = asyncio.gather(*(viewer.page("overview") for _ in range(10)))
+    await until(lambda: looks)
+    gate.set()
+
+    assert [page["states"]["RUNNING"] for page in await asking] == [2] * 10
+    assert looks == ["default"]
