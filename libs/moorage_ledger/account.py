@@ -12,6 +12,7 @@ from moorage_ledger.connection import Connection
 
 _PREFIX = "moorage:{the account}:"
 TOKEN_RETENTION = 24 * 3600
+DELETED_CLUSTER_RETENTION = 24 * 3600
 
 
 class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,12 +77,19 @@ class Account:
         )
 
     async def settings_of(self, cluster: str) -> dict[str, Any] | None:
-        """None if the API has never created or updated the cluster."""
-        text = await self._redis.call("HGET", _PREFIX + "clusters", cluster)
+        """None if the API has never created or updated the cluster, or deleted it long ago."""
+        text = await self._redis.call("GET", f"{_PREFIX}cluster:{cluster}")
         return dict(json.loads(text)) if text else None
 
     async def set_settings(self, cluster: str, settings: Mapping[str, Any]) -> None:
-        await self._redis.call("HSET", _PREFIX + "clusters", cluster, json.dumps(settings))
+        await self._redis.call("SET", f"{_PREFIX}cluster:{cluster}", json.dumps(settings))
+
+    async def forget_cluster(self, cluster: str, arn: str) -> None:
+        """For a while it is known to have existed."""
+        await self._redis.at_once(
+            ("SET", f"{_PREFIX}cluster:{cluster}", "{}", "EX", DELETED_CLUSTER_RETENTION),
+            ("DEL", f"{_PREFIX}tags:{arn}"),
+        )
 
     async def noted(self, token: str) -> bytes | None:
         note: bytes | None = await self._redis.call("GET", f"{_PREFIX}token:{token}")

@@ -51,9 +51,7 @@ async def delete_cluster(backend: Backend, request: Json) -> Json:
     ):
         if present:
             raise ApiError(f"ClusterContains{kind}Exception", f"The cluster still has {kind}")
-    account, arn = backend.ledger.account, ecs.cluster_arn(cluster.name)
-    await account.set_settings(cluster.name, {})
-    await account.retag(arn, {}, (await account.tags([arn]))[0])
+    await backend.ledger.account.forget_cluster(cluster.name, ecs.cluster_arn(cluster.name))
     await backend.ledger.delete_cluster(cluster.name)
     return {"cluster": await _describe(backend, cluster.name)}
 

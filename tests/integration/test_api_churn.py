@@ -1,0 +1,64 @@
+"""What the api service keeps, in Redis and in memory, does not grow with what has come and gone."""
+
+from redis.asyncio import Redis
+
+from moorage_api.allowance import Allowance
+from moorage_api.view import View
+from tests.support.dashboard import logged_in
+from tests.support.ecs import Ecs
+from tests.support.plane import until
+from tests.support.specs import definition
+
+
+async def lifetimes(plane, pattern):
+    """In seconds, by the kind of key. -1 is for ever."""
+    async with Redis.from_url(plane.redis.url, decode_responses=True) as redis:
+        keys = await redis.keys(pattern)
+        return {(key.split(":")[2], round(await redis.ttl(key), -2) or -1) for key in keys}
+
+
+async def test_tokens_logins_and_deleted_clusters_expire(plane, ecs):
+    await plane.join()
+    await ecs.register(definition("job"))
+    await ecs.run_task(taskDefinition="job", clientToken="once")
+    await logged_in(plane)
+    await ecs.create_cluster(clusterName="preview", tags=[{"key": "branch", "value": "x"}])
+    await ecs.delete_cluster(cluster="preview")
+
+    assert await lifetimes(plane, "moorage:{the account}:*") == {
+        ("token", 86_400),
+        ("ticket", 900),
+        ("session", 43_200),
+        ("cluster", 86_400),
+    }
+    await ecs.create_cluster(clusterName="preview")
+    assert await lifetimes(plane, "moorage:{the account}:cluster:*") == {("cluster", -1)}
+
+
+async def test_the_view_forgets_tasks_that_have_stopped(plane, monkeypatch):
+    views, reconsider = set(), View.reconsider
+    monkeypatch.setattr(View, "reconsider", lambda view: views.add(view) or reconsider(view))
+    await plane.up()
+    await plane.up("api")
+    await plane.join(trunking=True)
+    ecs, [view] = Ecs(plane.endpoints), views
+    await ecs.register(definition("job"))
+
+    for number in range(3):
+        started = await ecs.run_task(taskDefinition="job", count=3, startedBy=f"round-{number}")
+        if number == 0:
+            assert len((await ecs.list_tasks())["taskArns"]) == 3
+        for task in started["tasks"]:
+            await ecs.stop_task(task=task["taskArn"])
+    await until(lambda: not view.cluster.tasks)
+
+    assert len(view._changed) == len(view._listed) == 3, "only those of the last listing"
+    await ecs.list_tasks()
+    assert (view._changed, view._listed, view._ordered) == (set(), {}, {})
+
+
+def test_the_allowance_forgets_keys_that_have_stopped_asking():
+    allowance = Allowance(rate=10)
+    for second in range(1000):
+        assert allowance.take(f"key-{second}", now=second)
+    assert len(allowance._spent_until) == 1
