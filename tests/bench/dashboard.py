@@ -1,41 +1,59 @@
-"""How long the dashboard's pages take to answer, on a large cluster with many stuck tasks."""
+"""How long the dashboard's pages take to answer, on a large cluster with many stuck tasks.
+
+The real services place the tasks, and then stop. The instances are records with no agent, so the
+api service has the machine to itself.
+"""
 
 import asyncio
 import statistics
 import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 from moorage_api.dashboard.routes import SHARED_SECONDS
-from tests.bench.preemption import complete
-from tests.support.dashboard import Viewer
+from moorage_core.commit import Change
+from moorage_core.instance import INSTANCE_TYPE
+from moorage_core.lifecycle import ASSIGNED, RUNNING
+from moorage_ledger.inquiry import state_stuck_after
+from moorage_stack.servers import KafkaServer, RedisServer
+from tests.support import records
+from tests.support.dashboard import logged_in
+from tests.support.plane import Plane, until
 from tests.support.specs import service
-from tests.support.stack import stack_in
 
 INSTANCES, SERVICES, TASKS, STUCK = 5000, 100, 100, 1000
-PAGES = ("overview", "stuck", "services", "tasks", "instances", "instances?find=xlarge-42")
+PAGES = ("overview", "stuck", "services", "tasks", "instances", "instances?find=sim-42")
 
 
-async def fill(stack):
-    async with stack.client(timeout=120) as client:
-        await complete(client, [service(f"web-{n}", TASKS, 1024, 2048) for n in range(SERVICES)])
-        for number in range(10):
-            await client.deploy(service(f"large-{number}", STUCK // 10, 256, 20_000 + number))
+async def commit(plane, changes):
+    async for _ in plane.ledger.cluster("default").commit(changes):
+        pass
 
 
-@contextmanager
-def large_cluster():
-    with tempfile.TemporaryDirectory() as directory, stack_in(Path(directory, "home")) as stack:
-        stack.run("up", "--detach", "--no-agent", MOORAGE_STUCK_AFTER="5")
-        with stack.simulating(INSTANCES, "--zones", "a,b,c"):
-            asyncio.run(fill(stack))
-            yield stack
+async def fill(plane):
+    kind = {"eni": 3, "simulated": True, "attributes": {INSTANCE_TYPE: "m5.xlarge"}}
+    hosts = (records.instance(f"sim-{n}", "abc"[n % 3], **kind) for n in range(INSTANCES))
+    await commit(plane, (Change(instance=host) for host in hosts))
+    await plane.up("relay", "deployment", "placement", process=True)
+    for number in range(SERVICES):
+        await plane.publish(service(f"web-{number}", TASKS, 1024, 2048))
+    for number in range(10):
+        await plane.publish(service(f"large-{number}", STUCK // 10, 256, 20_000 + number))
+    placed = []
+    while len(placed) < SERVICES * TASKS:
+        await asyncio.sleep(2)
+        placed = [t for t in (await plane.cluster()).tasks.values() if t.state is ASSIGNED]
+    now = plane.ledger.now()
+    started = (task.enter(RUNNING, now, "started", started_at=now) for task in placed)
+    await commit(plane, (Change(tasks=[task]) for task in started))
+    await until(lambda: len(plane.details("Moorage Deployment Result")) == SERVICES, 120)
+    await asyncio.gather(plane.stop("deployment"), plane.stop("placement"))
+    await state_stuck_after(plane.ledger.cluster("default"), 1)
+    await plane.up("api", process=True)
 
 
-async def measure(stack):
-    url, _, ticket = stack.report("open")["url"].partition("/#login=")
-    await (viewer := Viewer(url)).log_in(ticket)
+async def measure(plane):
+    viewer = await logged_in(plane)
     await viewer.until("overview", lambda page: page["stuck"]["tasks"] == STUCK)
     times = {page: [] for page in PAGES}
     for _ in range(7):
@@ -44,11 +62,25 @@ async def measure(stack):
             began = time.perf_counter()
             await viewer.page(page)
             times[page].append(1000 * (time.perf_counter() - began))
-    print(f"{INSTANCES:,} simulated instances, {SERVICES * TASKS:,} tasks running, {STUCK:,} stuck")
+    print(f"{INSTANCES:,} instances, {SERVICES * TASKS:,} tasks running and {STUCK:,} stuck")
     for page, took in times.items():
-        print(f"  {page:26} {statistics.median(took):4.0f} ms, the median of seven")
+        print(f"  {page:22} {statistics.median(took):4.0f} ms, the median of seven")
+
+
+async def run(redis, kafka, directory):
+    async with Plane(redis, kafka, directory) as plane:
+        await fill(plane)
+        await measure(plane)
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        KafkaServer(Path(directory, "kafka")) as kafka,
+        RedisServer(Path(directory, "redis")) as redis,
+    ):
+        asyncio.run(run(redis, kafka, Path(directory)))
 
 
 if __name__ == "__main__":
-    with large_cluster() as running:
-        asyncio.run(measure(running))
+    main()

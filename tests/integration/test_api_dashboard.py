@@ -2,13 +2,17 @@
 
 import asyncio
 
+import trustme
 from msgspec.structs import replace
 
 from moorage import Client
+from moorage_agent.link import Gateway
+from moorage_agent.simulated import simulated_agent
 from moorage_api.dashboard import pages
+from moorage_bus import tls
 from moorage_core.commit import Change
 from tests.support import dashboard, records
-from tests.support.dashboard import logged_in
+from tests.support.dashboard import Viewer, logged_in
 from tests.support.plane import until
 from tests.support.specs import member, queue, service
 
@@ -77,6 +81,26 @@ async def test_a_rollout_a_countdown_and_the_log_of_a_task_that_failed(plane):
     other = plane.tasks("RUNNING", service="web")[0]["taskArn"][-32:]
     status, body = await viewer.ask(f"clusters/default/tasks/{other}/logs")
     assert (status, "does not answer" in body["message"]) == (503, True)
+
+
+async def test_logs_are_read_over_tls_from_a_gateway_that_has_it_too(plane, tmp_path):
+    authority, trusted, own = trustme.CA(), str(tmp_path / "ca.pem"), str(tmp_path / "own.pem")
+    authority.cert_pem.write_to_path(trusted)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    plane.settings |= {"tls_cert_file": own, "tls_key_file": own}
+    gateway_url = plane.endpoints.gateway_url.replace("http:", "https:")
+    plane.endpoints = replace(plane.endpoints, gateway_url=gateway_url, ca_file=trusted)
+    await dashboard.up(plane)
+    agent = simulated_agent(Gateway(gateway_url, plane.endpoints.join_token, ca_file=trusted))
+    plane.in_background(agent.run())
+    await plane.complete(service("web", 1))
+    viewer = Viewer(plane.endpoints.api_url.replace("http:", "https:"), tls.trusting(trusted))
+
+    assert await viewer.log_in(dashboard.ticket(plane)) is None
+
+    [task] = (await viewer.page("tasks"))["tasks"]["rows"]
+    [(_, text)] = (await viewer.page(f"tasks/{task['id']}/logs"))["containers"]
+    assert "Container app is simulated" in text
 
 
 async def test_5000_instances_come_a_page_at_a_time(plane):

@@ -23,13 +23,14 @@ def ticket(plane, key=None, *, age=0):
 
 
 class Viewer:
-    def __init__(self, url, token=""):
-        self.url, self.token = url, token
+    def __init__(self, url, ssl=True):
+        self.url, self.token, self._ssl = url, "", ssl
 
     async def ask(self, path, method="GET", **options):
         headers = {"Authorization": f"Bearer {self.token}"}
         address = f"{self.url}/v1/dashboard/{path}"
-        async with aiohttp.request(method, address, headers=headers, **options) as reply:
+        options |= {"headers": headers, "ssl": self._ssl}
+        async with aiohttp.request(method, address, **options) as reply:
             return reply.status, await reply.json()
 
     async def log_in(self, text):

@@ -137,7 +137,7 @@ async def logs(visit: Visit) -> Json:
     task, endpoints = await _task(visit), visit.backend.endpoints
     if not (endpoints.gateway_url and endpoints.operator_token):
         raise Unavailable("The api service needs MOORAGE_GATEWAY_URL and MOORAGE_OPERATOR_TOKEN.")
-    gateway = GatewayClient(endpoints.gateway_url, endpoints.operator_token)
+    gateway = GatewayClient.of(endpoints)
     output = await gateway.logs(visit.view.cluster.name, task.id, "", LOG_LINES)
     return {"containers": list(output.items()), "lines": LOG_LINES}
 
