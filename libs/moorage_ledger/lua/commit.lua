@@ -201,6 +201,10 @@ local function apply(change)
   for _, entry in ipairs(change.history) do
     stage('LPUSH', prefix .. entry[1], '\146' .. cmsgpack.pack(now) .. entry[2])
     stage('LTRIM', prefix .. entry[1], 0, 99)
+    stage('PERSIST', prefix .. entry[1]) -- A deleted service's name may be used again.
+  end
+  for _, list in ipairs(change.ended_history) do
+    stage('PEXPIRE', prefix .. list, request.receipt_retention)
   end
   for _, receipt in ipairs(change.receipts) do
     stage('SET', prefix .. 'receipt:' .. receipt[1], receipt[2], 'PX', request.receipt_retention)
