@@ -3,13 +3,17 @@
 import contextlib
 import os
 import signal
+import time
 
 import pytest
 
+from moorage_bus.kafka import TRANSITIONS, consumer, partitions_of
+from moorage_core.commit import decode_commit
 from moorage_core.errors import Unavailable
 from moorage_ledger import Ledger
 from tests.support.plane import until
 from tests.support.sentinels import NAME, Sentinels
+from tests.support.specs import service
 from tests.support.traffic import busy_plane
 
 
@@ -28,8 +32,19 @@ def cut_off(rig):
             os.kill(replica.pid, signal.SIGCONT)
 
 
-def commits_in(server):
-    return int(server.ask("GET", "moorage:{default}:sequence"))
+async def last_commit_told(plane):
+    async with consumer(plane.endpoints) as reader:
+        reader.assign(partitions := await partitions_of(reader, TRANSITIONS))
+        [(partition, end)] = (await reader.end_offsets(partitions)).items()
+        reader.seek(partition, end - 1)
+        return decode_commit((await reader.getone()).value).sequence
+
+
+async def recover(traffic):
+    began = time.monotonic()
+    await traffic.roll()
+    print(f"The primary died: a rollout took {time.monotonic() - began:.1f} s")
+    await traffic.settle()
 
 
 async def test_a_failover_loses_nothing_that_was_acted_on(kafka, tmp_path):
@@ -42,11 +57,36 @@ async def test_a_failover_loses_nothing_that_was_acted_on(kafka, tmp_path):
                     await plane.ledger.clusters()
                 assert primary.ask("SISMEMBER", "moorage:clusters", "doomed")
                 primary.kill()
-            await traffic.roll()
-            await traffic.settle()
+                told = await last_commit_told(plane)
+            await recover(traffic)
 
             assert await plane.ledger.clusters() == ["default"]
-            assert [task for task in traffic.latest.values() if task.fault] == []
+            assert (await plane.ledger.rollbacks())["default"].kept >= told
+            failed = [task for task in plane.tasks() if task["moorage"].get("fault")]
+            assert [task for task in failed if "startedAt" in task] == []
+
+
+async def test_a_failover_that_loses_commits_loses_no_deployment(kafka, tmp_path):
+    with Sentinels(tmp_path / "redis", wait=0) as rig:
+        async with busy_plane(rig, kafka, tmp_path) as (plane, traffic):
+            with cut_off(rig) as primary:
+                await traffic.complete(lambda: service("late", 3, 64, 64))
+                await traffic.roll()
+                lost = await until(lambda: traffic.tasks("late", "RUNNING"))
+                primary.kill()
+                told = await last_commit_told(plane)
+            await recover(traffic)
+
+            assert (await plane.ledger.rollbacks())["default"].kept < told
+            assert {traffic.latest[task.task_id].fault for task in lost} == {"platform"}
+            await until(lambda: len(traffic.tasks("late", "RUNNING")) == 3)
+
+            def agents_hold_what_runs():
+                held = [each for agent in plane.agents for each in agent.inventory().holdings]
+                running = {task["taskArn"][-32:] for task in plane.tasks("RUNNING")}
+                return {each.report.task for each in held} == running
+
+            await until(agents_hold_what_runs)
 
 
 async def test_a_deposed_primary_is_left_though_it_still_takes_writes(tmp_path):

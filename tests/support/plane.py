@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import itertools
 import json
 import os
 import socket
@@ -26,6 +27,8 @@ from moorage_ledger import Ledger
 
 SERVICES = ("relay", "deployment", "placement", "agent-gateway")
 STATUSES = ["PROVISIONING", "PENDING", "RUNNING", "STOPPING", "STOPPED"]
+GENERATIONS_FROM = 10**15
+"""A rollback of the ledger makes versions leap past this."""
 SHORT_TIMES = {
     "healthy_after": 0,
     "restart_backoff": 0.1,
@@ -77,7 +80,7 @@ class Plane:
         self.running = defaultdict(list)
         """By service: its tasks in this process, or its processes."""
         self.task_events, self.cluster_events = [], []
-        self.gateway_urls = []
+        self.gateway_urls, self.agents = [], []
         self._background = []
         self._stack = contextlib.AsyncExitStack()
 
@@ -120,12 +123,16 @@ class Plane:
             self._check_order()
 
     def _check_order(self):
-        """Leaving out repeats, each task's versions are consecutive, and it never goes back."""
+        """Leaving out repeats, each task's versions are consecutive, it never goes back, and it
+        stops once. A rollback makes one leap, and may tell of the stop again."""
         for history in self.histories().values():
-            assert [each["version"] for each in history] == list(range(1, len(history) + 1))
+            versions = [each["version"] for each in history]
+            for before, version in itertools.pairwise([0, *versions]):
+                assert version == before + 1 or before < GENERATIONS_FROM < version, versions
             ranks = [STATUSES.index(each["lastStatus"]) for each in history]
             assert ranks == sorted(ranks)
-            assert ranks.count(STATUSES.index("STOPPED")) <= 1
+            ends = [each["version"] for each in history if each["lastStatus"] == "STOPPED"]
+            assert len(ends) == len({version > GENERATIONS_FROM for version in ends}), ends
 
     def in_background(self, coroutine):
         self._background.append(task := asyncio.create_task(coroutine))
@@ -179,6 +186,7 @@ class Plane:
         gateway = Gateway(url or self.endpoints.gateway_url, self.endpoints.join_token)
         agent = simulated_agent(gateway, kind, size=StatedSize(**size or {}), **options)
         agent.running = self.in_background(agent.run())
+        self.agents.append(agent)
         await until(agent.joined.is_set)
         return agent
 

@@ -42,7 +42,7 @@ class Traffic:
             self._subscriber = self._start(self._subscribe(await enter(self.client.task_changes())))
             await self.complete(lambda: service("anchor", ANCHORED, 64, 64))
             await until(lambda: len(self.tasks("anchor", "RUNNING")) == ANCHORED)
-            self._anchored = self.tasks("anchor")
+            self._anchored = self._anchor()
             self._stream = self._start(self._keep_deploying())
             self._stack = self._stack.pop_all()
         return self
@@ -90,7 +90,10 @@ class Traffic:
 
     def check_anchor(self):
         assert not self._subscriber.done(), self._subscriber.exception()
-        assert self.tasks("anchor") == self._anchored
+        assert self._anchor() == self._anchored, self.tasks("anchor")
+
+    def _anchor(self):
+        return {task.task_id: task.state for task in self.tasks("anchor")}
 
     async def settle(self):
         """Ends the stream. Each event must get its answer, and the last one must have its way."""
