@@ -39,6 +39,8 @@ class WaitingGroups:
         self._due.discard(group)
         if wait.anywhere:
             need, blocker = wait.anywhere
+            if (shape := self._parked.get(need)) and shape.blocker != blocker:
+                self._wake(self._parked.pop(need).groups - {group})  # They have the old reason.
             self._parked.setdefault(need, _Shape(blocker)).groups.add(group)
         elif not (wait.seats or wait.until):
             self._turns.pop(group, None)
