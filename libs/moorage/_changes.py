@@ -2,16 +2,18 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from moorage._bookmark import Bookmark
-from moorage._events import TaskChange, read_event
+from moorage._events import TaskChange, log, read_event
 from moorage._reader import Reader
+from moorage._selection import Selection, Snapshot
 from moorage._versions import Versions
 from moorage_bus import kafka
 from moorage_bus.settings import Endpoints
+from moorage_ledger import Ledger
 
 
 class TaskChanges:
@@ -26,15 +28,22 @@ class TaskChanges:
         locate: Callable[[], Endpoints],
         timeout: float,
         *,
-        service: str | None,
-        cluster: str | None,
+        selection: Selection,
         group_id: str | None,
         from_start: bool,
+        snapshot_of: Callable[[], Ledger] | None,
     ) -> None:
+        self.snapshot_size = 0
+        """Once it is entered: how many of its first changes are those of the snapshot."""
+        self.missed = 0
+        """How many changes, of any task, Kafka discarded before this stream had read them."""
         self._locate = locate
         self._timeout = timeout
-        self._service = service
-        self._cluster = cluster
+        self._selection = selection
+        self._snapshot_of = snapshot_of
+        self._snapshot: Iterator[TaskChange] = iter(())
+        self._expected: dict[int, int] = {}
+        """The next offset, by partition."""
         self._group_id = group_id
         self._from_start = from_start
         self._connections = AsyncExitStack()
@@ -62,6 +71,8 @@ class TaskChanges:
         """Safe to cancel: the change that it would have given comes next time."""
         await self._open()
         self._mark_handled()
+        if not self._closed and (standing := next(self._snapshot, None)):
+            return standing
         while not self._closed:
             if self._bookmark and (self._bookmark.due or not self._fetched):
                 await self._bookmark.save()
@@ -105,6 +116,7 @@ class TaskChanges:
             with kafka.as_unavailable(endpoints):
                 async with asyncio.timeout(self._timeout):
                     await self._take_place(consumer)
+            await self._take_snapshot()
         except BaseException:
             await self._disconnect()
             raise
@@ -120,10 +132,24 @@ class TaskChanges:
             offsets = await self._bookmark.resume(offsets)
         for partition, offset in offsets.items():
             consumer.seek(partition, offset)
+            self._expected[partition.partition] = offset
+
+    async def _take_snapshot(self) -> None:
+        """After the place in Kafka: a change that the snapshot lacks is then sure to follow it."""
+        if self._snapshot_of:
+            async with self._snapshot_of() as ledger:
+                snapshot = await Snapshot.read(ledger, self._selection)
+            self._versions.start_from(snapshot.versions)
+            self._snapshot, self.snapshot_size = snapshot.changes(), len(snapshot.wanted)
 
     async def _fetch(self) -> None:
         if self._reader and not self._closed:
-            self._fetched.extend(await self._reader.fetch())
+            self._fetched.extend(records := await self._reader.fetch())
+            for record in records:
+                if (gap := record.offset - self._expected.get(record.partition, 0)) > 0:
+                    self.missed += gap
+                    log.warning("Kafka discarded %d changes before they were read.", gap)
+                self._expected[record.partition] = record.offset + 1
 
     async def _disconnect(self) -> None:
         # aiokafka's `stop` can raise the cancellation of one of its own tasks, which in the
@@ -132,9 +158,9 @@ class TaskChanges:
 
     def _is_news(self, change: TaskChange) -> bool:
         return (
-            self._service in (None, change.service)
-            and self._cluster in (None, change.cluster)
+            self._selection.concerns(change)
             and self._versions.advance(change.task_id, change.version)
+            and self._selection.wants(change.state, change.fault)
         )
 
     def _mark_handled(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 from moorage._changes import TaskChanges
@@ -11,6 +11,7 @@ from moorage._events import Launch
 from moorage._explaining import explain
 from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
+from moorage._selection import Selection
 from moorage_bus.settings import Endpoints, Mechanism, completed
 from moorage_core.errors import Invalid
 from moorage_core.explain import Explanation
@@ -82,21 +83,27 @@ class Client:
         *,
         service: str | None = None,
         cluster: str | None = None,
+        state: str | Collection[str] | None = None,
+        fault: str | Collection[str] | None = None,
         group_id: str | None = None,
         from_start: bool = False,
+        snapshot: bool = False,
     ) -> TaskChanges:
-        """The changes to tasks, of every service and cluster unless one is named.
+        """The changes to tasks that match every filter which is given.
 
         It starts from now, or with `from_start` from the oldest change that Kafka has. A
-        `group_id` that has been used before starts where it left off instead.
+        `group_id` that has been used before starts where it left off instead. With `snapshot`,
+        it first gives each task as it is now, read from Redis, and then only what is newer.
         """
+        if snapshot and from_start:
+            raise Invalid("snapshot: is of the present, so it cannot go with from_start")
         stream = TaskChanges(
             self._locate,
             self._timeout,
-            service=service,
-            cluster=cluster,
+            selection=Selection.of(cluster, service, state, fault),
             group_id=group_id or None,
             from_start=from_start,
+            snapshot_of=self._ledger if snapshot else None,
         )
         self._streams.add(stream)
         return stream

@@ -141,16 +141,19 @@ def read_event(record: Any) -> Event | None:
     if kind is not None and kind.decode(errors="replace") not in _READERS:
         return None
     try:
-        raw = json.loads(record.value)
-        if raw["detail-type"] not in _READERS:
-            return None
-        event_type, read_fields = _READERS[raw["detail-type"]]
-        detail = raw["detail"]
-        fields = read_fields(detail) | {"cluster": _name_in(detail["clusterArn"]), "raw": raw}
-        return msgspec.convert(fields, event_type)
+        return read_envelope(json.loads(record.value))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         log.warning("Skipped record %s of %s: %r", record.offset, record.topic, error)
         return None
+
+
+def read_envelope(raw: _Json) -> Event | None:
+    if raw["detail-type"] not in _READERS:
+        return None
+    event_type, read_fields = _READERS[raw["detail-type"]]
+    detail = raw["detail"]
+    fields = read_fields(detail) | {"cluster": _name_in(detail["clusterArn"]), "raw": raw}
+    return msgspec.convert(fields, event_type)
 
 
 def _name_in(arn: str) -> str:

@@ -1,6 +1,7 @@
 """Tells a task's new states from repeats and stale ones."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 
 
 class Versions:
@@ -12,6 +13,10 @@ class Versions:
     def __init__(self, capacity: int = 100_000) -> None:
         self._capacity = capacity
         self._highest: OrderedDict[str, int] = OrderedDict()
+
+    def start_from(self, versions: Mapping[str, int]) -> None:
+        self._capacity += len(versions)
+        self._highest.update(versions)
 
     def advance(self, task: str, version: int) -> bool:
         """Whether this version is news."""

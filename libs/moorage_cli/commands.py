@@ -134,14 +134,30 @@ def watch(
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Begin with the oldest change that Kafka has.")
     ] = False,
+    snapshot: Annotated[
+        bool, typer.Option("--snapshot", help="Begin with each task as it is now.")
+    ] = False,
     service: AnyService = None,
     cluster: AnyCluster = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--state", metavar="STATE", help="Only this state, such as STOPPED. Repeatable."
+        ),
+    ] = None,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(metavar="user|platform", help="Only failures with this fault. Repeatable."),
+    ] = None,
     as_json: AsJsonLines = False,
 ) -> None:
     """Follow the changes to tasks, until Ctrl-C."""
     from moorage_cli.watching import print_changes
 
-    run(print_changes(service, cluster, from_start, as_json))
+    if snapshot and from_start:
+        raise typer.BadParameter("cannot go with --from-start", param_hint="--snapshot")
+    filters = {"service": service, "cluster": cluster, "state": state, "fault": fault}
+    run(print_changes(as_json, from_start=from_start, snapshot=snapshot, **filters))
 
 
 def tasks(

@@ -1,15 +1,15 @@
 """`moorage watch`: a line for each change to a task."""
 
+from typing import Any
+
 from moorage import Client, TaskChange
 from moorage_cli import terminal
 from moorage_cli.standing import describe_exits, service_label
 
 
-async def print_changes(
-    service: str | None, cluster: str | None, from_start: bool, as_json: bool
-) -> None:
-    stream = Client().task_changes(service=service, cluster=cluster, from_start=from_start)
-    async with stream as changes:
+async def print_changes(as_json: bool, **options: Any) -> None:
+    """`options` are those of `Client.task_changes`."""
+    async with Client().task_changes(**options) as changes:
         terminal.aside("Watching for changes to tasks. Ctrl-C stops.")
         async for change in changes:
             if as_json:

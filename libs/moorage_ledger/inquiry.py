@@ -32,6 +32,12 @@ async def state_stuck_after(ledger: ClusterLedger, seconds: float) -> None:
     await ledger._redis.call("SET", _STUCK_AFTER_KEY, str(seconds))
 
 
+async def alarmed(ledger: ClusterLedger) -> set[str]:
+    """The tasks that are on their way to running, or to having stopped."""
+    ids = await ledger._redis.call("ZRANGE", ledger._key("alarms"), 0, -1)
+    return {name.decode() for name in ids}
+
+
 async def service_names(ledger: ClusterLedger) -> list[str]:
     return [name.decode() for name in await ledger._redis.call("HKEYS", ledger._key("services"))]
 

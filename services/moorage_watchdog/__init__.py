@@ -2,9 +2,9 @@
 
 Its two halves share no connection and no queue, so that neither can hold up the other:
 
-    Kafka -> tracer (Faust) -> journal, story -> export -> Jaeger
+    Kafka -> tracer (Faust) -> journal: shedding, story, rollout -> export -> Jaeger
     Redis -> alarms -> stuck -> export -> Jaeger
                             `-> announcer -> Kafka
 
-`span`, `story`, `journal` and `stuck` decide, with no server and no clock.
+`journal`, `stuck` and all that they use decide, with no server and no clock.
 """

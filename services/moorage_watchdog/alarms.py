@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from moorage_bus.replica import Replica, patiently
 from moorage_core.lifecycle import STOPPING
-from moorage_ledger import ClusterLedger
+from moorage_ledger import ClusterLedger, inquiry
+from moorage_watchdog.census import Census
 from moorage_watchdog.stuck import LONGEST_GAP, Report, Told, is_stuck
 
 POLL_SECONDS = 0.5
@@ -19,6 +20,7 @@ class Alarms:
     def __init__(self, replica: Replica, outlets: Sequence[Outlet]) -> None:
         self._replica = replica
         self._told = {outlet: Told() for outlet in outlets}
+        self._census = Census(replica)
 
     async def watch(self) -> None:
         while True:
@@ -30,8 +32,11 @@ class Alarms:
                 await asyncio.sleep(POLL_SECONDS)
 
     async def _poll(self) -> bool:
-        owned = filter(self._replica.owns, self._replica.clusters)
-        return any([await self._answer(self._replica.ledger.cluster(name)) for name in owned])
+        names = filter(self._replica.owns, self._replica.clusters)
+        owned = [self._replica.ledger.cluster(name) for name in names]
+        more = any([await self._answer(ledger) for ledger in owned])
+        await self._census.take(owned)
+        return more
 
     async def _answer(self, ledger: ClusterLedger) -> bool:
         """Whether to go straight on: more alarms may be due, and the outlets are taking them."""
@@ -39,9 +44,15 @@ class Alarms:
         if not due:
             return False
         tasks = [stored.record for stored in await ledger.tasks(due)]
-        outbox_since = await ledger.outbox_since()
+        hosts = await ledger.instances({task.instance for task in tasks if task.instance})
+        vitals = await inquiry.read_vitals(ledger)
         now = self._replica.ledger.now()
-        reports = [Report(ledger.name, t, now, outbox_since) for t in tasks if is_stuck(t, now)]
+        reports = [
+            Report(ledger.name, task, now, vitals, hosts.get(task.instance))
+            for task in tasks
+            if is_stuck(task, now)
+        ]
+        self._census.add(ledger.name, (report.task.id for report in reports))
 
         delivered = await asyncio.gather(*(self._deliver(reports, to) for to in self._told))
 
@@ -55,7 +66,7 @@ class Alarms:
 
     async def _deliver(self, reports: Sequence[Report], outlet: Outlet) -> bool:
         told = self._told[outlet]
-        wanted = list(filter(told.wants, reports))
+        wanted = [told.tailored(report) for report in reports if told.wants(report)]
         if wanted and not await outlet(wanted):
             return False
         for report in wanted:

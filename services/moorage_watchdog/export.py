@@ -10,9 +10,10 @@ from urllib.parse import urlsplit
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.trace import SpanContext, Status, StatusCode
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode
 
 from moorage_bus.settings import Settings
+from moorage_watchdog import metrics
 from moorage_watchdog.span import ROOT_ID, Span
 from moorage_watchdog.stuck import Report
 
@@ -24,6 +25,8 @@ RETRY_SECONDS = 0.5
 PATIENCE_SECONDS = 15
 """How long an outage may last before spans are dropped. A restart of Jaeger fits in it."""
 COMPLAINT_SECONDS = 10
+MAX_KEPT = 50_000
+"""How many spans of failed tasks wait for the end of a longer outage."""
 
 _MILLISECOND = 1_000_000
 _MICROSECOND = 1000
@@ -35,23 +38,27 @@ def is_configured(settings: Settings) -> bool:
 
 
 class Exporter:
-    """It has no queue: callers wait, so a backlog stays in Kafka or the ledger, not in memory."""
+    """Callers wait, so a backlog stays in Kafka or the ledger, not in memory."""
 
     def __init__(self, settings: Settings, patience: float = PATIENCE_SECONDS) -> None:
         self.dropped = 0
+        self.kept: list[Span] = []
         self._backend = _backend(settings)
         self._patience = patience
         self._down_since: float | None = None
         self._complained_at = float("-inf")
 
     async def export(self, spans: Sequence[Span]) -> None:
-        """Returns once each span is sent, or dropped and counted."""
-        unsent = await self._attempt(spans)
+        """Returns once each span is sent, kept for the next call, or dropped and counted."""
+        unsent = await self._attempt([*self.kept, *spans])
         while self._down_since and unsent and time.monotonic() < self._down_since + self._patience:
             await asyncio.sleep(RETRY_SECONDS)
             unsent = await self._attempt(unsent)
-        self.dropped += len(unsent)
-        if unsent and time.monotonic() >= self._complained_at + COMPLAINT_SECONDS:
+        failed = {span.trace for span in unsent if span.error}
+        self.kept = [span for span in unsent if span.trace in failed][-MAX_KEPT:]
+        self.dropped += (lost := len(unsent) - len(self.kept))
+        metrics.SPANS_DROPPED.inc(lost)
+        if lost and time.monotonic() >= self._complained_at + COMPLAINT_SECONDS:
             self._complained_at = time.monotonic()
             log.warning("Dropped %d spans so far", self.dropped)
 
@@ -68,6 +75,7 @@ class Exporter:
                     self._down_since = time.monotonic()
                     log.warning("The tracing back end is not taking spans: %s", failure)
                 return [span for unsent in requests[index:] for span in unsent]
+            metrics.SPANS_SENT.inc(len(request))
             if self._down_since is not None:
                 self._down_since = None
                 log.info("The tracing back end is back; dropped %d spans so far", self.dropped)
@@ -110,16 +118,16 @@ def _requests(spans: Sequence[Span]) -> Iterator[list[Span]]:
 
 def _readable(span: Span) -> ReadableSpan:
     """Built directly, since a tracer would choose the ids itself."""
-    is_root = span.id == ROOT_ID
     # Jaeger suspects a skewed clock when a child lies outside a parent that it would fit into.
-    shortest = _MICROSECOND if is_root else 2 * _MICROSECOND
+    shortest = _MICROSECOND if span.is_root else 2 * _MICROSECOND
     start = span.start * _MILLISECOND
     return ReadableSpan(
         name=span.name,
         context=SpanContext(span.trace, span.id, is_remote=False),
-        parent=None if is_root else SpanContext(span.trace, ROOT_ID, is_remote=False),
+        parent=SpanContext(span.trace, span.parent, is_remote=False) if span.parent else None,
+        links=[Link(SpanContext(span.link, ROOT_ID, is_remote=False))] if span.link else (),
         resource=_resource(span.service),
-        attributes=span.tags,
+        attributes=span.tags | {"link": f"{span.link:032x}"} if span.link else span.tags,
         status=_ERROR if span.error else _FINE,
         start_time=start,
         end_time=max(span.end * _MILLISECOND, start + shortest),

@@ -9,7 +9,7 @@ from moorage_core.lifecycle import Instant
 Tags = dict[str, str | int | bool]
 
 ROOT_ID = 1
-"""Of the span that every other span of a trace is a child of."""
+"""Of the span that every other span of a task's trace is a child of."""
 
 
 class Step(IntEnum):
@@ -17,11 +17,13 @@ class Step(IntEnum):
 
     WAITING = auto()
     BLOCKED = auto()
+    CLAIMED = auto()
     ASSIGNED = auto()
     REFUSED = auto()
     STARTING = auto()
     REACHED_RUNNING = auto()
     RUNNING = auto()
+    PREEMPTED = auto()
     STOPPING = auto()
     STOPPED = auto()
     STUCK = auto()
@@ -36,6 +38,11 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     end: Instant
     tags: Tags
     error: bool = False
+    is_root: bool = False
+    """Of a task, or of a deployment, whose parent may be its publisher's span."""
+    parent: int | None = ROOT_ID
+    link: int | None = None
+    """A task's trace that it leads to."""
 
 
 def span_id(attempt: int, step: Step, occasion: int = 0) -> int:

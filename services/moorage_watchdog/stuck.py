@@ -1,8 +1,12 @@
 """What to say of a stuck task, and when to say it again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from moorage_core import ecs, events
+from moorage_core.explain import Finding, Vitals, diagnose
+from moorage_core.explain.words import duration
+from moorage_core.instance import Instance
 from moorage_core.lifecycle import LIFECYCLE, NOT_YET_RUNNING, STOPPING, Instant
 from moorage_core.task import Task
 from moorage_watchdog import story
@@ -15,7 +19,6 @@ REPORTER = "watchdog"
 SHORTEST_GAP = 1000
 LONGEST_GAP = 600_000
 RETRY_GAP = 2000
-RELAY_PATIENCE = 1000
 
 
 def is_stuck(task: Task, now: Instant) -> bool:
@@ -23,13 +26,15 @@ def is_stuck(task: Task, now: Instant) -> bool:
     return task.state in NOT_YET_RUNNING or (task.state is STOPPING and task.deadline <= now)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Report:
     cluster: str
     task: Task
     at: Instant
-    outbox_since: Instant | None
-    """When the oldest commit that the relay has not published was made."""
+    vitals: Vitals
+    host: Instance | None = None
+    first: bool = False
+    """Whether its outlet has had no report of this task lately."""
 
     @property
     def owner(self) -> str:
@@ -41,18 +46,18 @@ class Report:
         so_far = self.at - (self.task.stopping_at or self.task.created_at)
         return self.at + min(max(so_far, SHORTEST_GAP), LONGEST_GAP)
 
+    @cached_property
+    def finding(self) -> Finding:
+        return diagnose(self.task, self.host, self.vitals, self.at)
+
     @property
     def reason(self) -> str:
-        task = self.task
-        reason = f"{task.state} for {_duration(self.at - task.since)} with {self.owner}"
-        if task.reason:
-            reason += f": {task.reason}"
-        if self.outbox_since and self.at - self.outbox_since >= RELAY_PATIENCE:
-            reason = (
-                f"{reason.removesuffix('.')}. The relay is not publishing: a commit has waited "
-                f"{_duration(self.at - self.outbox_since)}. Check the relay and Kafka."
-            )
-        return reason
+        """In the words of `moorage explain`, with any outage of its owner or of the relay."""
+        task, outages = self.task, self.vitals.outages(self.at)
+        others = (name for name in (self.owner, "relay") if name != self.finding.blames)
+        parts = self.finding.cause, *(outages[name] for name in others if name in outages)
+        waited = duration(self.at - task.since)
+        return f"{task.state} for {waited} with {self.owner}: {'. '.join(parts)}"
 
     def spans(self) -> list[Span]:
         task = self.task
@@ -70,16 +75,13 @@ class Report:
                 "reason": self.reason,
                 "state": task.state.value,
                 "owner": self.owner,
+                "code": self.finding.code,
+                "advice": next(iter(self.finding.advice), f"Run `moorage explain {task.id[:8]}`"),
             },
             error=True,
         )
-        # A creation that is still in the outbox has not reached the tracer, so has no root yet.
-        unheard_of = self.outbox_since is not None and self._created_after(self.outbox_since)
-        return [story.root(self.cluster, task), span] if unheard_of else [span]
-
-    def _created_after(self, instant: Instant) -> bool:
-        """`created_at` is read from the clock a little before the commit that stores it."""
-        return self.task.created_at + RELAY_PATIENCE >= instant
+        # The tracer may have shed the task, or with the relay dead, never heard of it.
+        return [story.root(self.cluster, task), span] if self.first else [span]
 
     def event(self) -> ecs.Json:
         task = self.task
@@ -93,6 +95,7 @@ class Report:
             "lastStatus": LIFECYCLE[task.state].last_status,
             "owner": self.owner,
             "reason": self.reason,
+            "code": self.finding.code,
             "blocker": task.blocker or None,
             "since": ecs.timestamp(task.since),
             "version": task.version,
@@ -116,6 +119,9 @@ class Told:
     def wants(self, report: Report) -> bool:
         return self._until.get(_trouble(report), 0) <= report.at
 
+    def tailored(self, report: Report) -> Report:
+        return report if _trouble(report) in self._until else replace(report, first=True)
+
     def took(self, report: Report) -> None:
         self._until[_trouble(report)] = report.repeat_at
         if report.at >= self._next_sweep:
@@ -129,11 +135,3 @@ class Told:
 def _trouble(report: Report) -> tuple[str, bool]:
     """Failing to stop is news, even of a task that was lately reported for failing to start."""
     return report.task.id, report.task.live
-
-
-def _duration(millis: int) -> str:
-    minutes, seconds = divmod(max(millis, 0) // 1000, 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours} h {minutes} min"
-    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"

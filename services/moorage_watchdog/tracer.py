@@ -15,10 +15,12 @@ import msgspec
 
 from moorage_bus import kafka
 from moorage_bus.replica import RETRY_SECONDS, Replica, patiently
-from moorage_bus.settings import Endpoints
-from moorage_core.commit import FORMAT, decode_commit
+from moorage_bus.settings import Endpoints, Settings
+from moorage_core.commit import FORMAT
+from moorage_watchdog import metrics
 from moorage_watchdog.export import Exporter
-from moorage_watchdog.journal import Journal
+from moorage_watchdog.journal import Journal, decode_news
+from moorage_watchdog.shedding import Allowance
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ async def keep_tracing(replica: Replica, exporter: Exporter) -> None:
         try:
             # Faust makes its data directory even when the table is in memory.
             with tempfile.TemporaryDirectory(prefix="moorage-watchdog-") as scratch:
-                await Tracer(_app(replica, partitions, scratch), exporter).run()
+                await Tracer(_app(replica, partitions, scratch), exporter, replica.settings).run()
         except Exception as error:
             log.warning("Tracing failed: %r", error)
         log.warning("Tracing will start again from its last batch")
@@ -48,8 +50,10 @@ async def keep_tracing(replica: Replica, exporter: Exporter) -> None:
 
 
 class Tracer:
-    def __init__(self, app: faust.App, exporter: Exporter) -> None:
+    def __init__(self, app: faust.App, exporter: Exporter, settings: Settings) -> None:
         self._app = app
+        self._allowance = Allowance(settings.trace_rate)
+        self._stuck_after = settings.stuck_after
         self._exporter = exporter
         self._table = app.Table(
             "unfinished", changelog_topic=_changelog(app), key_type=bytes, value_type=bytes
@@ -93,7 +97,7 @@ class Tracer:
         self._events.append(event)
         self._unsettled.set()
         try:
-            commit = decode_commit(message.value or b"")
+            commit = decode_news(message.value or b"")
             if commit.format > FORMAT:
                 raise ValueError(f"it is in format {commit.format}; upgrade this service")
             self._journal(message.partition).record(commit)
@@ -102,7 +106,11 @@ class Tracer:
 
     def _journal(self, partition: int) -> Journal:
         if partition not in self._journals:
-            self._journals[partition] = Journal(lambda page: self._table.get(_key(partition, page)))
+            self._journals[partition] = Journal(
+                lambda page: self._table.get(_key(partition, page)),
+                self._allowance,
+                self._stuck_after,
+            )
         return self._journals[partition]
 
     async def _settle_soon(self) -> None:
@@ -113,8 +121,12 @@ class Tracer:
                 await self._settle()
 
     async def _settle(self) -> None:
+        await self._exporter.export(
+            [span for each in self._journals.values() for span in each.spans]
+        )
         for partition, journal in self._journals.items():
-            await self._exporter.export(journal.spans)
+            metrics.TRACES_SHED.inc(journal.shed)
+            metrics.TRACES_RECOVERED.inc(journal.recovered)
             for name, page in journal.changed_pages().items():
                 self._table[_key(partition, name)] = page
         await self._app.producer.flush()
@@ -122,7 +134,8 @@ class Tracer:
             event.ack()
         self._journals.clear()
         self._events.clear()
-        self._unsettled.clear()
+        if not self._exporter.kept:
+            self._unsettled.clear()
 
 
 def _key(partition: int, page: str) -> bytes:

@@ -16,9 +16,13 @@ from moorage_core.lifecycle import (
     Health,
     StopCode,
 )
+from moorage_core.losses import evicted
+from moorage_core.notices import Answer, Result, ServiceAction
 from moorage_core.resources import Demand
+from moorage_core.service import Request, Service, Status, Target
 from moorage_core.task import ContainerStatus, Task
 from moorage_watchdog.journal import Journal, Page
+from moorage_watchdog.shedding import BURST_SECONDS, Allowance
 from moorage_watchdog.span import ROOT_ID
 
 
@@ -45,7 +49,14 @@ def eventful_life(task_id=None):
         lambda t: t.revise(blocker="RESOURCE:ENI", reason="no slot"),
         lambda t: t.enter(ASSIGNED, 200, "sent", instance="i-a", zone="a"),
         lambda t: t.enter(
-            WAITING, 300, "no memory", attempt=2, instance="", zone="", fault=Fault.PLATFORM
+            WAITING,
+            300,
+            "no memory",
+            attempt=2,
+            avoid="i-a",
+            instance="",
+            zone="",
+            fault=Fault.PLATFORM,
         ),
         lambda t: t.enter(ASSIGNED, 400, "sent", instance="i-b", zone="b", fault=None),
         lambda t: t.enter(STARTING, 500, "pulling"),
@@ -66,18 +77,18 @@ def commits(versions):
     ]
 
 
-def trace(*batch, table=None):
+def trace(*batch, table=None, rate=1000):
     """The spans of one batch, whose pages are then written to `table`."""
     table = {} if table is None else table
-    journal = Journal(table.get)
+    journal = Journal(table.get, Allowance(rate), stuck_after=30)
     for commit in batch:
         journal.record(commit)
     table |= journal.changed_pages()
     return journal.spans
 
 
-def by_name(versions):
-    return {span.name: span for span in trace(*commits(versions))}
+def by_name(versions, **options):
+    return {span.name: span for span in trace(*commits(versions), **options)}
 
 
 def test_each_state_is_a_span_under_its_owner_with_the_ledgers_times():
@@ -139,8 +150,9 @@ def test_a_task_that_never_ran_ends_under_placement():
     assert [span.service for span in spans.values()] == ["deployment", "placement", "placement"]
 
 
-def test_a_task_first_seen_halfway_still_gets_its_root():
-    assert list(by_name(eventful_life()[5:7])) == ["task web", "STARTING", "reached RUNNING"]
+def test_a_task_first_seen_halfway_still_gets_its_root_and_its_past():
+    names = ["task web", "WAITING", "ASSIGNED", "STARTING", "reached RUNNING"]
+    assert list(by_name(eventful_life()[5:7])) == names
 
 
 def test_versions_in_one_commit_tell_the_same_story():
@@ -170,15 +182,208 @@ def test_a_wiped_ledger_is_not_taken_for_a_repeat():
     assert len(trace(anew, table=table)) == 1
 
 
-@pytest.mark.parametrize("versions", [7, 11])
-def test_nothing_is_kept_of_a_running_or_a_stopped_task(versions):
+def test_nothing_is_kept_of_a_stopped_task():
     table = {}
-    trace(*commits(eventful_life()[:versions]), table=table)
+    trace(*commits(eventful_life()), table=table)
     assert [msgspec.msgpack.decode(page, type=Page).stays for page in table.values()] == [{}]
 
 
 def test_a_commit_with_an_impossible_id_changes_nothing():
-    journal = Journal({}.get)
+    journal = Journal({}.get, Allowance(1), stuck_after=30)
     with pytest.raises(ValueError, match="not a task's id"):
         journal.record(Commit(cluster="c", sequence=1, at=1, tasks=(created(), created("x"))))
     assert (journal.spans, journal.changed_pages()) == ([], {})
+
+
+def lived(*steps):
+    life = [created()]
+    for step in steps:
+        life.append(step(life[-1]))
+    return life
+
+
+def plain_life(*ending, running_at=600):
+    return lived(
+        lambda t: t.enter(ASSIGNED, 200, "sent", instance="i-a", zone="a"),
+        lambda t: t.enter(STARTING, 500, "pulling"),
+        lambda t: t.enter(RUNNING, running_at, "started", started_at=running_at),
+        *ending,
+    )
+
+
+def outline(spans):
+    return [(s.id, s.service, s.name, s.start, s.end, s.error) for s in spans]
+
+
+def test_each_container_has_a_span_for_its_wait_and_for_its_run():
+    def statuses(init, app):
+        return {"containers": (ContainerStatus("init", *init), ContainerStatus("app", *app))}
+
+    life = lived(
+        lambda t: t.enter(ASSIGNED, 200, "sent", instance="i-a"),
+        lambda t: t.enter(STARTING, 300, "waits", **statuses(["PENDING"], ["PENDING"])),
+        lambda t: t.revise(**statuses(["RUNNING"], ["PENDING"])),
+        lambda t: t.revise(**statuses(["STOPPED", 0], ["PENDING"])),
+        lambda t: t.enter(
+            RUNNING, 600, "", started_at=600, **statuses(["STOPPED", 0], ["RUNNING"])
+        ),
+        lambda t: t.revise(health=Health.HEALTHY),
+        lambda t: t.enter(
+            STOPPED, 900, "exited", fault=Fault.USER, **statuses(["STOPPED", 0], ["STOPPED", 3])
+        ),
+    )
+    stream = [
+        Commit(cluster="c", sequence=number, at=100 * number, tasks=(task,))
+        for number, task in enumerate(life, 1)
+    ]
+    spans = trace(*stream)
+    assert len({span.id for span in spans}) == len(spans)
+    assert [
+        (s.name, s.start, s.end, s.tags.get("exit_code"), s.error)
+        for s in spans
+        if "container" in s.tags
+    ] == [
+        ("container init: PENDING", 300, 400, None, False),
+        ("container init: RUNNING", 400, 500, 0, False),
+        ("container app: PENDING", 300, 600, None, False),
+        ("container app: RUNNING", 600, 900, 3, True),
+    ]
+
+
+def test_a_preemption_shows_once_and_at_once_on_the_victim_and_on_the_claimant():
+    victim = plain_life(lambda t: evicted(t, 700, "Preempted for api"), lambda t: t.revise())
+    [lost] = [span for span in trace(*commits(victim)) if span.service == "preemption"]
+    assert (lost.name, lost.error, lost.tags["reason"]) == ("preempted", True, "Preempted for api")
+
+    claimant = lived(lambda t: t.revise(held_until=900, reason="room is held"), Task.revise)
+    [won] = [span for span in trace(*commits(claimant)) if span.service == "preemption"]
+    assert (won.name, won.error, won.tags["reason"]) == ("claimed room", False, "room is held")
+
+
+# Shedding
+
+
+def test_beyond_the_rate_whole_traces_are_shed_and_counted_and_nothing_is_kept_of_them():
+    lives = [plain_life() for _ in range(50)]
+    journal = Journal({}.get, Allowance(2), stuck_after=30)
+    for number, versions in enumerate(zip(*lives, strict=True), 1):
+        journal.record(Commit(cluster="c", sequence=number, at=number, tasks=versions))
+    traced = [life[0].id for life in lives[: 2 * BURST_SECONDS]]
+    whole = len(trace(*commits(lives[0])))
+    assert sorted(span.tags["task.id"] for span in journal.spans) == sorted(traced * whole)
+    assert (journal.shed, journal.recovered) == (50 - len(traced), 0)
+    pages = [msgspec.msgpack.decode(page, type=Page) for page in journal.changed_pages().values()]
+    assert {name for page in pages for name in page.stays} == set(traced)
+
+
+def test_the_allowance_comes_back_at_the_rate_and_no_further_than_the_burst():
+    allowance = Allowance(5)
+    admitted = [sum(allowance.admits(at) for _ in range(100)) for at in (1, 1001, 1001, 10**9)]
+    assert admitted == [5 * BURST_SECONDS, 5, 0, 5 * BURST_SECONDS]
+
+
+def scaled_in(stopped_at):
+    return lambda t: t.stop(700, "scaled in"), lambda t: t.enter(STOPPED, stopped_at, t.reason)
+
+
+@pytest.mark.parametrize(
+    "life",
+    [
+        plain_life(lambda t: t.enter(STOPPED, 900, "crashed", fault=Fault.USER)),
+        plain_life(lambda t: evicted(t, 700, "preempted"), lambda t: t.enter(STOPPED, 800, "")),
+        plain_life(*scaled_in(60_000)),
+        plain_life(running_at=40_000),
+    ],
+    ids=["crashed", "preempted", "slow to stop", "slow to start"],
+)
+def test_a_shed_task_that_meets_trouble_gets_the_trace_that_it_would_have_had(life):
+    assert outline(trace(*commits(life), rate=0)) == outline(trace(*commits(life)))
+
+
+def test_a_shed_task_that_is_refused_gets_both_attempts():
+    unblocked = [span for span in trace(*commits(eventful_life())) if "blocked" not in span.name]
+    spans = trace(*commits(eventful_life()), rate=0)
+    assert outline(spans) == outline(unblocked)
+    assert [span.tags["instance"] for span in spans if span.error] == ["i-a"]
+
+
+def test_a_shed_task_that_stops_in_good_order_stays_shed():
+    assert trace(*commits(plain_life(*scaled_in(800))), rate=0) == []
+
+
+# Deployments
+
+PUBLISHER = f"00-{'ab' * 16}-{'cd' * 8}-01"
+
+
+def rollout(traceparent="", result=Result.COMPLETED):
+    """Commits in which an event replaces one task with another."""
+    request = Request(id="ci-7", position="0:7", traceparent=traceparent)
+    service = Service(
+        name="web",
+        version=1,
+        status=Status.ACTIVE,
+        created_at=0,
+        desired=1,
+        target=Target(definition="web:2", template="t", demand=Demand(), stop_timeout=1, queue="q"),
+        minimum_healthy_percent=100,
+        maximum_percent=200,
+        deployment="ecs-svc/2",
+        deployed_at=100,
+        rolling_out=True,
+        pending=(request,),
+    )
+    old, new = plain_life(lambda t: t.stop(700, "replaced", cause="taskDefinition")), created()
+    blocked = ServiceAction(service="web", level="ERROR", name="NO_ROOM", reason="no room")
+    parts = [
+        {"tasks": tuple(old[:-1])},
+        {"services": (service,)},
+        {"services": (service,), "tasks": (new,)},
+        {"services": (service,), "notices": (blocked,)},
+        {"services": (service,), "tasks": (old[-1],)},
+        {"notices": (Answer(request=request, service="web", result=result, reason="so"),)},
+    ]
+    stream = [
+        Commit(cluster="c", sequence=n, at=100 + n, **each) for n, each in enumerate(parts, 1)
+    ]
+    return stream, old[0].id, new.id
+
+
+def of_deployments(spans):
+    return [span for span in spans if "task.id" not in span.tags]
+
+
+def test_a_deployment_continues_its_publishers_trace_and_leads_to_its_tasks():
+    stream, old, new = rollout(PUBLISHER)
+    root, *rest = spans = of_deployments(trace(*stream))
+    assert (root.name, root.parent) == ("deploy web", int("cd" * 8, 16))
+    assert {span.trace for span in spans} == {int("ab" * 16, 16)}
+    assert {span.parent for span in rest} == {root.id}
+    assert [(span.name, span.link, span.error) for span in rest] == [
+        ("start task", int(new, 16), False),
+        ("NO_ROOM", None, True),
+        ("stop task", int(old, 16), False),
+        ("completed", None, False),
+    ]
+    assert (rest[-1].start, rest[-1].end) == (102, 106)
+
+
+@pytest.mark.parametrize("traceparent", ["", f"00-{'0' * 32}-{'cd' * 8}-01"])
+def test_with_no_valid_traceparent_a_deployment_has_a_trace_of_its_own(traceparent):
+    root, *rest = of_deployments(trace(*rollout(traceparent, Result.FAILED)[0]))
+    assert root.parent is None
+    assert {span.trace for span in rest} == {root.trace} != {0}
+    assert (rest[-1].name, rest[-1].error) == ("failed", True)
+
+
+def test_an_event_that_is_rejected_at_once_has_a_trace_and_leaves_nothing_behind():
+    table = {}
+    spans = trace(rollout(result=Result.REJECTED)[0][-1], table=table)
+    assert [(s.name, s.error) for s in spans] == [("deploy web", False), ("rejected", True)]
+    assert [msgspec.msgpack.decode(page, type=Page).rollouts for page in table.values()] == [{}]
+
+
+@pytest.mark.parametrize("cut", range(7))
+def test_a_replay_neither_loses_nor_repeats_a_deployments_span(cut):
+    (stream, _, _), table = rollout(), {}
+    assert trace(*stream[:cut], table=table) + trace(*stream, table=table) == trace(*stream)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage_core.explain import Vitals
 from moorage_core.lifecycle import ASSIGNED, RUNNING, WAITING
 from moorage_core.resources import Demand
 from moorage_core.task import Task
@@ -27,7 +28,7 @@ STOPPING_TASK = TASK.enter(ASSIGNED, BORN, "sent").stop(BORN + 31_000, "scaled i
 
 
 def report(seconds, task=TASK, outbox_since=None):
-    return Report("default", task, BORN + seconds * 1000, outbox_since)
+    return Report("default", task, BORN + seconds * 1000, Vitals(outbox_since=outbox_since))
 
 
 def test_a_task_that_moved_on_since_its_alarm_rang_is_not_stuck():
@@ -70,9 +71,11 @@ def test_the_relay_is_blamed_only_when_the_outbox_is_old():
     assert "The relay is not publishing" in report(30, outbox_since=BORN + 20_000).reason
 
 
-def test_a_report_brings_the_root_of_a_task_that_the_relay_never_published():
-    assert [s.name for s in report(30, outbox_since=BORN + 3).spans()] == ["task web", "task.stuck"]
-    assert [s.name for s in report(30, outbox_since=BORN + 9000).spans()] == ["task.stuck"]
+def test_an_outlets_first_report_brings_the_root_which_the_tracer_may_never_have_sent():
+    told = Told()
+    assert [span.name for span in told.tailored(report(30)).spans()] == ["task web", "task.stuck"]
+    told.took(report(30))
+    assert [span.name for span in told.tailored(report(60)).spans()] == ["task.stuck"]
 
 
 @pytest.mark.parametrize(("stuck_for", "gap"), [(0, 1), (30, 30), (240, 240), (7200, 600)])

@@ -21,6 +21,7 @@ from moorage_core.lifecycle import (
     WAITING,
     Instant,
 )
+from moorage_core.past import earlier_versions
 from moorage_core.task import STANDBY, Task
 
 
@@ -118,19 +119,16 @@ def _deadline(task: Task, host: Instance | None) -> tuple[Instant, str]:
 
 
 def _timeline(task: Task, situation: Situation) -> Iterator[tuple[Instant, str]]:
-    """What the record keeps. The trace has every step."""
+    """What the record keeps, which is its last attempt. The trace has them all."""
     instances = situation.cluster.instances
-    where = f" on {instances[task.instance].hostname}" if task.instance in instances else ""
     yield task.created_at, "created" + f" by {task.deployment}" * bool(task.deployment)
-    attempt = f", at attempt {task.attempt}" * (task.attempt > 1)
-    if task.state is WAITING and task.attempt > 1:
-        refuser = instances[task.avoid].hostname if task.avoid in instances else "its agent"
-        yield task.since, f"refused by {refuser}, so WAITING again{attempt}"
-    if task.state in (ASSIGNED, STARTING):
-        yield task.since, f"{task.state}{where}{attempt}"
-    if task.started_at:
-        yield task.started_at, f"RUNNING{where}{attempt}"
-    if not task.live and (task.state is STOPPING or task.stopping_at < task.since):
-        yield task.stopping_at, f"STOPPING: {task.reason}"
-    if task.state is STOPPED:
-        yield task.since, f"STOPPED{where * (not task.started_at)}"
+    for each in (*earlier_versions(task), task)[1:]:
+        what = each.state.value
+        if each.state is WAITING:
+            what = "refused, and WAITING again"
+        elif each.state is ASSIGNED and each.instance in instances:
+            what += f" to {instances[each.instance].hostname}"
+            what += f", at attempt {each.attempt}" * (each.attempt > 1)
+        elif each.since == task.stopping_at and not each.live:
+            what += f": {task.reason}"
+        yield each.since, what

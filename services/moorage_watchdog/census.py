@@ -1,0 +1,46 @@
+"""Counts the tasks that are stuck now: those that were reported, and still have an alarm."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from moorage_bus.replica import Replica
+from moorage_core.explain import is_stuck
+from moorage_core.lifecycle import after
+from moorage_ledger import ClusterLedger, inquiry
+from moorage_watchdog.metrics import STUCK_TASKS
+
+EVERY_SECONDS = 2
+
+
+class Census:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._stuck: dict[str, set[str]] = {}
+        self._next_at = 0
+
+    def add(self, cluster: str, tasks: Iterable[str]) -> None:
+        if cluster in self._stuck:
+            self._stuck[cluster].update(tasks)
+
+    async def take(self, owned: Sequence[ClusterLedger]) -> None:
+        if (now := self._replica.ledger.now()) < self._next_at:
+            return
+        for name in self._stuck.keys() - {ledger.name for ledger in owned}:
+            del self._stuck[name]
+            with contextlib.suppress(KeyError):
+                STUCK_TASKS.remove(name)
+        for ledger in owned:
+            if ledger.name not in self._stuck:
+                self._stuck[ledger.name] = await self._take_over(ledger)
+            elif self._stuck[ledger.name]:
+                self._stuck[ledger.name] &= await inquiry.alarmed(ledger)
+            STUCK_TASKS.labels(ledger.name).set(len(self._stuck[ledger.name]))
+        self._next_at = after(now, EVERY_SECONDS)
+
+    async def _take_over(self, ledger: ClusterLedger) -> set[str]:
+        """What another replica has reported may not ring again for minutes."""
+        stuck_after = self._replica.settings.stuck_after
+        await inquiry.state_stuck_after(ledger, stuck_after)
+        tasks = await ledger.tasks(list(await inquiry.alarmed(ledger)))
+        now = self._replica.ledger.now()
+        return {each.record.id for each in tasks if is_stuck(each.record, now, stuck_after)}

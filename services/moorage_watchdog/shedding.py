@@ -1,0 +1,38 @@
+"""Which tasks get a trace: so many new ones a second, and every one that meets trouble."""
+
+from dataclasses import dataclass
+
+from moorage_core.explain import is_stuck
+from moorage_core.lifecycle import STOPPED, Instant
+from moorage_core.task import STOP_GRACE, Task
+
+BURST_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Allowance:
+    """A token bucket on the ledger's clock, so that catching up sheds no more than keeping up."""
+
+    rate: float
+    _spent: float = 0
+    _at: Instant = 0
+
+    def admits(self, at: Instant) -> bool:
+        if at > self._at:
+            self._spent = max(self._spent - (at - self._at) * self.rate / 1000, 0)
+        self._at = at
+        if self._spent + 1 > self.rate * BURST_SECONDS:
+            return False
+        self._spent += 1
+        return True
+
+
+def is_troubled(task: Task, at: Instant, stuck_after: float) -> bool:
+    """Whether it has failed, was refused or preempted, or is or ever was stuck."""
+    if task.fault or task.attempt > 1:
+        return True
+    if (task.started_at or task.stopping_at or at) - task.created_at >= stuck_after * 1000:
+        return True
+    if task.state is STOPPED:
+        return task.since - task.stopping_at >= (task.stop_timeout + STOP_GRACE) * 1000
+    return bool(task.stopping_at) and is_stuck(task, at, stuck_after)
