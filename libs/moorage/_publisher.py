@@ -64,7 +64,7 @@ class Publisher:
         return self._ended is None and self._task.get_loop() is asyncio.get_running_loop()
 
     async def publish(self, key: str, value: bytes, traceparent: str | None) -> Deployment:
-        headers = [("traceparent", traceparent.encode())] if traceparent else []
+        headers = [("traceparent", traceparent.encode(errors="replace"))] if traceparent else []
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._publishing.add(done)
         try:

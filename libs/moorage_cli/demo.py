@@ -15,6 +15,7 @@ import aiohttp
 from moorage import Client, Deployment
 from moorage_bus.settings import Endpoints
 from moorage_cli.demo_services import TOO_BIG, WEB, WEB_TASKS, oversized_service, web_service
+from moorage_cli.explaining import show
 from moorage_cli.terminal import explain, say, short
 from moorage_cli.watching import print_change
 from moorage_core.cluster import DEFAULT_CLUSTER, Cluster
@@ -103,7 +104,10 @@ async def _ask_too_much(client: Client, records: ClusterLedger) -> Task:
         blocker = await _first_blocker(await client.deploy(oversized_service(gibibytes * 1024)))
     explain(f"{TOO_BIG}: ", f"blocked: {blocker}")
     explain("", "It waits without holding up other tasks, and starts if such a host joins.")
-    return max(await _tasks(records, TOO_BIG), key=lambda task: task.created_at)
+    waiting = max(await _tasks(records, TOO_BIG), key=lambda task: task.created_at)
+    _heading(f"4. Asking why: {_command()} explain {short(waiting.id)}")
+    show(await client.explain(waiting.id, cluster=DEFAULT_CLUSTER), link=False)
+    return waiting
 
 
 async def _first_blocker(handle: Deployment) -> str:
@@ -116,7 +120,7 @@ async def _first_blocker(handle: Deployment) -> str:
 
 
 async def _link_traces(http: aiohttp.ClientSession, jaeger: str, served: Task, waits: Task) -> None:
-    _heading("4. Each task's life is a trace")
+    _heading("5. Each task's life is a trace")
     if not jaeger:
         explain("", "This stack has no Jaeger to link to. A task's id is its trace id.")
         return
@@ -131,6 +135,7 @@ def _suggest(task: Task) -> None:
     _heading("Next")
     for command, purpose in {
         "tasks": "each task, and why it is in its state",
+        f"explain {WEB}": "how a service stands; or a task, by its id",
         f"logs {short(task.id)}": "what a web server has printed",
         "watch": "changes as they happen; try killing a server",
         "deploy FILE --wait": "a service of your own",

@@ -1,6 +1,7 @@
 """`moorage deploy`: checks every event, publishes them in order, and waits for their answers."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -98,7 +99,8 @@ async def deploy_files(
     async with Client() as client:
         deployments = []
         for each in accepted:
-            deployments.append(published := Published(each.event, await client.deploy(each.data)))
+            handle = await client.deploy(each.data, traceparent=os.environ.get("TRACEPARENT"))
+            deployments.append(published := Published(each.event, handle))
             for warning in each.event.warnings:
                 report.note(each.event, f"warning: {warning}")
             if patience is None:

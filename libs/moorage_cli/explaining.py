@@ -27,7 +27,7 @@ async def print_explanation(name: str, cluster: str | None, as_json: bool) -> No
         show(found)
 
 
-def show(found: Explanation) -> None:
+def show(found: Explanation, *, link: bool = True) -> None:
     terminal.explain("", _heading(found))
     terminal.say()
     _section("Cause", [found.cause])
@@ -47,7 +47,7 @@ def show(found: Explanation) -> None:
         _section("To do", task.advice[:1] * (task.advice != found.advice))
         _evidence(task)
     _apart("Timeline", [(f"{_clock(each.at, found.at)}  ", each.what) for each in found.timeline])
-    _apart("Trace", [found.trace_url] if found.trace_url else [])
+    _apart("Trace", [found.trace_url] if found.trace_url and link else [])
 
 
 def _heading(found: Explanation) -> str:
@@ -72,10 +72,10 @@ def _evidence(found: Explanation) -> None:
         _apart("Queue", list(_queue(found.full_queue)))
     if found.instances:
         width = len(f"{found.instances:,}")
-        rows = [(f"{found.instances:,}  ", "in the cluster")]
+        rows = [(f"{found.instances:,}  ", "in the cluster. Left after each rule:")]
         for each in found.funnel:
             removed = f" (removes {each.removed:,})" * bool(each.removed)
-            rows.append((f"{each.left:{width},}  ", f"left by: {each.rule}{removed}"))
+            rows.append((f"{each.left:{width},}  ", each.rule + removed))
         _apart("Instances", rows)
     _apart("Nearest", [line for miss in found.misses for line in _miss(miss)])
     _apart("Why here", found.why_here)

@@ -45,8 +45,9 @@ class Rollout(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.structs.replace(span, link=trace_id(task))
 
     def action(self, action: ServiceAction, at: Instant) -> Span:
-        told: Tags = {"reason": action.reason}
-        return self._span(f"{action.name} {at}", action.name, at, at, told, action.level == "ERROR")
+        told: Tags = {"event": action.name, "reason": action.reason}
+        name = "blocked" if (bad := action.level == "ERROR") else "warning"
+        return self._span(f"{action.name} {at}", name, at, at, told, bad)
 
     def answer(self, answer: Answer, at: Instant) -> Span:
         told: Tags = {"result": answer.result.value, "reason": answer.reason}

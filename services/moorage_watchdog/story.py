@@ -29,6 +29,8 @@ from moorage_core.task import PREEMPTION, ContainerStatus, Task
 from moorage_watchdog.span import ROOT_ID, Span, Step, Tags, span_id
 
 CREATOR = "deployment"
+CONTAINERS = "container"
+"""They stand apart from their agent, so that Jaeger gives them a colour of their own."""
 _TRACE_ID = re.compile("[0-9a-f]{32}")
 _AFTER_A_SIGNAL = (128 + 9, 128 + 15)
 
@@ -204,8 +206,8 @@ def _container_left(
     return Span(
         trace=trace_id(task),
         id=span_id(task.attempt, Step.RUNNING if ran else Step.STARTING, index + 1),
-        service=LIFECYCLE[RUNNING].owner,
-        name=f"container {container.name}: {status}",
+        service=CONTAINERS,
+        name=f"{container.name}: {status}",
         start=start,
         end=end,
         tags=told,

@@ -138,6 +138,7 @@ def test_the_demo_starts_servers_that_answer_and_shows_a_task_that_cannot_fit(de
         assert get(url).text.strip() == page
     assert len(re.findall(r"demo-web +RUNNING", printed)) == 3
     assert "demo-too-big: blocked: RESOURCE:MEMORY" in printed
+    assert re.search(r"^To do +Lower the task's memory from \d+ to \d+", printed, re.M)
 
 
 @needs_jaeger
@@ -167,6 +168,34 @@ def test_tasks_are_listed_with_their_reasons(shell):
     table = shell.moorage("tasks").stdout
     assert re.search("WAITING .* RESOURCE:MEMORY: needs", row(table, task_id(waiting)[:8]))
     assert re.search(r"RUNNING .* port \d+", row(table, "demo-web"))
+
+
+def test_explain_says_the_same_in_words_and_in_json_from_any_machine(shell, elsewhere):
+    [waiting] = shell.json("tasks", "--service", "demo-too-big")
+    found = elsewhere.json("explain", task_id(waiting)[:8])
+    assert (found["name"], found["code"]) == (task_id(waiting), "RESOURCE:MEMORY")
+    assert found["outages"] == []
+    printed = shell.moorage("explain", "demo-too-big").stdout
+    assert all(words in printed for words in (found["cause"], *found["advice"]))
+    assert "did you mean demo-web?" in shell.moorage("explain", "demo-wbe", status=1).stderr
+
+
+def test_watch_begins_with_a_snapshot_of_the_states_that_are_asked_for(shell):
+    options = "--snapshot", "--state", "waiting", "--json"
+    with shell.started(*MOORAGE, "watch", *options) as watch:
+        assert json.loads(watch.stdout.readline())["detail"]["group"] == "service:demo-too-big"
+    assert (
+        "must be one of user, platform" in shell.moorage("watch", "--fault", "x", status=1).stderr
+    )
+
+
+def test_a_deployment_continues_the_trace_of_the_job_that_ran_it(shell):
+    traceparent = f"00-{'ab' * 16}-{'cd' * 8}-01"
+    job = Shell(shell.home, TRACEPARENT=traceparent)
+    answer = job.deploy(
+        {"serviceName": "unknown", "action": "delete"}, "--wait", "--json", status=1
+    )
+    assert json.loads(answer.stdout)["traceparent"] == traceparent
 
 
 def test_services_are_listed_with_their_blockers(shell):

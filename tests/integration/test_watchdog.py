@@ -1,16 +1,17 @@
 """The watchdog as a process, on real Redis, Kafka and Jaeger."""
 
+import asyncio
 import contextlib
 import json
 import uuid
 
-import aiohttp
 import msgspec
 import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client import REGISTRY
 
 from moorage_bus import kafka as bus
 from moorage_bus.settings import Settings
@@ -23,13 +24,16 @@ from moorage_watchdog import story
 from moorage_watchdog.export import Exporter
 from tests.support.plane import until
 from tests.support.specs import deletion, service
+from tests.support.traces import spans_of, trace_with, traces
 
 
 @pytest.fixture
 async def plane(plane):
     """Ends the watchdog in good order, so that the next need not wait for its partitions."""
     yield plane
-    for process in plane.running.pop("watchdog", []):
+    if any(isinstance(each, asyncio.Task) for each in plane.running["watchdog"]):
+        return
+    for process in plane.running.pop("watchdog"):
         process.terminate()
         assert await process.wait() == 0
 
@@ -59,27 +63,6 @@ async def collector():
         made.url = f"http://127.0.0.1:{server.port}"
         made.zipkin_endpoint = f"{made.url}/api/v2/spans"
         yield made
-
-
-async def traces(jaeger, path, **params):
-    async with aiohttp.request("GET", f"{jaeger.url}/api/traces{path}", params=params) as response:
-        return (await response.json(content_type=None))["data"] or []
-
-
-async def trace_with(jaeger, task_id, *names):
-    """The task's spans by name, once all those named are there."""
-
-    async def complete():
-        spans = {
-            span["operationName"]: span
-            | {"service": trace["processes"][span["processID"]]["serviceName"]}
-            | {"tags": {tag["key"]: tag["value"] for tag in span["tags"]}}
-            for trace in await traces(jaeger, f"/{task_id}")
-            for span in trace["spans"]
-        }
-        return spans.keys() >= set(names) and spans
-
-    return await until(complete)
 
 
 def id_of(detail):
@@ -146,7 +129,8 @@ async def test_a_task_is_reported_with_placement_and_the_relay_dead(plane, jaege
 
     [event, *_] = await until(lambda: plane.details(TASK_STUCK))
     assert (event["state"], event["owner"]) == ("WAITING", "placement")
-    assert "The relay is not publishing" in event["reason"]
+    assert "The placement service is not running" in event["reason"]
+    assert "The relay service is not running" in event["reason"]
     spans = await trace_with(jaeger, id_of(event), "task web", "task.stuck")
     assert not spans["task.stuck"]["warnings"]
 
@@ -223,8 +207,72 @@ async def test_spans_are_dropped_and_counted_once_an_outage_has_lasted(collector
 
 async def test_spans_go_by_otlp_when_that_is_asked_for(collector):
     task = new_task(1)
-    await Exporter(Settings(otlp_endpoint=collector.url)).export([story.root("default", task)])
+    span = msgspec.structs.replace(story.root("default", task), link=7)
+    await Exporter(Settings(otlp_endpoint=collector.url)).export([span])
     [body] = collector.bodies
     [sent] = ExportTraceServiceRequest.FromString(body).resource_spans
     assert sent.resource.attributes[0].value.string_value == "deployment"
     assert sent.scope_spans[0].spans[0].trace_id.hex() == task.id
+    assert int.from_bytes(sent.scope_spans[0].spans[0].links[0].trace_id) == 7
+
+
+async def test_a_failed_tasks_spans_outlast_an_outage(collector):
+    exporter = Exporter(Settings(zipkin_endpoint=collector.zipkin_endpoint), patience=0)
+    healthy, failed = new_task(1), new_task(2)
+    root = story.root("default", failed)
+    crash = msgspec.structs.replace(root, id=2, name="crash", error=True)
+    dropped = metric("moorage_spans_dropped_total")
+    collector.status = 503
+    await exporter.export([story.root("default", healthy), root, crash])
+    collector.status = 202
+    await exporter.export([])
+    assert (collector.names(healthy), collector.names(failed)) == ([], ["crash", "task web"])
+    assert metric("moorage_spans_dropped_total") == dropped + 1
+
+
+def metric(name, **labels):
+    return REGISTRY.get_sample_value(name, labels)
+
+
+async def test_a_deployments_trace_continues_its_publishers_and_leads_to_a_preemption(
+    plane, jaeger
+):
+    await plane.up("watchdog", process=True, zipkin_endpoint=jaeger.zipkin_endpoint)
+    await plane.up()
+    await plane.up("preemption")
+    await plane.join("m5.large")
+    await plane.complete(service("batch", 1, 2048))
+    [victim] = await until(lambda: plane.tasks("RUNNING"))
+    trace_id, parent = uuid.uuid4().hex, "cd" * 8
+    headers = [("traceparent", f"00-{trace_id}-{parent}-01".encode())]
+    await plane.publish(service("api", 1, 2048, fields={"priority": 5}), headers=headers)
+
+    deployment = await trace_with(jaeger, trace_id, "deploy api", "start task", "completed")
+    assert [each["spanID"] for each in deployment["deploy api"]["references"]] == [parent]
+    names = "task api", "claimed room", "app: PENDING", "reached RUNNING"
+    await trace_with(jaeger, deployment["start task"]["tags"]["link"], *names)
+    lost = await trace_with(jaeger, id_of(victim), "preempted", "app: RUNNING")
+    assert "for service api, which has the higher priority 5" in lost["preempted"]["tags"]["reason"]
+
+
+async def test_shedding_is_counted_and_spares_failed_and_stuck_tasks(plane, jaeger):
+    shed = metric("moorage_traces_shed_total")
+    await plane.up("watchdog", zipkin_endpoint=jaeger.zipkin_endpoint, trace_rate=0, stuck_after=3)
+    await plane.up(restart_backoff=600)
+    await plane.join("m5.large", size={"eni": 8})
+    await plane.complete(service("fine", 2))
+    await plane.publish(service("big", 1, 4096))
+    await plane.publish(service("bad", 1, env={"SIM_EXIT_AFTER_SECONDS": 0.1, "SIM_EXIT_CODE": 3}))
+
+    [failed] = await until(lambda: plane.tasks("STOPPED"))
+    names = "task bad", "WAITING", "ASSIGNED", "RUNNING", "STOPPED: EssentialContainerExited"
+    spans = await trace_with(jaeger, id_of(failed), "app: RUNNING", *names)
+    assert int(spans["app: RUNNING"]["tags"]["exit_code"]) == 3
+    await trace_with(jaeger, id_of(plane.blocked("big")[0]), "task big", "task.stuck")
+    assert [await spans_of(jaeger, id_of(each)) for each in plane.tasks(service="fine")] == [[], []]
+    await until(lambda: metric("moorage_traces_shed_total") >= shed + 4)
+
+    await until(lambda: metric("moorage_stuck_tasks", cluster="default") == 1)
+    await plane.join("m5.2xlarge")
+    await trace_with(jaeger, id_of(plane.tasks(service="big")[0]), "WAITING", "reached RUNNING")
+    await until(lambda: metric("moorage_stuck_tasks", cluster="default") == 0)

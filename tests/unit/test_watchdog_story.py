@@ -243,10 +243,10 @@ def test_each_container_has_a_span_for_its_wait_and_for_its_run():
         for s in spans
         if "container" in s.tags
     ] == [
-        ("container init: PENDING", 300, 400, None, False),
-        ("container init: RUNNING", 400, 500, 0, False),
-        ("container app: PENDING", 300, 600, None, False),
-        ("container app: RUNNING", 600, 900, 3, True),
+        ("init: PENDING", 300, 400, None, False),
+        ("init: RUNNING", 400, 500, 0, False),
+        ("app: PENDING", 300, 600, None, False),
+        ("app: RUNNING", 600, 900, 3, True),
     ]
 
 
@@ -361,7 +361,7 @@ def test_a_deployment_continues_its_publishers_trace_and_leads_to_its_tasks():
     assert {span.parent for span in rest} == {root.id}
     assert [(span.name, span.link, span.error) for span in rest] == [
         ("start task", int(new, 16), False),
-        ("NO_ROOM", None, True),
+        ("blocked", None, True),
         ("stop task", int(old, 16), False),
         ("completed", None, False),
     ]

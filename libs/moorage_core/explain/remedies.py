@@ -108,7 +108,7 @@ def _clear(funnel: Funnel, row: int) -> str:
         return f"Wait for {words.count(len(leaving), 'task')} on {host} to finish stopping"
     names = [f"{each.id[:8]} ({each.service or each.group})" for each in live[:_NAMED_TASKS]]
     names += [f"{len(live) - _NAMED_TASKS} more"] * (len(live) > _NAMED_TASKS)
-    return f"Make room on {host}: it is enough that {words.listed(names)} go"
+    return f"Make room on {host} by stopping {words.listed(names)}"
 
 
 def _add(funnel: Funnel) -> str:

@@ -1,0 +1,243 @@
+"""Each way to be stuck: what `moorage explain` says, and what a search of Jaeger finds."""
+
+import asyncio
+import re
+
+import pytest
+from redis import Redis
+
+from moorage import Client
+from moorage_agent.simulated import SimulatedNetwork
+from moorage_cli.explaining import show
+from moorage_core.lifecycle import ASSIGNED, STARTING, STOPPING, WAITING
+from tests.support.cable import Cable
+from tests.support.plane import SERVICES, Hanging, until
+from tests.support.specs import deletion, member, member_of, on_port, queue, service
+from tests.support.traces import spans_of, traces
+
+
+class Night:
+    """An operator who has Jaeger, and a Redis user that can only read."""
+
+    def __init__(self, plane, jaeger, capsys):
+        self.plane, self.jaeger, self._capsys = plane, jaeger, capsys
+        with Redis.from_url(plane.redis.url) as raw:
+            rights = "on >pw ~moorage:* +@read +@transaction +@connection +time"
+            raw.execute_command("ACL", "SETUSER", "reader", *rights.split())
+        url = re.sub("//.*@", "//reader:pw@", plane.redis.url)
+        self.client = Client(redis_url=url, jaeger_url=jaeger.url)
+
+    async def up(self, *, without=(), **settings):
+        services = {*SERVICES, "quota", "preemption", "watchdog"}.difference(without)
+        traced = {"zipkin_endpoint": self.jaeger.zipkin_endpoint, "stuck_after": 0.3}
+        await self.plane.up(*services, **traced | settings)
+
+    async def task(self, state, name="web"):
+        def find(cluster):
+            tasks = cluster.tasks_of(f"service:{name}")
+            return next((task for task in tasks if task.state is state), None)
+
+        return await self.plane.until_ledger(find)
+
+    async def check(self, state, code, *phrases, span):
+        """The one task of `web` is stuck in `state`. Returns all that `explain` printed."""
+        task = await self.task(state)
+
+        async def reported():
+            spans = await spans_of(self.jaeger, task.id)
+            found = [each for each in spans if each["tags"].get("code") == code]
+            return next((each for each in found if span in each["tags"]["reason"]), None)
+
+        report = await until(reported)
+        assert (report["operationName"], report["warnings"]) == ("task.stuck", None)
+        assert (report["tags"]["error"], report["tags"]["state"]) == (True, state)
+        found = await traces(self.jaeger, service="watchdog", tags='{"stuck":"true"}', limit=500)
+        assert int(task.id, 16) in [int(trace["traceID"], 16) for trace in found]
+
+        explanation = await self.client.explain(task.id[:8])
+        assert (explanation.stuck, explanation.code) == (True, code)
+        assert explanation.owner == report["tags"]["owner"]
+        assert (await self.client.explain("web")).troubles[0].example.code == code
+        self._capsys.readouterr()
+        show(explanation)
+        printed = self._capsys.readouterr().out
+        for phrase in (f"has been {state} for", "and is stuck", *phrases):
+            assert phrase in printed, printed
+        assert printed.endswith(f"{self.jaeger.url}/trace/{task.id}\n")
+        return printed
+
+
+@pytest.fixture
+def night(plane, jaeger, capsys):
+    return Night(plane, jaeger, capsys)
+
+
+async def crowd(night, hog, web, **size):
+    """`hog` runs on the only instance, and `web` is left waiting."""
+    await night.up()
+    await night.plane.join(size={"cpu": 4096, "memory": 4096, "eni": 8} | size)
+    await night.plane.complete(hog)
+    await night.plane.publish(web)
+
+
+async def test_no_cpu(night):
+    await crowd(night, service("hog", 3, 1024), service("web", 1, 2048))
+    printed = await night.check(
+        WAITING,
+        "RESOURCE:CPU",
+        "0  has 2048 CPU units free (removes 1)",
+        "lacks 1024 CPU units: 1024 of 4096 free; held by hog (3072, in 3 tasks)",
+        "Lower the task's cpu from 2048 to 1024",
+        span="no instance that could run it has 2048 CPU units free",
+    )
+    assert re.search(r"Make room on sim-\S+ by stopping \w{8} \(hog\)\n", printed)
+    assert "Outage" not in printed
+
+
+async def test_no_memory(night):
+    await crowd(night, service("hog", 1), service("web", 1, 256, 8192))
+    await night.check(
+        WAITING,
+        "RESOURCE:MEMORY",
+        "has only 4096 MiB of memory in all",
+        "Add an instance that has 256 CPU units, 8192 MiB of memory and an ENI slot",
+        span="needs 8192 MiB of memory; the largest instance has 4096",
+    )
+
+
+async def test_no_eni_slot(night):
+    await crowd(night, service("hog", 2), service("web", 1), eni=2)
+    await night.check(
+        WAITING,
+        "RESOURCE:ENI",
+        "lacks 1 ENI slot: 0 of 2 free; held by hog (2, in 2 tasks)",
+        span="has an ENI slot free",
+    )
+
+
+async def test_no_port(night):
+    await crowd(night, service("hog", 1, **on_port(8080)), service("web", 1, **on_port(8080)))
+    await night.check(
+        WAITING,
+        "RESOURCE:PORTS",
+        "host port 8080/tcp is taken; held by hog",
+        "Use another host port, or hostPort 0",
+        span="has host port 8080/tcp free",
+    )
+
+
+async def test_a_constraint(night):
+    await crowd(night, service("hog", 0), service("web", 1, fields=member_of("attribute:a == b")))
+    await night.check(
+        WAITING,
+        "MemberOf",
+        "0  satisfies `attribute:a == b` (removes 1)",
+        "Loosen the constraint `attribute:a == b`: 1 instance would then do",
+        span="no instance satisfies `attribute:a == b`",
+    )
+
+
+async def test_quota(night):
+    await Client(redis_url=night.plane.redis.url).apply_quota({"queues": [queue("shop", cpu=600)]})
+    await crowd(night, member("hog", 2, of="shop"), member("web", 1, of="shop"))
+    await night.check(
+        WAITING,
+        "QUOTA:CPU",
+        "root.shop uses 512 of its max of 600 CPU units; the task needs 256",
+        "held by hog (512, in 2 tasks)",
+        "Raise the max cpu of root.shop from 600 to 768",
+        span="queue root.shop has no room under its max of 600 CPU units",
+    )
+
+
+async def test_a_silent_agent(night):
+    await night.up(agent_heartbeat=0.5, assign_timeout=600)
+    async with Cable(night.plane.gateway_port) as cable:
+        await night.plane.complete(service("web", 0))
+        await night.plane.join(url=cable.url, network=Hanging())
+        await night.plane.publish(service("web", 1))
+        await night.task(ASSIGNED)
+        cable.freeze()
+        await night.check(
+            ASSIGNED,
+            "AGENT_SILENT",
+            "is up, runs `moorage agent`, and can reach the gateway",
+            "it is written off as lost, and its service replaces it",
+            span="is disconnected, and has not taken the task",
+        )
+
+
+async def test_a_hung_attach(night):
+    await night.up(assign_timeout=600)
+    agent = await night.plane.join(network=Hanging())
+    await night.plane.publish(service("web", 1))
+    await night.check(
+        ASSIGNED,
+        "ATTACHING",
+        f"`moorage drain {agent.instance_id[:8]}`",
+        "Owner       agent-gateway",
+        "it is stopped, and its service replaces it",
+        span="is connected, but has not attached the task's network interface",
+    )
+
+
+async def test_an_unmet_dependency(night):
+    event = service("web", 1, dependsOn=[{"containerName": "migrate", "condition": "SUCCESS"}])
+    migrate = {"name": "migrate", "image": "migrate:1", "memory": 64, "essential": False}
+    event["taskDefinition"]["containerDefinitions"].append(migrate)
+    await crowd(night, service("hog", 0), event)
+    await night.check(
+        STARTING,
+        "DEPENDENCY",
+        "--container migrate`",
+        "If app need not wait for SUCCESS, change its dependsOn",
+        span="Container app waits for migrate to reach SUCCESS",
+    )
+
+
+class NeverDetaching(SimulatedNetwork):
+    async def detach(self, claim):
+        await asyncio.Event().wait()
+
+
+async def test_a_stop_that_never_ends(night, monkeypatch):
+    monkeypatch.setattr("moorage_core.task.STOP_GRACE", 0)
+    await night.up()
+    await night.plane.join(network=NeverDetaching())
+    await night.plane.complete(service("web", 1, stopTimeout=1))
+    await night.plane.publish(deletion("web"))
+    await night.check(
+        STOPPING,
+        "STOP_OVERDUE",
+        "Stopped by  the deployment service, for deletion",
+        "its network may not detach",
+        span="has not confirmed the stop, though the stopTimeout of 1 s has passed",
+    )
+
+
+async def test_placement_down(night):
+    await night.up(without=["placement"])
+    await night.plane.join()
+    await night.plane.publish(service("web", 1))
+    await night.check(
+        WAITING,
+        "DOWN:PLACEMENT",
+        "so no task is placed. 1 instance could take it",
+        "Start the placement service",
+        span="The placement service is not running",
+    )
+
+
+async def test_relay_down(night):
+    """The sweep would bring placement the task without the relay, so it is put off."""
+    await night.up(sweep_interval=600)
+    await night.plane.join()
+    await night.plane.stop("relay")
+    await night.plane.publish(service("web", 1))
+    await night.check(
+        WAITING,
+        "DOWN:RELAY",
+        "The relay service is not running, so no event is published",
+        "Start the relay service",
+        span="The relay service is not running",
+    )
