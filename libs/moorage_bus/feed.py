@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +19,9 @@ from moorage_core.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
+REST_SECONDS = 0.1
+HURRY_SECONDS = 5
+
 M = TypeVar("M", bound=Mirror)
 
 
@@ -25,9 +30,15 @@ class Feed(Generic[M]):
 
     Commits are numbered. After a gap, or when a sweep finds that the ledger has commits which
     Kafka is not bringing, the mirror is loaded again. So a lost message costs a delay, no more.
+
+    A `leisurely` feed rests between fetches, and so leaves the CPU to those that a task waits for.
     """
 
-    def __init__(self, replica: Replica, make_mirror: Callable[[Replica, Commit], M]) -> None:
+    def __init__(
+        self, replica: Replica, make_mirror: Callable[[Replica, Commit], M], leisurely: bool = False
+    ) -> None:
+        self._leisure_from = 0.0 if leisurely else math.inf
+        self._hurried = asyncio.Event()
         self._replica = replica
         self._make_mirror = make_mirror
         self._mirrors: dict[str, M] = {}
@@ -43,6 +54,11 @@ class Feed(Generic[M]):
                 await self._load(cluster)
         return self._mirrors[cluster]
 
+    def hurry(self) -> None:
+        """Someone is waiting for commits, and may do so again soon."""
+        self._leisure_from = max(self._leisure_from, time.monotonic() + HURRY_SECONDS)
+        self._hurried.set()
+
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             consumer = await patiently(lambda: self._follow(stack))
@@ -57,7 +73,7 @@ class Feed(Generic[M]):
         endpoints = self._replica.endpoints
         async with contextlib.AsyncExitStack() as attempt:
             consumer = await attempt.enter_async_context(
-                kafka.consumer(endpoints, auto_offset_reset="latest")
+                kafka.consumer(endpoints, auto_offset_reset="latest", fetch_max_wait_ms=2000)
             )
             with kafka.as_unavailable(endpoints):
                 await kafka.follow_from_now(consumer, kafka.TRANSITIONS)
@@ -79,9 +95,18 @@ class Feed(Generic[M]):
                         if commit := _readable(record):
                             async with self._loading:
                                 await self._deliver(commit)
+                if all(got[-1].offset + 1 == consumer.highwater(at) for at, got in fetched.items()):
+                    await self._rest()
             except (KafkaError, Unavailable) as error:
                 log.warning("The feed is interrupted: %s", error)
                 await asyncio.sleep(RETRY_SECONDS)
+
+    async def _rest(self) -> None:
+        if time.monotonic() >= self._leisure_from:
+            self._hurried.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REST_SECONDS):
+                    await self._hurried.wait()
 
     async def _deliver(self, commit: Commit) -> None:
         mirror = self._mirrors.get(commit.cluster)
@@ -116,9 +141,11 @@ class Feed(Generic[M]):
             behind[cluster] = seen
 
 
-async def follow(replica: Replica, make_mirror: Callable[[Replica, Commit], M]) -> None:
+async def follow(
+    replica: Replica, make_mirror: Callable[[Replica, Commit], M], leisurely: bool = False
+) -> None:
     """The whole of a service that only has mirrors."""
-    feed = Feed(replica, make_mirror)
+    feed = Feed(replica, make_mirror, leisurely)
     async with asyncio.TaskGroup() as group:
         group.create_task(feed.run())
         await feed.started.wait()

@@ -13,6 +13,7 @@ from moorage_bus.replica import RETRY_SECONDS, Replica
 from moorage_core.cluster import Cluster
 from moorage_core.commit import Booking, Change, Commit, Verdict
 from moorage_core.errors import Unavailable
+from moorage_core.lifecycle import Instant
 from moorage_ledger import Outcome
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Mirror(ABC):
         self._woken = asyncio.Event()
         self._advanced = asyncio.Event()
         self._refused_at = -1
+        self._pause = TICK_SECONDS
         replica.monitor.readings.append(self._read_lag)
 
     @abstractmethod
@@ -63,10 +65,17 @@ class Mirror(ABC):
     def wake(self) -> None:
         self._woken.set()
 
+    def wake_at(self, instant: Instant) -> None:
+        """Shortens the wait after this run of `work`."""
+        if (seconds := (instant - self.replica.ledger.now()) / 1000) <= 0:
+            self.wake()
+        self._pause = min(seconds, self._pause)
+
     async def run(self) -> None:
         peers: frozenset[str] | None = None
         while True:
             self._woken.clear()
+            self._pause = TICK_SECONDS
             if peers != self.replica.peers:
                 peers = self.replica.peers
                 self.reconsider()
@@ -81,7 +90,7 @@ class Mirror(ABC):
                 await asyncio.sleep(0)
                 continue
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TICK_SECONDS):
+                async with asyncio.timeout(self._pause):
                     await self._woken.wait()
 
     def apply(self, commit: Commit) -> None:

@@ -1,7 +1,6 @@
 """Moorage's records in ECS's shapes. Events and commands both use these, so they cannot differ."""
 
 import json
-import uuid
 from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -53,6 +52,10 @@ def deployment_arn(kind: str, cluster: str, service: str, deployment: str) -> st
 
 def definition_arn(definition: str) -> str:
     return f"{_ARN}:task-definition/{definition}"
+
+
+def as_uuid(digits: str) -> str:
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 @lru_cache(maxsize=4096)
@@ -124,7 +127,7 @@ def _task_extras(task: Task) -> Json:
 def _attachment(task: Task) -> Json:
     status = "DELETED" if task.state is STOPPED else "ATTACHED" if task.address else "PRECREATED"
     details = [{"name": "privateIPv4Address", "value": task.address}] if task.address else []
-    return {"id": str(uuid.UUID(task.id)), "type": "eni", "status": status, "details": details}
+    return {"id": as_uuid(task.id), "type": "eni", "status": status, "details": details}
 
 
 def _container(arn: str, task: Task, container: Container, status: ContainerStatus | None) -> Json:

@@ -24,7 +24,7 @@ def envelope(kind: str, resource: str, occasion: object, at: Instant, detail: Js
     text = hashlib.blake2s(f"{kind} {resource} {occasion}".encode(), digest_size=16).hexdigest()
     return {
         "version": "0",
-        "id": f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}",
+        "id": ecs.as_uuid(text),
         "detail-type": kind,
         "source": "aws.ecs",
         "account": ecs.ACCOUNT,

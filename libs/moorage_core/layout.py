@@ -8,12 +8,14 @@ heap gives its best instance, and a choice costs by cells, not by instances.
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from moorage_core.costs import ByInstance, ByValue, Cost
 from moorage_core.fleet import Ints
+from moorage_core.sorting import renumbered, sorted_by
 
 _ADD, _DROP = 1, -1
 
@@ -33,7 +35,8 @@ class Layout:
     ) -> None:
         """Each row stays between `least` and `most`. At most `changes` tasks will be added."""
         self._standing, self._least, self._most, self._changes = standing, least, most, changes
-        self.count: list[int] = standing.tolist()
+        self.count = standing.copy().data
+        """By row. A view is as quick as a list to read one by one, and costs nothing to make."""
         self._own = [(at, each.price) for at, each in enumerate(costs) if type(each) is ByInstance]
         shared = [(at, each) for at, each in enumerate(costs) if isinstance(each, ByValue)]
 
@@ -41,7 +44,7 @@ class Layout:
         examples = np.zeros(min(len(standing), 1), np.int64)
         for _, cost in shared:
             combined = cells * len(cost.column.values) + cost.column.codes
-            _, examples, cells = np.unique(combined, return_index=True, return_inverse=True)
+            examples, cells = renumbered(combined)
         self._cells, self._cell_count, self._cost_count = cells, len(examples), len(costs)
         self._tallies = [_Tally(at, cost, standing, examples) for at, cost in shared]
         self._queues: dict[int, _Queue] = {}
@@ -49,6 +52,33 @@ class Layout:
     def add(self) -> int | None:
         """The row that gets one more task, or None if none can."""
         return self._take_best(_ADD)
+
+    def add_many(self, count: int) -> list[int]:
+        """What that many calls of `add` would give.
+
+        A task only makes other cells dearer, so an offer is priced again when it comes to the top.
+        """
+        queue, rows = self._queue(_ADD), list[int]()
+
+        def offer(cell: int) -> tuple[list[float], int] | None:
+            if (costs := queue.best(cell)) is None:
+                return None
+            for tally in self._tallies:
+                costs.insert(tally.at, tally.of_next(cell))
+            return costs, cell
+
+        offers = sorted(filter(None, map(offer, range(self._cell_count))))
+        while offers and len(rows) < count:
+            current = offer(cell := offers[0][1])
+            if current == offers[0]:
+                rows.append(row := queue.head(cell))
+                self._shift(row, _ADD)
+                current = offer(cell)
+            if current:
+                heapq.heapreplace(offers, current)
+            else:
+                heapq.heappop(offers)
+        return rows
 
     def drop(self) -> int | None:
         """The row that loses a task, or None if none may."""
@@ -66,7 +96,7 @@ class Layout:
         them charges for each task that is new to its row, and the attributes counted by are nested,
         the outcome is the best layout, and of those the nearest. Shifts that cancel are left out.
         """
-        before, shifts = self.count.copy(), list[Shift]()
+        before, shifts = self.count.tolist(), list[Shift]()
         tried = np.zeros(self._cell_count, np.bool_)
         settled = True
         while True:
@@ -155,6 +185,10 @@ class _Tally:
         self._kin[code] += direction
         self._reprice(code)
 
+    def of_next(self, cell: int) -> float:
+        price: float = self.prices[_ADD].item(self.of_cell.item(cell))
+        return price
+
     def _reprice(self, code: int) -> None:
         kin = self._kin[code]
         self.prices[_ADD][code] = self._price(code, kin)
@@ -171,14 +205,14 @@ class _Queue:
         self,
         direction: int,
         own: list[tuple[int, Any]],
-        count: list[int],
+        count: memoryview,
         limit: Ints,
         shape: tuple[int, int],
     ) -> None:
         self._direction, self._count = direction, count
         self._prices = [price for _, price in own]
         self._at = np.array([*(at for at, _ in own), shape[0]])
-        self.limit: list[int] = limit.tolist()
+        self.limit = limit.copy().data
         self.table = np.zeros((shape[0] + 1, shape[1]))
         """For each cell, the costs of its best row, and then the row."""
         self.offering = np.zeros(shape[1], np.bool_)
@@ -188,16 +222,18 @@ class _Queue:
 
     def fill(self, cells: Ints, depth: int) -> None:
         """Only the best `depth` rows of a cell can be chosen, so only they are kept."""
-        count, direction = np.array(self._count, np.int64), self._direction
-        rows = np.flatnonzero((np.array(self.limit) - count) * direction > 0)
+        count, direction = np.asarray(self._count), self._direction
+        rows = np.flatnonzero((np.asarray(self.limit) - count) * direction > 0)
         kin = count[rows] - (direction == _DROP)
         columns = [price(rows, kin) * direction for price in self._prices]
-        entries = np.array([*columns, rows, count[rows]], np.float64)
-        order = np.lexsort((*entries[::-1], cells[rows]))
+        order = sorted_by([cells[rows], *columns])
         edges = np.searchsorted(cells[rows][order], np.arange(len(self._heaps) + 1)).tolist()
-        for cell, heap in enumerate(self._heaps):
-            best = order[edges[cell] : min(edges[cell + 1], edges[cell] + depth)]
-            heap += entries[:, best].T.tolist()
+        spans = [(start, min(end, start + depth)) for start, end in pairwise(edges)]
+        kept = np.concatenate([order[:0], *(order[start:end] for start, end in spans)])
+        table = [*(column[kept] for column in columns), rows[kept], count[rows[kept]]]
+        entries = iter(np.array(table, np.float64).T.tolist())
+        for heap, (start, end) in zip(self._heaps, spans, strict=True):
+            heap += islice(entries, end - start)
         self._changed_cells.update(range(len(self._heaps)))
 
     def head(self, cell: int) -> int:
@@ -206,27 +242,34 @@ class _Queue:
     def touch(self, row: int, cell: int) -> None:
         self._touched[row] = cell
 
+    def best(self, cell: int) -> list[float] | None:
+        """The costs of its best row, and then the row."""
+        if self._touched:
+            self._requeue()
+        heap = self._heaps[cell]
+        while heap and not self._is_current(heap[0]):
+            heapq.heappop(heap)
+        return heap[0][:-1] if heap else None
+
     def refresh(self) -> bool:
-        """Whether anything had changed."""
-        if not (self._touched or self._changed_cells):
-            return False
-        direction, counts = self._direction, self._count
+        """Brings the table up to date. Returns whether anything had changed."""
+        self._requeue()
+        changed, self._changed_cells = self._changed_cells, set()
+        for cell in changed:
+            self.offering[cell] = bool(best := self.best(cell))
+            if best:
+                self.table[self._at, cell] = best
+        return bool(changed)
+
+    def _requeue(self) -> None:
+        direction = self._direction
         for row, cell in self._touched.items():
             self._changed_cells.add(cell)
-            if (self.limit[row] - (count := counts[row])) * direction > 0:
+            if (self.limit[row] - (count := self._count[row])) * direction > 0:
                 kin = count - (direction == _DROP)
                 entry = [float(price(row, kin)) * direction for price in self._prices]
                 heapq.heappush(self._heaps[cell], [*entry, row, count])
         self._touched.clear()
-        for cell in self._changed_cells:
-            heap = self._heaps[cell]
-            while heap and not self._is_current(heap[0]):
-                heapq.heappop(heap)
-            self.offering[cell] = bool(heap)
-            if heap:
-                self.table[self._at, cell] = heap[0][:-1]
-        self._changed_cells.clear()
-        return True
 
     def _is_current(self, entry: list[float]) -> bool:
         row = int(entry[-2])

@@ -87,5 +87,4 @@ class Ranking:
 
     def choose(self, places: Ints, count: int) -> list[int]:
         """Rows for up to `count` more tasks."""
-        layout = self.layout(places, count)
-        return [row for _ in range(min(count, places.sum())) if (row := layout.add()) is not None]
+        return self.layout(places, count).add_many(count)

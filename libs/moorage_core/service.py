@@ -10,6 +10,9 @@ from moorage_core.resources import Demand
 from moorage_core.rules import Rules
 from moorage_core.task import Task, group_of
 
+SMALL = 10
+"""A service of up to this many tasks does not queue behind a storm of large ones."""
+
 
 class Revision(msgspec.Struct, frozen=True, kw_only=True):
     """One revision of a task definition. It never changes, so anyone may cache it."""

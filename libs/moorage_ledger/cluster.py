@@ -43,6 +43,8 @@ R = TypeVar("R")
 
 Reservations = dict[str, dict[str, Demand]]
 """By instance, then by claim."""
+Entry = tuple[str, bytes]
+"""Of the outbox: its id, and its commit."""
 
 
 class Stored(msgspec.Struct, Generic[R], frozen=True, array_like=True, gc=False):
@@ -330,15 +332,17 @@ class ClusterLedger:
 
     # The outbox: commits that the relay has yet to publish
 
-    async def read_outbox(self, limit: int, wait: float) -> list[tuple[str, bytes]]:
-        """The oldest entries, each with its id."""
+    async def read_outbox(self, limit: int, wait: float, after: str = "0") -> list[Entry]:
         streams = await self._redis.call(
             *("XREAD", "COUNT", limit, "BLOCK", round(wait * 1000)),
-            *("STREAMS", self._key("outbox"), "0"),
+            *("STREAMS", self._key("outbox"), after),
         )
-        if entries := streams[0][1] if streams else []:
-            await self.sequence()  # So that they are not rendered with lost revisions.
-        return [(entry_id.decode(), fields[b"commit"]) for entry_id, fields in entries]
+        return _entries(streams[0][1] if streams else [])
+
+    async def oldest_in_outbox(self, limit: int, through: str) -> list[Entry]:
+        found = await self._redis.call("XRANGE", self._key("outbox"), "-", through, "COUNT", limit)
+        await self.sequence()  # So that they are not rendered with lost revisions.
+        return _entries(found)
 
     async def trim_outbox(self, through: str) -> None:
         millis, count = through.split("-")
@@ -348,6 +352,10 @@ class ClusterLedger:
         """When the oldest unpublished commit was made."""
         entries = await self._redis.call("XRANGE", self._key("outbox"), "-", "+", "COUNT", 1)
         return int(entries[0][0].split(b"-")[0]) if entries else None
+
+
+def _entries(found: Iterable[tuple[bytes, dict[bytes, bytes]]]) -> list[Entry]:
+    return [(entry_id.decode(), fields[b"commit"]) for entry_id, fields in found]
 
 
 def _by_instance(instances: Sequence[str], held: Sequence[dict[bytes, bytes]]) -> Reservations:

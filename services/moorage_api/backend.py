@@ -85,6 +85,7 @@ class Backend:
                     raise invalid(
                         f"{field}: is of cluster {parts[1][:255]}, but the request is for {name}"
                     )
+        self._feed.hurry()
         view = await self._feed.mirror(name)
         await view.catch_up(await view.ledger.sequence())
         return view

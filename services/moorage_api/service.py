@@ -16,7 +16,7 @@ from moorage_core.errors import MoorageError
 
 async def serve(replica: Replica) -> None:
     secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
-    listen, feed = replica.settings.api_listen, Feed(replica, View)
+    listen, feed = replica.settings.api_listen, Feed(replica, View, leisurely=True)
     backend = Backend(replica, feed)
     app = Front(backend).application()
     Dashboard(backend).add_to(app)

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import secrets
-from itertools import islice
 
 from moorage_bus import kafka
 from moorage_bus.feed import Feed
@@ -11,8 +10,11 @@ from moorage_bus.mirror import Mirror
 from moorage_bus.replica import Replica, patiently
 from moorage_bus.settings import Settings
 from moorage_core.commit import Change, Commit
-from moorage_core.lifecycle import Instant, after
+from moorage_core.lifecycle import ENDING, Instant, after
+from moorage_core.service import SMALL
 from moorage_core.survey import Survey
+from moorage_core.task import service_of
+from moorage_deployment.agenda import Agenda
 from moorage_deployment.intake import Intake
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.recovery import Recovery
@@ -22,21 +24,15 @@ from moorage_ledger.cluster import LEAP
 PARTITION_POLL_SECONDS = 30
 REVIEW_SECONDS = 0.5
 """How often at most services are looked at again because the instances or their room changed."""
-REVIEWS_PER_TURN = 20
 
 
 class Deployer(Mirror):
-    """Sets of names are dicts, which keep the order in which the services fell due."""
-
     def __init__(self, replica: Replica, snapshot: Commit, recovery: Recovery) -> None:
         super().__init__(replica, snapshot)
         self._recovery = recovery
         self._policy = policy_of(self.settings)
         self._survey = Survey(self.cluster)
-        self._due: dict[str, None] = {}
-        self._again_at: dict[str, Instant] = {}
-        self._to_review: dict[str, None] = {}
-        """Those that may have something to gain. They wait for those that are due."""
+        self._agenda = Agenda(())
         self._wanting_room: set[str] = set()
         self._instances_changed = self._rooms_changed = False
         self._next_review: Instant = 0
@@ -48,16 +44,17 @@ class Deployer(Mirror):
 
     def reconsider(self) -> None:
         self._survey = Survey(self.cluster)
-        self._due = dict.fromkeys(self.cluster.services)
+        self._agenda = Agenda(self.cluster.services)
 
     def notice(self, commit: Commit) -> None:
         self._survey.notice(commit)
-        self._due |= dict.fromkeys(service.name for service in commit.services)
-        self._due |= dict.fromkeys(task.service for task in commit.tasks)
+        self._agenda.add(service.name for service in commit.services)
+        self._agenda.add(task.service for task in commit.tasks if task.state in ENDING)
+        self._agenda.progressed(map(service_of, {task.group: None for task in commit.tasks}))
         self._rooms_changed |= bool(commit.rooms or commit.usage)
         if commit.instances:
             self._instances_changed = True
-            self._due |= dict.fromkeys(self._survey.daemons)
+            self._agenda.add(self._survey.daemons)
 
     async def work(self) -> None:
         now = self.replica.ledger.now()
@@ -65,41 +62,38 @@ class Deployer(Mirror):
         setting = Setting(self.cluster, self._survey.fleet, now, self._policy, _new_id)
         changes: list[Change] = []
         size = 0
-        while self._due and size < self._policy.tasks_per_step:
-            name = next(iter(self._due))
-            del self._due[name]
+        for name in self._agenda.turn(now, self._is_small):
             if change := self._step(name, setting):
                 changes.append(change)
                 size += max(len(change.tasks), 1)
-                if any(task.keeps_room_on for task in change.tasks):
-                    break  # The next service must see that this room is spoken for.
+                # If it keeps room, the next service must see that this is spoken for.
+                keeps_room = any(task.keeps_room_on for task in change.tasks)
+                if keeps_room or size >= self._policy.tasks_per_step:
+                    break
         await self.commit(changes)
         # Done or stale, each needs another look.
-        self._due |= dict.fromkeys(change.service.name for change in changes if change.service)
-        if self._due or self._to_review:
-            self.wake()
+        self._agenda.add(change.service.name for change in changes if change.service)
+        if (instant := self._agenda.next_at()) is not None:
+            self.wake_at(instant)
+
+    def _is_small(self, name: str) -> bool:
+        return name in self.cluster.services and self.cluster.services[name].desired <= SMALL
 
     def _gather(self, now: Instant) -> None:
-        self._due |= dict.fromkeys(name for name, at in self._again_at.items() if at <= now)
         if now >= self._next_review and (self._instances_changed or self._rooms_changed):
             affected = self.cluster.services if self._instances_changed else self._wanting_room
-            self._to_review |= dict.fromkeys(affected)
+            self._agenda.review(affected)
             self._instances_changed = self._rooms_changed = False
             self._next_review = after(now, REVIEW_SECONDS)
-        self._due |= dict.fromkeys(
-            islice(self._to_review, max(REVIEWS_PER_TURN - len(self._due), 1))
-        )
 
     def _step(self, name: str, setting: Setting) -> Change | None:
-        self._again_at.pop(name, None)
-        self._to_review.pop(name, None)
         self._wanting_room.discard(name)
         service = self.cluster.services.get(name)
         if service is None or not self.replica.owns(name):
             return None
         outcome = reconcile(service, setting)
         if outcome.again_at:
-            self._again_at[name] = outcome.again_at
+            self._agenda.again_at(name, outcome.again_at)
         if outcome.wants_room:
             self._wanting_room.add(name)
         return outcome.change

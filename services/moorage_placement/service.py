@@ -12,13 +12,18 @@ from moorage_bus.replica import Replica
 from moorage_core.commit import Change, Commit, Verdict
 from moorage_core.fleet import Fleet
 from moorage_core.lifecycle import WAITING, after
+from moorage_core.service import SMALL
 from moorage_core.survey import Survey
 from moorage_core.task import Task
 from moorage_placement.decide import decide, turn
-from moorage_placement.waiting import Turn, WaitingGroups
+from moorage_placement.waiting import WaitingGroups
 
 REWORD_SECONDS = 1
 """How often at most a changed blocker is written to the tasks that wait."""
+
+HEAD_START = 60_000
+"""Milliseconds. Among tasks that have not had to wait for room, a small service's count as that
+much older, and so get past a storm."""
 
 BLOCKED = "blocked"
 """One replica owns all the tasks that have had to wait, so that freed room goes in one order."""
@@ -61,16 +66,16 @@ class Placer(Mirror):
         )
 
     def _note(self, tasks: Iterable[Task]) -> None:
-        firsts: dict[str, Turn] = {}
-        blocked: set[str] = set()
+        waiting: dict[str, list[Task]] = {}
         for task in tasks:
             if task.state is WAITING:
-                firsts[task.group] = min(own := turn(task), firsts.get(task.group, own))
-                if task.blocker:
-                    blocked.add(task.group)
-        for group, first in firsts.items():
-            if self.replica.owns(BLOCKED if group in blocked else group):
-                self._waiting.add(group, first)
+                waiting.setdefault(task.group, []).append(task)
+        for group, own in waiting.items():
+            blocked = any(task.blocker for task in own)
+            if self.replica.owns(BLOCKED if blocked else group):
+                rank, created = min(map(turn, own))
+                yields = not blocked and len(self.cluster.tasks_of(group)) > SMALL
+                self._waiting.add(group, (rank, created + HEAD_START * yields))
 
     async def work(self) -> None:
         now = self.replica.ledger.now()

@@ -87,4 +87,4 @@ class Preemptor(Mirror):
 
 
 async def serve(replica: Replica) -> None:
-    await follow(replica, Preemptor)
+    await follow(replica, Preemptor, leisurely=True)

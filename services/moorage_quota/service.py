@@ -31,4 +31,4 @@ class Timekeeper(Mirror):
 
 
 async def serve(replica: Replica) -> None:
-    await follow(replica, Timekeeper)
+    await follow(replica, Timekeeper, leisurely=True)

@@ -1,135 +1,133 @@
-"""Reads each cluster's outbox, publishes it, and only then trims it."""
+"""Reads each cluster's outbox, publishes it, and only then trims it.
+
+The services wait for the commits, so those go at once. The public events cost far more to make.
+They follow in a lane of their own, with a connection of their own, and may fall behind.
+"""
 
 import asyncio
-import contextlib
-import logging
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import msgspec
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError
+from aiokafka.errors import KafkaError
 
 from moorage_bus import kafka
 from moorage_bus.replica import Replica, patiently
 from moorage_core.commit import Commit, decode_commit
-from moorage_core.ecs import Json
 from moorage_core.instance import Instance
 from moorage_relay import render
-
-log = logging.getLogger(__name__)
+from moorage_relay.sending import send_commits, send_events
 
 COMMITS_PER_READ = 32
 POLL_SECONDS = 0.25
+GATHER_SECONDS = 0.02
+"""Commits come in chains, so the events of one wait this long for those of the next."""
 UNHEALTHY_AFTER = 10
-_as_json = msgspec.json.Encoder().encode
+
+
+class Producers(NamedTuple):
+    commits: Any
+    events: Any
 
 
 class Relay:
-    """For one cluster."""
+    """For one cluster. The lanes know only outbox ids, so a backlog stays in Redis."""
 
-    def __init__(self, replica: Replica, cluster: str, producer: Any) -> None:
+    def __init__(self, replica: Replica, cluster: str, producers: Producers) -> None:
         self._replica = replica
         self._ledger = replica.ledger.cluster(cluster)
-        self._producer = producer
+        self._producers = producers
         self._instances: dict[str, Instance] = {}
-        replica.monitor.checks.append(self._problem)
-
-    async def _problem(self) -> str | None:
-        name = self._ledger.name
-        if (
-            self._replica.owns(name)
-            and (age := await self._replica.outbox_age(name)) > UNHEALTHY_AFTER
-        ):
-            return f"a commit of cluster {name} has waited {age:.0f} s for Kafka"
-        return None
+        self._sent = "0"
+        """The last entry whose commit Kafka has."""
+        self._advanced = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             if self._replica.owns(self._ledger.name):
-                await patiently(self._relay)
-            else:
-                self._instances.clear()  # Another replica sees the changes meanwhile.
-                await asyncio.sleep(POLL_SECONDS)
+                await patiently(self._relay_while_owned)
+            await asyncio.sleep(POLL_SECONDS)
 
-    async def _relay(self) -> None:
-        entries = await self._ledger.read_outbox(COMMITS_PER_READ, wait=1)
-        if not entries or not self._replica.owns(self._ledger.name):
-            return
-        records = [record for _, record in entries]
-        # The services are waiting for these, so they do not queue behind the rendering.
-        await self._publish_transitions(records)
-        await self._publish_events([decode_commit(record) for record in records])
-        await self._ledger.trim_outbox(through=entries[-1][0])
+    async def _relay_while_owned(self) -> None:
+        """Starts from the oldest entry: another replica, or a rollback, may have come between."""
+        self._instances.clear()
+        self._sent = "0"
+        try:
+            async with asyncio.TaskGroup() as lanes:
+                events = lanes.create_task(self._relay_events())
+                await self._relay_commits()
+                events.cancel()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
 
-    async def _publish_transitions(self, records: Sequence[bytes]) -> None:
-        key = self._ledger.name.encode()
-        sent = []
-        for record in records:
-            with _unless_too_large():
-                sent.append(await self._producer.send(kafka.TRANSITIONS, record, key=key))
-        for outcome in await asyncio.gather(*sent, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                with _unless_too_large():
-                    raise outcome
+    async def _relay_commits(self) -> None:
+        ledger, leaps = self._ledger, self._ledger.leaps
+        while True:
+            entries = await ledger.read_outbox(COMMITS_PER_READ, wait=1, after=self._sent)
+            if not self._replica.owns(ledger.name) or leaps != ledger.leaps:
+                return
+            if entries:
+                records = (record for _, record in entries)
+                await send_commits(self._producers.commits, ledger.name, records)
+                self._sent = entries[-1][0]
+                self._advanced.set()
 
-    async def _publish_events(self, commits: Sequence[Commit]) -> None:
+    async def _relay_events(self) -> None:
+        while True:
+            await self._advanced.wait()
+            await asyncio.sleep(GATHER_SECONDS)
+            self._advanced.clear()
+            while entries := await self._ledger.oldest_in_outbox(COMMITS_PER_READ, self._sent):
+                await self._publish([decode_commit(record) for _, record in entries])
+                await self._ledger.trim_outbox(through=entries[-1][0])
+                if len(entries) < COMMITS_PER_READ:
+                    break
+
+    async def _publish(self, commits: Sequence[Commit]) -> None:
         revisions = await self._ledger.revisions(
             task.definition for commit in commits for task in commit.tasks
         )
         hosts = {room.instance for commit in commits for room in commit.rooms}
         self._instances |= await self._ledger.instances(hosts - self._instances.keys())
         # An answer follows the task changes that it speaks of.
-        await self._publish(
-            kafka.TASK_STATE,
-            (event for commit in commits for event in render.task_events(commit, revisions)),
-        )
-        await self._publish(kafka.CLUSTER_EVENTS, render.cluster_events(commits, self._instances))
-
-    async def _publish(self, topic: str, events: Iterable[Json]) -> None:
-        sent = [
-            await self._producer.send(
-                topic,
-                _as_json(event),
-                key=event["resources"][0].encode(),
-                headers=[(kafka.KIND_HEADER, event["detail-type"].encode())],
-            )
-            for event in events
-        ]
-        await asyncio.gather(*sent)
-
-
-@contextlib.contextmanager
-def _unless_too_large() -> Iterator[None]:
-    """For the producer's limit, or for a lower one that an operator gave the topic."""
-    try:
-        yield
-    except MessageSizeTooLargeError:
-        log.error("A commit is too large for Kafka; the services will reload instead")
+        producer = self._producers.events
+        of_tasks = (event for commit in commits for event in render.task_events(commit, revisions))
+        await send_events(producer, kafka.TASK_STATE, of_tasks)
+        of_cluster = render.cluster_events(commits, self._instances)
+        await send_events(producer, kafka.CLUSTER_EVENTS, of_cluster)
 
 
 async def serve(replica: Replica) -> None:
     """While Kafka is down a send waits, and the outbox grows."""
-    await patiently(lambda: _relay_with_one_producer(replica))
+    replica.monitor.checks.append(lambda: _problem(replica))
+    await patiently(lambda: _relay_with_new_producers(replica))
 
 
-async def _relay_with_one_producer(replica: Replica) -> None:
+async def _problem(replica: Replica) -> str | None:
+    for cluster in filter(replica.owns, replica.clusters):
+        if (age := await replica.outbox_age(cluster)) > UNHEALTHY_AFTER:
+            return f"a commit of cluster {cluster} has waited {age:.0f} s for Kafka"
+    return None
+
+
+async def _relay_with_new_producers(replica: Replica) -> None:
     """An idempotent producer does not get over every error. The outbox still has it all."""
-    async with kafka.producer(replica.endpoints) as producer:
+    endpoints = replica.endpoints
+    async with kafka.producer(endpoints) as commits, kafka.producer(endpoints) as events:
         try:
-            await _relay_every_cluster(replica, producer)
+            await _relay_every_cluster(replica, Producers(commits, events))
         except ExceptionGroup as failures:
             if failures.split(KafkaError)[1]:
                 raise
-            with kafka.as_unavailable(replica.endpoints):
+            with kafka.as_unavailable(endpoints):
                 raise failures.exceptions[0] from None
 
 
-async def _relay_every_cluster(replica: Replica, producer: Any) -> None:
+async def _relay_every_cluster(replica: Replica, producers: Producers) -> None:
     async with asyncio.TaskGroup() as relays:
         started: set[str] = set()
         replica.ready = True
         while True:
             for cluster in set(replica.clusters) - started:
                 started.add(cluster)
-                relays.create_task(Relay(replica, cluster, producer).run())
+                relays.create_task(Relay(replica, cluster, producers).run())
             await asyncio.sleep(POLL_SECONDS)

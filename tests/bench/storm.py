@@ -96,12 +96,12 @@ class Storm:
             before, self.began = meter.cpu(), time.time()
             handles = await asyncio.gather(*map(client.deploy, self.events))
             extra = asyncio.create_task(alongside(client)) if alongside else None
-            running = set()
+            running, size = set(), self.size
             async with asyncio.timeout(600):
                 async for change in changes:
                     if change.state == "RUNNING" and change.service in names:
                         running.add(change.task_id)
-                        if len(running) == self.size:
+                        if len(running) == size:
                             break
             self.seen_running, self.cpu = time.time(), meter.cpu() - before
             answers = await asyncio.gather(*(handle.wait(300) for handle in handles))

@@ -12,7 +12,7 @@
 --
 -- Run twice, it finds each change stale the second time, or finds nothing left to release.
 
-local retired, reservations, charges = {}, {}, {}
+local retired, reservations, charges, alarms = {}, {}, {}, {}
 
 local function queues_are_as_expected(change)
   for _, expected in ipairs(change.still_using) do
@@ -105,10 +105,8 @@ local function write_task(id, version, record, alarm, state)
   end
   local stored = store('tasks', id, version, record)
   tell('tasks', record)
-  if alarm > 0 then
-    stage('ZADD', prefix .. 'alarms', alarm, id)
-  elseif alarm == 0 then
-    stage('ZREM', prefix .. 'alarms', id)
+  if alarm >= 0 then
+    alarms[id] = alarm
   end
   if stopped then
     stage('SET', prefix .. 'stopped:' .. id, stored, 'PX', request.stopped_retention)
@@ -215,9 +213,18 @@ local function apply(change)
   return 'done'
 end
 
+read_ahead('tasks', request.changes, 1, versions.tasks, version_in)
+
 local verdicts = {}
 for index, change in ipairs(request.changes) do
   verdicts[index] = apply(change)
+end
+for id, alarm in pairs(alarms) do
+  if alarm > 0 then
+    stage_batched('ZADD', 'alarms', string.format('%d', alarm), id)
+  else
+    stage_batched('ZREM', 'alarms', id)
+  end
 end
 for id in pairs(retired) do -- Last, so that it follows the batched writes of the same tasks.
   stage_batched('HDEL', 'tasks', id)

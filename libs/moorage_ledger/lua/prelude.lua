@@ -56,22 +56,27 @@ local SECTIONS = {
 }
 
 -- Staged writes. Those to one hash or sorted set go as one command, for speed.
-local commands, batches = {}, {}
+local commands, batches = {}, { HSET = {}, HDEL = {}, ZADD = {}, ZREM = {} }
 
 local function stage(...)
   commands[#commands + 1] = { ... }
 end
 
 local function stage_batched(command, key, first, second)
-  local name = command .. key
-  local batch = batches[name]
-  if not batch or #batch > 2000 then -- `unpack` has a limit.
-    batch = { command, prefix .. key }
-    batches[name] = batch
+  local of_command = batches[command]
+  local batch = of_command[key]
+  if not batch or batch.size > 2000 then -- `unpack` has a limit.
+    batch = { command, prefix .. key, size = 2 }
+    of_command[key] = batch
     commands[#commands + 1] = batch
   end
-  batch[#batch + 1] = first
-  batch[#batch + 1] = second
+  local size = batch.size
+  batch[size + 1] = first
+  if second then
+    batch[size + 2], batch.size = second, size + 2
+  else
+    batch.size = size + 1
+  end
 end
 
 -- The commit that will be appended to the outbox, by section.
@@ -84,20 +89,45 @@ local function tell(section, record)
 end
 
 -- Versioned records, as they will be once the staged writes are made.
-local versions = {}
+local versions = setmetatable({}, {
+  __index = function(all, hash)
+    all[hash] = {}
+    return all[hash]
+  end,
+})
+
+local function version_in(stored)
+  return stored and select(2, cmsgpack.unpack_one(stored, 1)) or 0
+end
 
 local function version_of(hash, id)
-  local name = hash .. ' ' .. id
-  if not versions[name] then
-    local stored = redis.call('HGET', prefix .. hash, id)
-    versions[name] = stored and select(2, cmsgpack.unpack_one(stored, 1)) or 0
+  local known = versions[hash]
+  known[id] = known[id] or version_in(redis.call('HGET', prefix .. hash, id))
+  return known[id]
+end
+
+-- Reads ahead, since one command for many fields costs far less than one for each.
+-- `groups` have lists of `tasks`, and each task has the name of a field at `index`.
+local function read_ahead(hash, groups, index, into, parse)
+  local names, listed = {}, {}
+  for _, group in ipairs(groups) do
+    for _, task in ipairs(group.tasks) do
+      local name = task[index]
+      if not listed[name] and #names < 2000 then
+        names[#names + 1], listed[name] = name, true
+      end
+    end
   end
-  return versions[name]
+  if #names > 0 then
+    for at, stored in ipairs(redis.call('HMGET', prefix .. hash, unpack(names))) do
+      into[names[at]] = parse(stored)
+    end
+  end
 end
 
 local function store(hash, id, version, record)
   local stored = '\147' .. cmsgpack.pack(version, now) .. record
-  versions[hash .. ' ' .. id] = version
+  versions[hash][id] = version
   stage_batched('HSET', hash, id, stored)
   return stored
 end
@@ -105,19 +135,23 @@ end
 -- Rooms: each instance's capacity less its reservations.
 local rooms, touched = {}, {}
 
+local NO_PORTS = {}
+
+local function parse_room(stored)
+  return stored and cmsgpack.unpack(stored)
+end
+
 local function room_of(instance)
-  if not rooms[instance] then
-    local stored = redis.call('HGET', prefix .. 'rooms', instance)
-    rooms[instance] = stored and cmsgpack.unpack(stored)
-  end
+  rooms[instance] = rooms[instance] or parse_room(redis.call('HGET', prefix .. 'rooms', instance))
   return rooms[instance]
 end
 
 local function take(room, demand)
-  for _, resource in ipairs(COUNTED) do
-    room[resource] = room[resource] - (demand[resource] or 0)
-  end
-  for _, port in ipairs(demand.ports or {}) do
+  room.cpu = room.cpu - (demand.cpu or 0)
+  room.memory = room.memory - (demand.memory or 0)
+  room.eni = room.eni - (demand.eni or 0)
+  room.gpu = room.gpu - (demand.gpu or 0)
+  for _, port in ipairs(demand.ports or NO_PORTS) do
     room.ports[#room.ports + 1] = port
   end
   room.reservations = room.reservations + 1

@@ -12,11 +12,12 @@
 
 local function fits(room, demand)
   for _, resource in ipairs(COUNTED) do
-    if (demand[resource] or 0) > math.max(room[resource], 0) then
+    local wanted = demand[resource]
+    if wanted and wanted > 0 and wanted > room[resource] then
       return false
     end
   end
-  for _, wanted in ipairs(demand.ports or {}) do
+  for _, wanted in ipairs(demand.ports or NO_PORTS) do
     for _, taken in ipairs(room.ports) do
       if wanted == taken then
         return false
@@ -37,6 +38,19 @@ local function is_within_quota(queue, charge)
   return usage_of(queue)
 end
 
+-- Most tasks of a run are alike.
+local terms = {}
+
+local function terms_of(queue, packed_demand)
+  if terms.queue ~= queue or terms.packed_demand ~= packed_demand then
+    local demand = cmsgpack.unpack(packed_demand)
+    local charge = { demand.cpu or 0, demand.memory or 0, demand.eni or 0, demand.gpu or 0, 1 }
+    local record = cmsgpack.pack(queue, charge, false)
+    terms = { demand, charge, record, queue = queue, packed_demand = packed_demand }
+  end
+  return unpack(terms)
+end
+
 local function reserve(booking, id, version, record, instance, claim, packed_demand)
   if version_of('tasks', id) ~= version - 1 then
     return 'stale'
@@ -47,20 +61,20 @@ local function reserve(booking, id, version, record, instance, claim, packed_dem
   if version == 1 and redis.call('EXISTS', prefix .. 'stopped:' .. id) == 1 then
     return 'stale'
   end
-  local queue, room, demand = booking.queue, room_of(instance), cmsgpack.unpack(packed_demand)
+  local queue, room = booking.queue, room_of(instance)
+  local demand, charge, charge_record = terms_of(queue, packed_demand)
   if not room or not room.open then
     return 'closed'
   end
   if not fits(room, demand) then
     return 'no room'
   end
-  local charge = { demand.cpu or 0, demand.memory or 0, demand.eni or 0, demand.gpu or 0, 1 }
   if not is_within_quota(queue, charge) then
     return 'no quota'
   end
   take(room, demand)
   count_towards(queue, 'used', charge, 1)
-  stage_batched('HSET', 'charges', id, cmsgpack.pack(queue, charge, false))
+  stage_batched('HSET', 'charges', id, charge_record)
   stage_batched('HSET', 'reservations:' .. instance, claim, packed_demand)
   store('tasks', id, version, record)
   tell('tasks', record)
@@ -81,6 +95,9 @@ local function is_current(booking)
   end
   return version_of('rounds', booking.group) == booking.round - 1
 end
+
+read_ahead('tasks', request.bookings, 1, versions.tasks, version_in)
+read_ahead('rooms', request.bookings, 4, rooms, parse_room)
 
 local verdicts = {}
 for _, booking in ipairs(request.bookings) do

@@ -1,0 +1,40 @@
+"""The quick ways give what the plain ones give."""
+
+import numpy as np
+import pytest
+
+from moorage_core.costs import ByInstance, ByValue
+from moorage_core.fleet import Column
+from moorage_core.layout import Layout
+from moorage_core.sorting import renumbered, sorted_by
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_sorts_agree_with_numpys(seed):
+    chance = np.random.default_rng(seed)
+    size = chance.integers(0, 40)
+    keys = [chance.integers(-top, top + 1, size) for top in chance.choice([0, 1, 5, 2**40], 3)]
+    keys += [chance.random(size)] * (seed % 5 == 0)
+    assert sorted_by(keys).tolist() == np.lexsort(keys[::-1]).tolist()
+
+    examples, numbers = renumbered(codes := abs(keys[0]))
+    distinct, expected = np.unique(codes, return_inverse=True)
+    assert (codes[examples].tolist(), numbers.tolist()) == (distinct.tolist(), expected.tolist())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_adding_many_is_adding_one_by_one(seed):
+    chance = np.random.default_rng(seed)
+    standing, places, load = chance.integers(0, 4, (3, 30))
+    costs = [
+        ByValue(Column(chance.integers(0, 3, 30), [*"abc"]), lambda code, kin: kin),
+        ByValue(Column(chance.integers(0, 5, 30), [*"abcde"]), lambda code, kin: kin > code),
+        ByInstance(lambda row, kin: load[row] - kin),
+        ByInstance(lambda row, kin: kin >= 2),
+    ]
+    costs = [costs[at] for at in chance.permutation(4)[: 1 + seed % 4]]
+    one, many = (
+        Layout(costs, standing, least=standing * 0, most=standing + places, changes=50)
+        for _ in range(2)
+    )
+    assert many.add_many(50) == [row for _ in range(50) if (row := one.add()) is not None]
