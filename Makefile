@@ -38,7 +38,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python -m tests.bench.storm
+	$(BIN)/python -m tests.bench.compare
 	$(BIN)/python -m tests.bench.planning
 	$(BIN)/python -m tests.bench.preemption
 	$(BIN)/python -m tests.bench.api

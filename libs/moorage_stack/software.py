@@ -39,7 +39,7 @@ def cache_dir() -> Path:
 
 
 def redis() -> Path:
-    return _from_conda_forge("Redis", "redis-server", REDIS_VERSION) / "bin/redis-server"
+    return from_conda_forge("Redis", "redis-server", REDIS_VERSION) / "bin/redis-server"
 
 
 def jaeger_is_available() -> bool:
@@ -48,13 +48,13 @@ def jaeger_is_available() -> bool:
 
 
 def jaeger() -> Path:
-    prefix = _from_conda_forge("Jaeger", "jaeger-all-in-one", JAEGER_VERSION)
+    prefix = from_conda_forge("Jaeger", "jaeger-all-in-one", JAEGER_VERSION)
     return prefix / "bin/jaeger-all-in-one"
 
 
 def java() -> Path:
     """The host's Java if Kafka can run on it, or else a fetched one."""
-    return _host_java() or _from_conda_forge("OpenJDK", "openjdk", JDK_VERSION) / "bin/java"
+    return _host_java() or from_conda_forge("OpenJDK", "openjdk", JDK_VERSION) / "bin/java"
 
 
 def kafka() -> Path:
@@ -111,7 +111,7 @@ def _progress() -> Progress:
     )
 
 
-def _from_conda_forge(title: str, package: str, version: str) -> Path:
+def from_conda_forge(title: str, package: str, version: str) -> Path:
     def install(prefix: Path, _: Report) -> None:
         # Downloads stay inside the prefix, so that those of an interrupted fetch go with it.
         with tempfile.TemporaryDirectory(dir=prefix) as downloads:

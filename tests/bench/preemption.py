@@ -4,9 +4,9 @@ import asyncio
 import gc
 import random
 import statistics
-import tempfile
 import time
-from pathlib import Path
+
+import uvloop
 
 from moorage_bus.replica import GC_THRESHOLD
 from moorage_core.cluster import Cluster
@@ -16,10 +16,9 @@ from moorage_core.quota_file import parse_quota
 from moorage_core.resources import Demand
 from moorage_core.service import Service, Status, Target
 from moorage_core.victims import choose_victims
-from tests.bench import storm
+from tests.bench.storm import History, Meter, Storm, check_audit, cluster, uniform
 from tests.support.records import NOW, assigned, instance, waiting
-from tests.support.specs import deletion, member, queue
-from tests.support.stack import stack_in
+from tests.support.specs import member, queue
 
 LEAVES = [f"d{department}.t{team}" for department in range(40) for team in range(24)]
 BATCH_SERVICES, BATCH_TASKS = 50, 100
@@ -93,7 +92,7 @@ async def complete(client, events):
     assert all([(await handle.wait(300)).ok for handle in handles])
 
 
-async def one_storm(stack, preempting):
+async def one_storm(preempting):
     """Returns placements a second, and how many victims were stopped while they were made."""
 
     def tree(batch):
@@ -103,34 +102,31 @@ async def one_storm(stack, preempting):
         member(f"batch-{number}", BATCH_TASKS, 16, 16, of="batch", network="none")
         for number in range(BATCH_SERVICES)
     ]
-    async with stack.client(timeout=30) as client:
-        await client.apply_quota(tree(10**6))
-        await complete(client, batch)
-        await asyncio.sleep(5)  # For the traces of what came before.
-        if preempting:
-            await client.apply_quota(tree(0))
-            await asyncio.sleep(0.5)
-        began = await storm.deploy_all(stack, queue="root.shop")
-        await complete(client, [deletion(f"storm-{n}") for n in range(storm.SERVICES)])
-    reached, tasks = await storm.read_transitions(stack)
-    own = [task for task in tasks if task.queue == "root.shop" and task.created_at >= began]
-    ended = max(reached["ASSIGNED"][task.id] for task in own)
-    stopped = sum(
-        task.queue == "root.batch" and began <= task.stopping_at <= ended for task in tasks
-    )
-    return 1000 * len(own) / (ended - began), stopped
+    storm = Storm(uniform(queue="root.shop"))
+    with cluster() as stack:
+        async with stack.client(timeout=30) as client:
+            await client.apply_quota(tree(10**6))
+            await complete(client, batch)
+
+            async def cut():
+                await client.apply_quota(tree(0 if preempting else 10**6))
+                await asyncio.sleep(1)  # By when the victims are being stopped.
+
+            await storm.blow(stack, Meter(stack), first=cut)
+        check_audit(stack)
+        history = await History.read(stack)
+    rate = storm.rate(history)
+    tasks = (task for event in batch for task in history.of(event["serviceName"]))
+    stopped = (task.stopping_at / 1000 - storm.began for task in tasks)
+    return rate, sum(0 <= at <= storm.size / rate for at in stopped)
 
 
 def time_placing():
     rates, stopped = {False: [], True: []}, []
-    with tempfile.TemporaryDirectory() as directory, stack_in(Path(directory, "home")) as stack:
-        stack.run("up", "--detach", "--no-agent")
-        with stack.simulating(storm.INSTANCES, "--zones", storm.ZONES, "--trunking"):
-            for preempting in (False, True, True, False, False, True):
-                rate, victims = asyncio.run(one_storm(stack, preempting))
-                rates[preempting].append(rate)
-                stopped += [victims] * preempting
-            stack.report("audit")
+    for preempting in (False, True, True, False, False, True):
+        rate, victims = uvloop.run(one_storm(preempting))
+        rates[preempting].append(rate)
+        stopped += [victims] * preempting
 
     print(f"The storm, while another queue loses {BATCH_SERVICES * BATCH_TASKS:,} tasks")
     for preempting, each in rates.items():

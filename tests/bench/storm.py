@@ -88,11 +88,13 @@ class Storm:
     def size(self):
         return sum(event["desiredCount"] for event in self.events)
 
-    async def blow(self, stack, meter, alongside=None):
+    async def blow(self, stack, meter, first=None, alongside=None):
         names = {event["serviceName"] for event in self.events}
         async with stack.client(timeout=60) as client, client.task_changes() as changes:
             await (await client.deploy(service("warm-up", 0))).wait(60)
             await meter.settle()
+            if first:
+                await first()
             before, self.began = meter.cpu(), time.time()
             handles = await asyncio.gather(*map(client.deploy, self.events))
             extra = asyncio.create_task(alongside(client)) if alongside else None

@@ -26,7 +26,9 @@ async def standard():
     with cluster() as stack:
         meter, storm = Meter(stack), Storm(uniform())
         await _limit(stack)
-        during = await storm.blow(stack, meter, lambda client: probe(client, "during", 5, 0.2))
+        during = await storm.blow(
+            stack, meter, alongside=lambda client: probe(client, "during", 5, 0.2)
+        )
         memory = meter.peak_mib()
         async with stack.client() as client:
             await (await client.deploy(service("warm-up", 0))).wait(60)

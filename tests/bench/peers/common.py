@@ -7,6 +7,7 @@ import fcntl
 import http.client
 import math
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -36,6 +37,10 @@ def enter_private_network() -> None:
         )
     with socket.socket() as sock:
         fcntl.ioctl(sock, set_flags, struct.pack("16sH22x", b"lo", up_loopback_running))
+
+
+def program(name: str) -> str:
+    return shutil.which(name) or sys.exit(f"{name} is not on PATH")
 
 
 class Server:

@@ -19,7 +19,6 @@ import contextlib
 import http.client
 import json
 import secrets
-import shutil
 import signal
 import ssl
 import subprocess
@@ -43,6 +42,7 @@ from tests.bench.peers.common import (
     enter_private_network,
     host_busy_seconds,
     positive,
+    program,
     summarize_latency,
     zone_of,
 )
@@ -58,7 +58,7 @@ PROTOBUF = "application/vnd.kubernetes.protobuf"
 class Api:
     """Throwaway credentials for the API server, and a minimal client that uses them."""
 
-    def __init__(self, work: Path, openssl: str) -> None:
+    def __init__(self, work: Path) -> None:
         self.cert, self.key, self.tokens = work / "tls.crt", work / "tls.key", work / "tokens.csv"
         self.token = secrets.token_hex(16)
         self.tokens.write_text(f"{self.token},bench,bench,system:masters\n")
@@ -76,7 +76,7 @@ class Api:
         ]
         outputs = ["-keyout", str(self.key), "-out", str(self.cert)]
         subprocess.run(
-            [openssl, *request, f"subjectAltName=IP:{HOST}", *outputs],
+            [program("openssl"), *request, f"subjectAltName=IP:{HOST}", *outputs],
             check=True,
             capture_output=True,
             timeout=30,
@@ -170,10 +170,10 @@ class Bindings:
             return self.times[count - 1]
 
 
-def etcd_argv(bin_dir: Path, work: Path) -> list[str]:
+def etcd_argv(work: Path) -> list[str]:
     client, peer = f"http://{HOST}:{ETCD_PORT}", f"http://{HOST}:{ETCD_PEER_PORT}"
     return [
-        str(bin_dir / "etcd"),
+        program("etcd"),
         f"--data-dir={work / 'etcd'}",
         f"--listen-client-urls={client}",
         f"--advertise-client-urls={client}",
@@ -185,9 +185,9 @@ def etcd_argv(bin_dir: Path, work: Path) -> list[str]:
     ]
 
 
-def apiserver_argv(bin_dir: Path, api: Api) -> list[str]:
+def apiserver_argv(api: Api) -> list[str]:
     return [
-        str(bin_dir / "kube-apiserver"),
+        program("kube-apiserver"),
         f"--etcd-servers=http://{HOST}:{ETCD_PORT}",
         f"--bind-address={HOST}",
         f"--advertise-address={HOST}",
@@ -230,7 +230,7 @@ def scheduler_argv(args: argparse.Namespace, work: Path, api: Api) -> list[str]:
     }
     (work / "kubeconfig").write_text(json.dumps(kubeconfig))
     (work / "scheduler.json").write_text(json.dumps(config))
-    binary = str(args.bin_dir / "kube-scheduler")
+    binary = program("kube-scheduler")
     return [binary, f"--config={work / 'scheduler.json'}", "--secure-port=0"]
 
 
@@ -272,15 +272,15 @@ def pod(service: str, index: int, spread: str) -> bytes:
 
 def measure(args: argparse.Namespace, work: Path, stack: contextlib.ExitStack) -> Json:
     total = args.services * args.tasks
-    api = Api(work, args.openssl)
+    api = Api(work)
     servers: list[Server] = []
 
     def start_server(argv: list[str]) -> Server:
         servers.append(stack.enter_context(Server(argv, work, args.gogc)))
         return servers[-1]
 
-    start_server(etcd_argv(args.bin_dir, work))
-    apiserver = start_server(apiserver_argv(args.bin_dir, api))
+    start_server(etcd_argv(work))
+    apiserver = start_server(apiserver_argv(api))
     apiserver.wait_until(lambda: api.get("/readyz") and api.get("/api/v1/namespaces/default"))
     version = json.loads(api.get("/version"))["gitVersion"]
     api.create_all("/api/v1/nodes", [node(i) for i in range(args.nodes)])
@@ -359,7 +359,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--bin-dir", type=Path, required=True, help="directory of the servers")
     parser.add_argument("--nodes", type=positive, default=1000)
     parser.add_argument("--services", type=positive, default=100)
     parser.add_argument("--tasks", type=positive, default=100, help="tasks per service")
@@ -377,12 +376,6 @@ def main() -> int:
     parser.add_argument("--timeout", type=positive, default=300, help="seconds for the storm")
     parser.add_argument("--json", action="store_true", help="print the result on one line")
     args = parser.parse_args()
-    for name in ("etcd", "kube-apiserver", "kube-scheduler"):
-        if not (args.bin_dir / name).is_file():
-            parser.error(f"no {name} in {args.bin_dir}")
-    args.openssl = shutil.which("openssl") or shutil.which("openssl", path=args.bin_dir)
-    if not args.openssl:
-        parser.error("openssl was not found")
 
     enter_private_network()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

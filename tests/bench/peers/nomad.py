@@ -49,6 +49,7 @@ from tests.bench.peers.common import (
     enter_private_network,
     host_busy_seconds,
     positive,
+    program,
     summarize_latency,
     zone_of,
 )
@@ -194,7 +195,7 @@ def measure(args: argparse.Namespace, work: Path) -> Json:
     total = args.services * args.tasks
     config = work / "server.hcl"
     config.write_text(server_config(work, args.workers))
-    argv = [str(args.bin_dir / "nomad"), "agent", f"-config={config}"]
+    argv = [program("nomad"), "agent", f"-config={config}"]
     with Server(argv, work, args.gogc) as server, ThreadPoolExecutor(SUBMITTERS) as pool:
         # The signing key appears once the server has finished becoming the leader.
         server.wait_until(lambda: call("GET", "/.well-known/jwks.json")[0]["keys"])
@@ -247,7 +248,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--bin-dir", type=Path, required=True, help="directory holding nomad")
     parser.add_argument("--nodes", type=positive, default=1000)
     parser.add_argument("--services", type=positive, default=100)
     parser.add_argument("--tasks", type=positive, default=100, help="tasks per service")
@@ -259,8 +259,6 @@ def main() -> int:
     parser.add_argument("--timeout", type=positive, default=300, help="seconds for the storm")
     parser.add_argument("--json", action="store_true", help="print the result on one line")
     args = parser.parse_args()
-    if not (args.bin_dir / "nomad").is_file():
-        parser.error(f"no nomad in {args.bin_dir}")
 
     enter_private_network()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
