@@ -49,7 +49,11 @@ _NEEDED = "Its credential may be revoked, or of a kind that has no such right."
 
 
 def client_options(endpoints: Endpoints) -> dict[str, Any]:
-    options: dict[str, Any] = {"bootstrap_servers": endpoints.require("kafka_bootstrap")}
+    options: dict[str, Any] = {
+        "bootstrap_servers": endpoints.require("kafka_bootstrap"),
+        # A client asks who leads now only after this. A broker that hangs is fenced in 9 s.
+        "request_timeout_ms": 10_000,
+    }
     if endpoints.kafka_tls:
         options |= {
             "security_protocol": "SSL",
