@@ -18,7 +18,7 @@ from moorage_core.protocol import Excerpt
 from tests.support import dashboard
 from tests.support.dashboard import ticket
 from tests.support.ecs import Ecs
-from tests.support.plane import free_port
+from tests.support.plane import free_port, until
 from tests.support.specs import definition, member, member_of, queue, service
 
 MARKUP = "<img src=x onerror=alert(1)><b id=bold>&amp;</b>"
@@ -156,6 +156,26 @@ async def test_by_keyboard_in_a_narrow_dark_window(plane, page):
     await expect(page.get_by_role("table")).to_contain_text("far")
 
 
+async def test_a_hidden_tab_asks_for_nothing(plane, page):
+    await plane.up("api")
+    await page.clock.install()
+    await log_in(page, plane)
+    hide = """hidden => {
+        window.asked = 0;
+        window.plainFetch ??= fetch;
+        window.fetch = (...all) => (window.asked++, plainFetch(...all));
+        Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+
+    await page.evaluate(hide, True)
+    await page.clock.run_for(60_000)
+    assert await page.evaluate("asked") == 0
+
+    await page.evaluate(hide, False)
+    await until(lambda: page.evaluate("asked"))
+
+
 @contextlib.asynccontextmanager
 async def tls_proxy(target):
     """Serves the target under https://127.0.0.1:PORT/moorage."""
@@ -197,7 +217,9 @@ async def test_behind_tls_it_tells_of_an_outage_of_lost_contact_and_of_a_revoked
         await expect(alert).not_to_contain_text("placement service")
 
         await plane.stop("placement")
-        await expect(alert).to_contain_text("The placement service is not running")
+        await expect(alert).to_contain_text("4 outages")
+        await alert.get_by_text("4 outages").click()
+        await expect(alert.get_by_text("The placement service is not running")).to_be_visible()
 
         await plane.stop("api")
         await expect(alert).to_contain_text(re.compile(r"Lost contact.*What you see is \d+ s old"))

@@ -98,6 +98,22 @@ async def test_a_login_ends_with_its_time_its_key_or_its_keys_secret(plane, monk
     assert (await owner.ask("status"))[0] == 401
 
 
+async def test_an_outage_of_redis_is_told_as_that_and_ends_no_login(plane):
+    await plane.up("api")
+    viewer = await logged_in(plane)
+
+    await asyncio.to_thread(plane.redis.stop)
+    status, body = await viewer.ask("status")
+    await asyncio.to_thread(plane.redis.start)
+
+    assert (status, body["message"].startswith("Redis does not answer")) == (503, True)
+
+    async def answered():
+        return (await viewer.ask("status"))[0] == 200
+
+    await until(answered)
+
+
 async def test_nothing_but_the_files_is_served_without_a_good_link(plane):
     await plane.up("api")
     viewer = Viewer(url := plane.endpoints.api_url)

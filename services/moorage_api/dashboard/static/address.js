@@ -18,11 +18,14 @@ export function here() {
 /** The same string, after "clusters/", is the route of the page's data. */
 export function path({ cluster, section, name, query = {} }) {
   const parts = [cluster, section, name].filter(Boolean).map(encodeURIComponent);
-  const search = String(new URLSearchParams(Object.entries(query).filter(([, each]) => each != null)));
+  const search = String(
+    new URLSearchParams(Object.entries(query).filter(([, each]) => each != null)),
+  );
   return parts.join("/") + (search && `?${search}`);
 }
 
-export const to = (section, name, query) => `#/${path({ cluster: here().cluster, section, name, query })}`;
+export const to = (section, name, query) =>
+  `#/${path({ cluster: here().cluster, section, name, query })}`;
 
 /** This page with other filters, from its first page. A null removes one. */
 export function refined(changes) {

@@ -2,7 +2,7 @@
 // that focus, selections and scrolling outlast each refresh. A string only ever becomes a text node
 // or an attribute's value; the Content-Security-Policy makes the browser refuse any use as markup.
 
-/** `name` is a tag with its classes, as in "a.button". Children that are false or null are left out. */
+/** `name` is a tag with its classes, as in "a.button". False and null children are left out. */
 export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const first = children[0];
@@ -19,7 +19,8 @@ function kept(children) {
 }
 
 const drawn = new WeakMap();
-const identity = (node) => (node.tag ? `${node.tag} ${node.props.key ?? node.props.class}` : "text");
+const identity = (node) =>
+  node.tag ? `${node.tag} ${node.props.key ?? node.props.class}` : "text";
 
 export function draw(parent, ...described) {
   const spare = new Map();
@@ -52,11 +53,14 @@ export function draw(parent, ...described) {
 
 function update(element, node) {
   if (!node.tag) {
-    if (element.data !== node) element.data = node;
+    // Appending keeps a selection, as in a log that grows.
+    if (!node.startsWith(element.data)) element.data = node;
+    else if (node.length > element.length) element.appendData(node.slice(element.length));
     return;
   }
   const before = drawn.get(element)?.props ?? {};
-  const atEnd = node.props.tail && element.scrollHeight - element.scrollTop <= element.clientHeight + 8;
+  const atEnd =
+    node.props.tail && element.scrollHeight - element.scrollTop <= element.clientHeight + 8;
   drawn.set(element, node);
   draw(element, node.children);
   for (const name in { ...before, ...node.props }) {

@@ -18,18 +18,23 @@ function nextTheme() {
   applyTheme();
 }
 
-const brand = () => h("a.brand", { href: to("overview") }, h("img", { src: "static/icon.svg", alt: "" }), "Moorage");
+const brand = () =>
+  h("a.brand", { href: to("overview") }, h("img", { src: "static/icon.svg", alt: "" }), "Moorage");
 
 function clusterPicker(clusters) {
   const { cluster, section } = here();
   const known = clusters.some((each) => each.name === cluster);
-  const label = ({ name, stuck }) => (stuck && name !== cluster ? `${name} · ${number(stuck)} stuck` : name);
+  const label = ({ name, stuck }) =>
+    stuck && name !== cluster ? `${name} · ${number(stuck)} stuck` : name;
   return h(
     "label.cluster",
     h("span", "Cluster"),
     h(
       "select",
-      { value: cluster, onchange: (event) => location.assign(`#/${path({ cluster: event.target.value, section })}`) },
+      {
+        value: cluster,
+        onchange: (event) => location.assign(`#/${path({ cluster: event.target.value, section })}`),
+      },
       (known ? clusters : [...clusters, { name: cluster }]).map((each) =>
         h("option", { key: each.name, value: each.name }, label(each)),
       ),
@@ -56,8 +61,20 @@ function navigation(clusters) {
 
 const alarm = (title, ...text) => h(".alarm", { key: title }, h("strong", title), h("span", text));
 
+function outages(byService) {
+  const names = Object.keys(byService);
+  const said = names.map((name) => `${byService[name]}.`);
+  if (names.length <= 2) return said.map((each, at) => alarm(`Outage: ${names[at]}`, each));
+  const summary = h("summary", h("strong", `${names.length} outages`), names.join(", "));
+  return h(
+    "details.alarm",
+    summary,
+    said.map((each) => h("p", each)),
+  );
+}
+
 function alarms({ lost, heardAt, status, data }) {
-  if (!lost) return Object.entries(status?.outages ?? {}).map(([name, said]) => alarm(`Outage: ${name}`, said, "."));
+  if (!lost) return outages(status?.outages ?? {});
   const age = h("span", { "aria-hidden": "true" }, " What you see is ", since(heardAt), " old.");
   return alarm("Lost contact", lost, data && age, " Trying again…");
 }
@@ -65,12 +82,26 @@ function alarms({ lost, heardAt, status, data }) {
 export function frame(state, page, { logOut, redraw }) {
   const clusters = state.status?.clusters ?? [];
   const fresh = now() - state.heardAt < FRESH;
-  const [tone, word] = state.lost ? ["bad", "No contact"] : fresh ? ["good", "Live"] : ["", "Connecting"];
+  const [tone, word] = state.lost
+    ? ["bad", "No contact"]
+    : fresh
+      ? ["good", "Live"]
+      : ["", "Connecting"];
   return [
-    h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
+    h(
+      "button.skip",
+      { onclick: () => document.querySelector("main").focus() },
+      "Skip to the content",
+    ),
     h(
       "header.top",
-      h(".inner", brand(), clusterPicker(clusters), navigation(clusters), h("span.pulse", { class: tone }, word)),
+      h(
+        ".inner",
+        brand(),
+        clusterPicker(clusters),
+        navigation(clusters),
+        h("span.pulse", { class: tone }, word),
+      ),
     ),
     h(".alarms", { role: "alert" }, alarms(state)),
     h("main", { key: "main", tabindex: -1, class: (state.lost || !fresh) && "stale" }, page),
@@ -93,7 +124,10 @@ export function loginPage(why) {
       brand(),
       h("h1", "Log in with a link"),
       h("p.why", { role: "status" }, why),
-      h("p", "Run this where Moorage is up, or where you have one of its access keys, and follow the link:"),
+      h(
+        "p",
+        "Run this where Moorage is up, or where you have one of its access keys, and follow the link:",
+      ),
       h("pre.command", "moorage open"),
     ),
   );

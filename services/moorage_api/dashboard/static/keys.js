@@ -21,7 +21,10 @@ export function help() {
     "dialog.help",
     { "aria-label": "Shortcuts" },
     h("h2", "Shortcuts"),
-    h("dl", HELP.map(([keys, meaning]) => [h("dt", h("kbd", keys)), h("dd", meaning)])),
+    h(
+      "dl",
+      HELP.map(([keys, meaning]) => [h("dt", h("kbd", keys)), h("dd", meaning)]),
+    ),
     h("button.button", { onclick: (event) => event.target.closest("dialog").close() }, "Close"),
   );
 }
@@ -33,17 +36,19 @@ function moveBy(step) {
 }
 
 export function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
+    return;
   const typing = event.target.matches("input, select");
   const section = /^[1-6]$/.test(event.key) && SECTIONS[event.key - 1];
   const action = typing
     ? { Escape: () => event.target.blur() }[event.key]
-    : {
+    : ({
         "/": () => document.querySelector("input.search")?.focus(),
         "?": showHelp,
         j: () => moveBy(1),
         k: () => moveBy(-1),
-      }[event.key] ?? (section && (() => location.assign(to(section))));
+      }[event.key] ??
+      (section && (() => location.assign(to(section)))));
   if (action) {
     event.preventDefault();
     action();

@@ -34,7 +34,16 @@ const TYPING = 120;
 const pageOf = ({ section, name }) => (name ? DETAILS : LISTS).get(section);
 const subject = () => path({ ...here(), query: {} });
 
-const state = { subject: null, status: null, data: null, logs: null, refused: "", lost: "", heardAt: 0, loggedOut: "" };
+const state = {
+  subject: null,
+  status: null,
+  data: null,
+  logs: null,
+  refused: "",
+  lost: "",
+  heardAt: 0,
+  loggedOut: "",
+};
 let turn = 0;
 let timer, ticket, loggingIn;
 
@@ -42,7 +51,10 @@ function content() {
   const page = pageOf(here());
   if (state.subject !== subject()) return null;
   if (page && !state.refused) return state.data && page(state.data, state.logs);
-  const back = link(state.status?.clusters.some(({ name }) => name === here().cluster) ? to("overview") : "#/", "Go to the overview");
+  const back = link(
+    state.status?.clusters.some(({ name }) => name === here().cluster) ? to("overview") : "#/",
+    "Go to the overview",
+  );
   return [heading("Nothing here"), empty(state.refused || "There is no such page.", back)];
 }
 
@@ -50,8 +62,12 @@ function redraw() {
   const { cluster, section, name } = here();
   const stuck = state.status?.clusters.find((each) => each.name === cluster)?.stuck;
   const sign = state.lost ? "No contact · " : stuck ? `(${stuck}) ` : "";
-  document.title = state.loggedOut ? "Log in · Moorage" : `${sign}${name ?? sentence(section)} · ${cluster} · Moorage`;
-  const view = state.loggedOut ? loginPage(state.loggedOut) : frame(state, content(), { logOut: leave, redraw });
+  document.title = state.loggedOut
+    ? "Log in · Moorage"
+    : `${sign}${name ?? sentence(section)} · ${cluster} · Moorage`;
+  const view = state.loggedOut
+    ? loginPage(state.loggedOut)
+    : frame(state, content(), { logOut: leave, redraw });
   draw(document.getElementById("app"), view);
 }
 
@@ -91,7 +107,7 @@ async function readLogs() {
   if (about === state.subject && !state.loggedOut) redraw((state.logs = logs));
 }
 
-/** A link is kept until the server has answered it, so one that is opened in an outage still works. */
+/** A link is kept until the server answers it, so one that is opened in an outage still works. */
 async function spendTicket() {
   const spending = ticket;
   ticket = null;
@@ -138,7 +154,8 @@ function arrive() {
   redraw();
   if (moved && state.status) {
     scrollTo(0, 0);
-    if (!document.activeElement.matches("select")) document.querySelector("main").focus({ preventScroll: true });
+    if (!document.activeElement.matches("select"))
+      document.querySelector("main").focus({ preventScroll: true });
   }
 }
 
@@ -146,6 +163,8 @@ applyTheme();
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onKey);
 addEventListener("storage", () => poll(applyTheme()));
-document.addEventListener("visibilitychange", () => (document.hidden ? clearTimeout(timer) : poll()));
+document.addEventListener("visibilitychange", () =>
+  document.hidden ? clearTimeout(timer) : poll(),
+);
 setInterval(() => document.hidden || redraw(), 1000);
 arrive();

@@ -6,15 +6,18 @@ import { now } from "./server.js";
 import { RESOURCES, duration, moment, number, share } from "./words.js";
 
 export const badge = (tone, text, title) => h("span.badge", { class: tone, title }, text);
-export const simulated = (text = "simulated") => badge("simulated", text, "It runs nothing, and only keeps count");
+export const simulated = (text = "simulated") =>
+  badge("simulated", text, "It runs nothing, and only keeps count");
 export const link = (href, ...children) => h("a", { href }, children);
 export const note = (...children) => h("span.note", children);
 
 export const since = (at) => h("time", { title: moment(at) }, duration(now() - at));
-export const until = (at) => h("time", { title: moment(at) }, at > now() ? `in ${duration(at - now() + 999)}` : "now");
+export const until = (at) =>
+  h("time", { title: moment(at) }, at > now() ? `in ${duration(at - now() + 999)}` : "now");
 
 /** Text from the server, in which a command stands between backquotes. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 
 export function traceLink(url, name = "Trace") {
   if (!/^https?:\/\//.test(url ?? "")) return null;
@@ -39,12 +42,20 @@ export function panel(title, aside, ...children) {
 }
 
 export function empty(title, text, command) {
-  return h(".empty", h("strong", title), text && h("p", text), command && h("pre.command", command));
+  return h(
+    ".empty",
+    h("strong", title),
+    text && h("p", text),
+    command && h("pre.command", command),
+  );
 }
 
 export function facts(pairs) {
   const stated = pairs.filter(([, value]) => value);
-  return h("dl.facts", stated.map(([name, value]) => h("", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    stated.map(([name, value]) => h("", h("dt", name), h("dd", value))),
+  );
 }
 
 /** `mark` is a second amount to show on the track, such as a guarantee. */
@@ -64,14 +75,21 @@ export function bar(resource, used, whole, mark) {
 export function meter(resource, used, whole, mark) {
   return h(
     ".meter",
-    h(".legend", h("span", RESOURCES[resource]), h("b", whole || used ? share(resource, used, whole) : "0 / 0")),
+    h(
+      ".legend",
+      h("span", RESOURCES[resource]),
+      h("b", whole || used ? share(resource, used, whole) : "0 / 0"),
+    ),
     bar(resource, used, whole, mark),
   );
 }
 
 export function meters(resources) {
   const shown = Object.entries(resources).filter(([name, [, whole]]) => whole || name !== "gpu");
-  return h(".meters", shown.map(([name, [used, whole]]) => meter(name, used, whole)));
+  return h(
+    ".meters",
+    shown.map(([name, [used, whole]]) => meter(name, used, whole)),
+  );
 }
 
 /** `columns` maps each heading to a function of the row. In a narrow window, rows become cards. */
@@ -80,11 +98,21 @@ export function table(kind, rows, keyOf, columns) {
   return h(
     "table",
     { class: kind },
-    h("thead", h("tr", cells.map(([name]) => h("th", { scope: "col" }, name)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        cells.map(([name]) => h("th", { scope: "col" }, name)),
+      ),
+    ),
     h(
       "tbody",
       rows.map((row) =>
-        h("tr", { key: keyOf(row), "data-row": true }, cells.map(([name, cell]) => h("td", { "data-label": name }, cell(row)))),
+        h(
+          "tr",
+          { key: keyOf(row), "data-row": true },
+          cells.map(([name, cell]) => h("td", { "data-label": name }, cell(row))),
+        ),
       ),
     ),
   );
@@ -94,7 +122,15 @@ export function pager({ rows, total, page, size }) {
   if (total <= size) return null;
   const first = (page - 1) * size;
   const step = (name, wanted, possible) =>
-    h("a.button", { key: name, href: possible && refined({ page: wanted }), "aria-disabled": !possible && "true" }, name);
+    h(
+      "a.button",
+      {
+        key: name,
+        href: possible && refined({ page: wanted }),
+        "aria-disabled": !possible && "true",
+      },
+      name,
+    );
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
@@ -125,7 +161,11 @@ export function choices(filter, options) {
     options.map(([value, label, amount]) =>
       h(
         "a",
-        { key: String(value), href: refined({ [filter]: value }), "aria-current": value === chosen && "true" },
+        {
+          key: String(value),
+          href: refined({ [filter]: value }),
+          "aria-current": value === chosen && "true",
+        },
         label,
         amount != null && h("small", number(amount)),
       ),

@@ -4,14 +4,22 @@ export const number = (amount) => amount.toLocaleString("en-US", { maximumFracti
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const short = (id) => id.slice(0, 8);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const zoneName = (zone) => zone || "No zone";
+export const zoneName = (zone) => (zone.length > 2 ? zone : zone ? `Zone ${zone}` : "No zone");
 
-export const RESOURCES = { cpu: "CPU", memory: "Memory", eni: "ENI slots", gpu: "GPUs", tasks: "Tasks" };
+export const RESOURCES = {
+  cpu: "CPU",
+  memory: "Memory",
+  eni: "ENI slots",
+  gpu: "GPUs",
+  tasks: "Tasks",
+};
 const UNITS = { cpu: " vCPU", memory: " GiB" };
 
 function scaled(resource, amount) {
   const value = UNITS[resource] ? amount / 1024 : amount;
-  return value.toLocaleString("en-US", { maximumFractionDigits: value >= 100 ? 0 : value >= 10 ? 1 : 2 });
+  return value.toLocaleString("en-US", {
+    maximumFractionDigits: value >= 100 ? 0 : value >= 10 ? 1 : 2,
+  });
 }
 
 export function amount(resource, value) {
@@ -33,6 +41,8 @@ export function duration(millis) {
 export function moment(instant) {
   const date = new Date(instant);
   const today = date.toDateString() === new Date().toDateString();
-  const day = today ? "" : `${date.toLocaleDateString("en-US", { month: "short", day: "numeric" })}, `;
+  const day = today
+    ? ""
+    : `${date.toLocaleDateString("en-US", { month: "short", day: "numeric" })}, `;
   return day + date.toLocaleTimeString("en-GB");
 }

@@ -9,13 +9,15 @@ const BARS = ["cpu", "memory", "eni"];
 const TONES = { disconnected: "bad", quarantined: "bad" };
 
 const name = (instance) => link(to("instances", instance.id), instance.hostname);
-const closure = ({ condition }) => condition !== "open" && badge(TONES[condition] ?? "warn", condition);
+const closure = ({ condition }) =>
+  condition !== "open" && badge(TONES[condition] ?? "warn", condition);
 
 function marks(instance) {
   return [
     closure(instance),
     instance.simulated && simulated(),
-    instance.unenforced && badge("", "limits not enforced", "It does not hold tasks to their CPU and memory"),
+    instance.unenforced &&
+      badge("", "limits not enforced", "It does not hold tasks to their CPU and memory"),
   ];
 }
 
@@ -24,7 +26,11 @@ export function simulatedShare({ instances, simulated: some }) {
 }
 
 export function noInstances() {
-  return empty("No instances yet", "Join this host, or try some simulated ones.", "moorage agent\nmoorage agent --simulate m5.xlarge --count 6 --zones a,b");
+  return empty(
+    "No instances yet",
+    "Join this host, or try some simulated ones.",
+    "moorage agent\nmoorage agent --simulate m5.xlarge --count 6 --zones a,b",
+  );
 }
 
 export function zoneCard(zone) {
@@ -48,8 +54,17 @@ export function zoneCard(zone) {
       simulatedShare(zone),
     ),
     meters(zone.resources),
-    h("ul.fullest", h("li.legend", { "aria-hidden": "true" }, ["Instance", "CPU", "Mem", "ENI"].map((each) => h("span", each))), zone.first.map(line)),
-    zone.instances > zone.first.length && h("a.more", { href: all }, `${number(zone.instances - zone.first.length)} more`),
+    h(
+      "ul.fullest",
+      h(
+        "li.legend",
+        { "aria-hidden": "true" },
+        ["Instance", "CPU", "Mem", "ENI"].map((each) => h("span", each)),
+      ),
+      zone.first.map(line),
+    ),
+    zone.instances > zone.first.length &&
+      h("a.more", { href: all }, `${number(zone.instances - zone.first.length)} more`),
   );
 }
 
@@ -58,21 +73,41 @@ export function instancesPage({ zones, totals, instances }) {
   if (!everywhere) return [parts.heading("Instances"), h(".panel", noInstances())];
   const resources = totals.resources.gpu[1] ? [...BARS, "gpu"] : BARS;
   const columns = {
-    Instance: (each) => [h(".line", name(each), marks(each)), note([each.type, zoneName(each.zone)].filter(Boolean).join(" · "))],
+    Instance: (each) => [
+      h(".line", name(each), marks(each)),
+      note([each.type, zoneName(each.zone)].filter(Boolean).join(" · ")),
+    ],
     Tasks: (each) => number(each.tasks),
-    ...Object.fromEntries(resources.map((of) => [RESOURCES[of], (each) => meter(of, ...each.resources[of])])),
+    ...Object.fromEntries(
+      resources.map((of) => [RESOURCES[of], (each) => meter(of, ...each.resources[of])]),
+    ),
   };
   return [
     parts.heading("Instances", { actions: parts.search("Name, id, attribute or condition") }),
     h(
       ".filters",
-      parts.choices("zone", [[null, "All zones", everywhere], ...zones.map(([zone, size]) => [zone, zoneName(zone), size])]),
-      parts.choices("sort", [[null, "Fullest"], ["emptiest", "Emptiest"], ["name", "By name"]]),
+      parts.choices("zone", [
+        [null, "All zones", everywhere],
+        ...zones.map(([zone, size]) => [zone, zoneName(zone), size]),
+      ]),
+      parts.choices("sort", [
+        [null, "Fullest"],
+        ["emptiest", "Emptiest"],
+        ["name", "By name"],
+      ]),
     ),
     instances.total
       ? [
-          panel("Reserved", [count(totals.instances, "instance"), simulatedShare(totals)], h(".padded.across", meters(totals.resources))),
-          h(".panel", parts.table("instances", instances.rows, (each) => each.id, columns), parts.pager(instances)),
+          panel(
+            "Reserved",
+            [count(totals.instances, "instance"), simulatedShare(totals)],
+            h(".padded.across", meters(totals.resources)),
+          ),
+          h(
+            ".panel",
+            parts.table("instances", instances.rows, (each) => each.id, columns),
+            parts.pager(instances),
+          ),
         ]
       : h(".panel", empty("No instance matches")),
   ];
@@ -89,12 +124,19 @@ export function instancePage({ instance, ...tasks }) {
     ["Host ports taken", instance.ports.join(", ")],
   ]);
   return [
-    parts.heading(instance.hostname, { above: link(to("instances"), "Instances"), badges: marks(instance) }),
+    parts.heading(instance.hostname, {
+      above: link(to("instances"), "Instances"),
+      badges: marks(instance),
+    }),
     panel("Reserved", null, h(".padded.across", meters(instance.resources))),
     h(
       ".columns.even",
       panel("Instance", null, about),
-      panel("Attributes", null, facts(instance.attributes.map(([name, value]) => [name, value || "(no value)"]))),
+      panel(
+        "Attributes",
+        null,
+        facts(instance.attributes.map(([name, value]) => [name, value || "(no value)"])),
+      ),
     ),
     taskList(tasks),
   ];

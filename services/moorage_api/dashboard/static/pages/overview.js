@@ -8,34 +8,70 @@ import { noServices, serviceTable } from "./services.js";
 import { stuckPanel } from "./stuck.js";
 
 function figure(href, label, value, remark, tone) {
-  return h("a.figure", { key: label, href, class: tone }, h("span.label", label), h("b", number(value)), h("span.note", remark));
+  return h(
+    "a.figure",
+    { key: label, href, class: tone },
+    h("span.label", label),
+    h("b", number(value)),
+    h("span.note", remark),
+  );
 }
 
 function figures({ stuck, states, services, unsettled, fleet }) {
   const coming = states.WAITING + states.ASSIGNED + states.STARTING;
-  const closed = fleet.closed ? `${number(fleet.closed)} closed` : fleet.instances > 0 && "all open";
+  const closed = fleet.closed
+    ? `${number(fleet.closed)} closed`
+    : fleet.instances > 0 && "all open";
   return h(
     ".figures",
-    figure(to("stuck"), "Stuck tasks", stuck.tasks, stuck.tasks > 0 && count(stuck.total, "cause"), stuck.tasks && "bad"),
+    figure(
+      to("stuck"),
+      "Stuck tasks",
+      stuck.tasks,
+      stuck.tasks > 0 && count(stuck.total, "cause"),
+      stuck.tasks && "bad",
+    ),
     figure(to("tasks"), "Running tasks", states.RUNNING, coming > 0 && `${number(coming)} to come`),
-    figure(to("services"), "Services", services.total, unsettled ? `${number(unsettled)} not steady` : services.total > 0 && "all steady"),
+    figure(
+      to("services"),
+      "Services",
+      services.total,
+      unsettled ? `${number(unsettled)} not steady` : services.total > 0 && "all steady",
+    ),
     figure(to("instances"), "Instances", fleet.instances, [closed, " ", simulatedShare(fleet)]),
   );
 }
 
-const rest = (list, section, noun) => list.total > list.rows.length && link(to(section), `All ${count(list.total, noun)}`);
+const rest = (list, section, noun) =>
+  list.total > list.rows.length && link(to(section), `All ${count(list.total, noun)}`);
 
 export function overviewPage(data) {
   const { stuck, services, queues, zones } = data;
-  const noQuotas = empty("No quotas", "Every queue may use all the room.", "moorage quota apply queues.yaml");
+  const noQuotas = empty(
+    "No quotas",
+    "Every queue may use all the room.",
+    "moorage quota apply queues.yaml",
+  );
   return [
     h("h1.unseen", "Overview"),
     figures(data),
-    stuck.total > 0 && stuckPanel(stuck, stuck.total > stuck.rows.length && link(to("stuck"), `All ${count(stuck.total, "cause")}`)),
+    stuck.total > 0 &&
+      stuckPanel(
+        stuck,
+        stuck.total > stuck.rows.length && link(to("stuck"), `All ${count(stuck.total, "cause")}`),
+      ),
     h(
       ".columns",
-      panel("Services", rest(services, "services", "service"), services.total ? serviceTable(services.rows, { brief: true }) : noServices()),
-      panel("Queues", queues.total > queues.rows.length && link(to("queues"), "All queues"), queues.total ? queues.rows.map((each) => queueRow(each, { brief: true })) : noQuotas),
+      panel(
+        "Services",
+        rest(services, "services", "service"),
+        services.total ? serviceTable(services.rows, { brief: true }) : noServices(),
+      ),
+      panel(
+        "Queues",
+        queues.total > queues.rows.length && link(to("queues"), "All queues"),
+        queues.total ? queues.rows.map((each) => queueRow(each, { brief: true })) : noQuotas,
+      ),
     ),
     panel(
       "Instances by zone",

@@ -3,33 +3,61 @@ import { badge, empty, heading, meter, note, pager, search, until } from "../par
 import { RESOURCES, amount, count, duration, number } from "../words.js";
 
 function limits(queue, max) {
-  const over = Object.entries(max).filter(([resource, limit]) => queue.used[resource] - queue.stopping[resource] > limit);
-  const named = ([resource, limit]) => (resource === "cpu" || resource === "memory" ? amount(resource, limit) : `${RESOURCES[resource]}: ${number(limit)}`);
+  const over = Object.entries(max).filter(
+    ([resource, limit]) => queue.used[resource] - queue.stopping[resource] > limit,
+  );
+  const named = ([resource, limit]) =>
+    resource === "cpu" || resource === "memory"
+      ? amount(resource, limit)
+      : `${RESOURCES[resource]}: ${number(limit)}`;
   return over.map(named).join(" and ");
 }
 
 function deadlines(queue) {
   const coming = queue.deadlines.map(({ at, max }) =>
-    h("p.countdown", h("strong", "Preemption ", until(Date.parse(at))), ` Tasks are stopped down to ${limits(queue, max)}.`),
+    h(
+      "p.countdown",
+      h("strong", "Preemption ", until(Date.parse(at))),
+      ` Tasks are stopped down to ${limits(queue, max)}.`,
+    ),
   );
-  const overdue = h("p.countdown.overdue", h("strong", "Overdue"), " Its deadline has passed, and it is still over.");
-  const never = queue.delaySeconds === null && limits(queue, queue.max) && note("Over its max. New tasks wait, and none is preempted.");
+  const overdue = h(
+    "p.countdown.overdue",
+    h("strong", "Overdue"),
+    " Its deadline has passed, and it is still over.",
+  );
+  const never =
+    queue.delaySeconds === null &&
+    limits(queue, queue.max) &&
+    note("Over its max. New tasks wait, and none is preempted.");
   return [queue.overdue && overdue, coming, never];
 }
 
 function usage(queue, resource) {
-  const [used, max, guaranteed] = [queue.used, queue.max, queue.guaranteed].map((each) => each[resource]);
+  const [used, max, guaranteed] = [queue.used, queue.max, queue.guaranteed].map(
+    (each) => each[resource],
+  );
   const promise = guaranteed && note(`${amount(resource, guaranteed)} guaranteed`);
   if (max !== undefined) return h("", meter(resource, used, max, guaranteed), promise);
   const worthShowing = guaranteed || (used > 0 && resource !== "tasks");
-  return worthShowing && h(".meter.unlimited", h(".legend", h("span", RESOURCES[resource]), h("b", amount(resource, used))), note("no max", promise && " · ", promise));
+  return (
+    worthShowing &&
+    h(
+      ".meter.unlimited",
+      h(".legend", h("span", RESOURCES[resource]), h("b", amount(resource, used))),
+      note("no max", promise && " · ", promise),
+    )
+  );
 }
 
 /** A `brief` one shows only the resources that have a quota. */
 export function queueRow(queue, { brief } = {}) {
   const stated = (resource) => resource in queue.max || resource in queue.guaranteed;
   const limited = Object.keys(queue.max).length > 0;
-  const grace = queue.delaySeconds === null ? "never preempts" : `${duration(queue.delaySeconds * 1000).replace(/ 0 \w+$/, "")} grace`;
+  const grace =
+    queue.delaySeconds === null
+      ? "never preempts"
+      : `${duration(queue.delaySeconds * 1000).replace(/ 0 \w+$/, "")} grace`;
   return h(
     "article.queue",
     { key: queue.queue, "--depth": brief ? 0 : Math.min(queue.queue.split(".").length - 1, 4) },
@@ -40,7 +68,12 @@ export function queueRow(queue, { brief } = {}) {
       queue.waiting > 0 && badge("warn", `${number(queue.waiting)} waiting`),
       queue.stopping.tasks > 0 && badge("", `${number(queue.stopping.tasks)} stopping`),
     ),
-    h(".meters", Object.keys(RESOURCES).filter((each) => !brief || stated(each)).map((each) => usage(queue, each))),
+    h(
+      ".meters",
+      Object.keys(RESOURCES)
+        .filter((each) => !brief || stated(each))
+        .map((each) => usage(queue, each)),
+    ),
     deadlines(queue),
   );
 }
@@ -48,6 +81,10 @@ export function queueRow(queue, { brief } = {}) {
 export function queuesPage({ queues }) {
   return [
     heading("Queues", { actions: search("Name") }),
-    h(".panel.tree", queues.total ? queues.rows.map((each) => queueRow(each)) : empty("No queue matches"), pager(queues)),
+    h(
+      ".panel.tree",
+      queues.total ? queues.rows.map((each) => queueRow(each)) : empty("No queue matches"),
+      pager(queues),
+    ),
   ];
 }

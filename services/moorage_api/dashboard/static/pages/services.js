@@ -6,40 +6,88 @@ import { amount, moment, number, sentence } from "../words.js";
 import { advice, troubles } from "./stuck.js";
 import { taskList } from "./tasks.js";
 
-const TONES = { steady: "good", failed: "bad", blocked: "warn", "failing tasks": "warn", "rolling back": "warn" };
-const STAGES = { running: "running", starting: "starting", waiting: "waiting", old: "to replace", stopping: "stopping" };
+const TONES = {
+  steady: "good",
+  failed: "bad",
+  blocked: "warn",
+  "failing tasks": "warn",
+  "rolling back": "warn",
+};
+const STAGES = {
+  running: "running",
+  starting: "starting",
+  waiting: "waiting",
+  old: "to replace",
+  stopping: "stopping",
+};
 
 const standing = (service) => badge(TONES[service.standing] ?? "busy", service.standing);
 const stuckBadge = (service) => service.stuck > 0 && badge("bad", `${number(service.stuck)} stuck`);
 
 function progress({ tasks, desired }) {
   const present = Object.keys(STAGES).filter((stage) => tasks[stage]);
-  const whole = Math.max(desired, present.reduce((sum, stage) => sum + tasks[stage], 0));
-  const others = present.filter((stage) => stage !== "running").map((stage) => `${number(tasks[stage])} ${STAGES[stage]}`);
+  const whole = Math.max(
+    desired,
+    present.reduce((sum, stage) => sum + tasks[stage], 0),
+  );
+  const others = present
+    .filter((stage) => stage !== "running")
+    .map((stage) => `${number(tasks[stage])} ${STAGES[stage]}`);
   return h(
     ".meter",
-    h(".legend", h("b", `${number(tasks.running)} / ${number(desired)}`), h("span", others.join(", "))),
-    h(".bar.stages", { "aria-hidden": "true" }, present.map((stage) => h("i", { class: stage, "--share": tasks[stage] / whole }))),
+    h(
+      ".legend",
+      h("b", `${number(tasks.running)} / ${number(desired)}`),
+      h("span", others.join(", ")),
+    ),
+    h(
+      ".bar.stages",
+      { "aria-hidden": "true" },
+      present.map((stage) => h("i", { class: stage, "--share": tasks[stage] / whole })),
+    ),
   );
 }
 
 export function serviceTable(rows, { brief } = {}) {
   return parts.table("services", rows, (each) => each.name, {
-    Service: (each) => [link(to("services", each.name), each.name), note(each.definition, each.daemon && " · daemon", ` · ${each.queue}`)],
+    Service: (each) => [
+      link(to("services", each.name), each.name),
+      note(each.definition, each.daemon && " · daemon", ` · ${each.queue}`),
+    ],
     Running: progress,
-    Status: (each) => [h(".line", standing(each), stuckBadge(each)), !brief && each.why && h("span.note.clamped", each.why)],
+    Status: (each) => [
+      h(".line", standing(each), stuckBadge(each)),
+      !brief && each.why && h("span.note.clamped", each.why),
+    ],
   });
 }
 
-export const noServices = () => empty("No services yet", "Describe one in a file, and deploy it.", "moorage deploy web.yaml --wait");
+export const noServices = () =>
+  empty(
+    "No services yet",
+    "Describe one in a file, and deploy it.",
+    "moorage deploy web.yaml --wait",
+  );
 
 export function servicesPage({ services, any }) {
-  const list = services.total ? [serviceTable(services.rows), parts.pager(services)] : any ? empty("No service matches") : noServices();
-  return [parts.heading("Services", { actions: any && parts.search("Name, queue or status") }), h(".panel", list)];
+  const list = services.total
+    ? [serviceTable(services.rows), parts.pager(services)]
+    : any
+      ? empty("No service matches")
+      : noServices();
+  return [
+    parts.heading("Services", { actions: any && parts.search("Name, queue or status") }),
+    h(".panel", list),
+  ];
 }
 
 export function needs({ cpu = 0, memory = 0, eni, gpu, ports = [] }) {
-  const counted = [cpu && amount("cpu", cpu), memory && amount("memory", memory), eni && "an ENI slot", gpu && `${gpu} GPU`];
+  const counted = [
+    cpu && amount("cpu", cpu),
+    memory && amount("memory", memory),
+    eni && "an ENI slot",
+    gpu && `${gpu} GPU`,
+  ];
   return [...counted, ...ports.map((port) => `port ${port}`)].filter(Boolean).join(", ");
 }
 
@@ -50,14 +98,27 @@ export function servicePage({ service, explanation, events, ...tasks }) {
     ["Deployed", moment(service.deployedAt)],
     ["Each task needs", needs(service.demand)],
     ["Queue", link(to("queues", null, { find: service.queue }), service.queue)],
-    ["While changing", `at least ${number(service.floor)} healthy, at most ${number(service.ceiling)} in all`],
+    [
+      "While changing",
+      `at least ${number(service.floor)} healthy, at most ${number(service.ceiling)} in all`,
+    ],
     ["Breaker", service.threshold && `${service.strikes} of ${service.threshold} failures`],
     ["Next retry", explanation.deadline && parts.until(Date.parse(explanation.deadline))],
   ]);
-  const toldAbove = explanation.troubles.flatMap(({ example }) => (example.stuck || example.fault ? example.advice : []));
+  const toldAbove = explanation.troubles.flatMap(({ example }) =>
+    example.stuck || example.fault ? example.advice : [],
+  );
   const untold = explanation.advice.filter((each) => !toldAbove.includes(each));
-  const verdict = explanation.code !== "STEADY" && [h("p", parts.prose(explanation.cause)), advice(untold)];
-  const line = ({ createdAt, message }) => h("li", h("time", moment(Date.parse(createdAt))), h("span", sentence(message.replace(/^\(service \S+ /, ""))));
+  const verdict = explanation.code !== "STEADY" && [
+    h("p", parts.prose(explanation.cause)),
+    advice(untold),
+  ];
+  const line = ({ createdAt, message }) =>
+    h(
+      "li",
+      h("time", moment(Date.parse(createdAt))),
+      h("span", sentence(message.replace(/^\(service \S+ /, ""))),
+    );
   return [
     parts.heading(service.name, {
       above: link(to("services"), "Services"),
@@ -68,7 +129,11 @@ export function servicePage({ service, explanation, events, ...tasks }) {
     h(
       ".columns.even",
       panel("Rollout", null, h(".padded", progress(service), verdict), about),
-      panel("Events", null, events.length ? h("ol.events", { tabindex: 0 }, events.map(line)) : empty("No events yet")),
+      panel(
+        "Events",
+        null,
+        events.length ? h("ol.events", { tabindex: 0 }, events.map(line)) : empty("No events yet"),
+      ),
     ),
     taskList(tasks),
   ];

@@ -11,7 +11,12 @@ import { host, marks, owner } from "./tasks.js";
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 const heldBy = (holders) =>
-  holders.length > 0 && note("Held by ", holders.map((each) => `${each.name} (${count(each.tasks, "task")})`).join(", "), ".");
+  holders.length > 0 &&
+  note(
+    "Held by ",
+    holders.map((each) => `${each.name} (${count(each.tasks, "task")})`).join(", "),
+    ".",
+  );
 
 function funnel({ instances, funnel: sieves }) {
   const step = (rule, left, removed) =>
@@ -19,18 +24,34 @@ function funnel({ instances, funnel: sieves }) {
       "li",
       { class: !left && removed > 0 && "last" },
       h("span", rule),
-      h(".bar", { "aria-hidden": "true" }, h("i", { "--share": left / instances }), h("i.removed", { "--share": removed / instances })),
+      h(
+        ".bar",
+        { "aria-hidden": "true" },
+        h("i", { "--share": left / instances }),
+        h("i.removed", { "--share": removed / instances }),
+      ),
       h("b", number(left), removed > 0 && note(` (−${number(removed)})`)),
     );
   const steps = sieves.map(({ rule, left, removed }) => step(sentence(rule), left, removed));
-  return instances > 0 && section("Instances left by each rule", h("ol.funnel", step("In the cluster", instances, 0), steps));
+  return (
+    instances > 0 &&
+    section(
+      "Instances left by each rule",
+      h("ol.funnel", step("In the cluster", instances, 0), steps),
+    )
+  );
 }
 
 function misses(nearest) {
   const miss = (each) =>
     h(
       "li",
-      h(".line", link(to("instances", each.instance), each.host), note(each.zone), each.simulated && simulated()),
+      h(
+        ".line",
+        link(to("instances", each.instance), each.host),
+        note(each.zone),
+        each.simulated && simulated(),
+      ),
       each.lacks.map((lack) => h("p", sentence(lack.words), ". ", heldBy(lack.holders))),
     );
   return nearest.length > 0 && section("Nearest misses", h("ul.misses", nearest.map(miss)));
@@ -49,34 +70,64 @@ const section = (title, ...children) => h(".padded.findings", h("h3", title), ch
 function why(explanation) {
   const tone = explanation.stuck || explanation.fault ? "bad" : "";
   return panel(
-    explanation.stuck ? "Why it is stuck" : explanation.stoppedBy ? "Why it was stopped" : "How it stands",
+    explanation.stuck
+      ? "Why it is stuck"
+      : explanation.stoppedBy
+        ? "Why it was stopped"
+        : "How it stands",
     badge(`${tone} code`, explanation.code),
     h(".padded", h("p.cause.large", cause(explanation))),
     explanation.advice.length > 0 && section("What would help", advice(explanation.advice)),
     explanation.fullQueue && fullQueue(explanation.fullQueue),
     funnel(explanation),
     misses(explanation.misses),
-    explanation.whyHere.length > 0 && section("Why this instance", explanation.whyHere.map((each) => h("p", prose(sentence(each))))),
+    explanation.whyHere.length > 0 &&
+      section(
+        "Why this instance",
+        explanation.whyHere.map((each) => h("p", prose(sentence(each)))),
+      ),
   );
 }
 
 function timeline({ timeline: moments, deadline, atDeadline }) {
   const instants = moments.map(({ at }) => Date.parse(at));
   const steps = moments.map(({ what }, at) =>
-    h("li", h("p", sentence(what)), note(moment(instants[at]), at > 0 && ` · after ${duration(instants[at] - instants[at - 1])}`)),
+    h(
+      "li",
+      h("p", sentence(what)),
+      note(moment(instants[at]), at > 0 && ` · after ${duration(instants[at] - instants[at - 1])}`),
+    ),
   );
   const due = Date.parse(deadline);
-  const next = deadline && h("li", { class: due > now() && "coming" }, h("p", `Deadline${due > now() ? "" : " passed"}: ${atDeadline}`), note(moment(due), due > now() && [" · ", parts.until(due)]));
+  const next =
+    deadline &&
+    h(
+      "li",
+      { class: due > now() && "coming" },
+      h("p", `Deadline${due > now() ? "" : " passed"}: ${atDeadline}`),
+      note(moment(due), due > now() && [" · ", parts.until(due)]),
+    );
   return panel("Timeline", null, h("ol.timeline", steps, next));
 }
 
 function containers(all) {
-  const ports = (each) => (each.bindings ?? []).map((b) => `${b.host_port} → ${b.container_port}/${b.protocol}`).join(", ");
+  const ports = (each) =>
+    (each.bindings ?? [])
+      .map((b) => `${b.host_port} → ${b.container_port}/${b.protocol}`)
+      .join(", ");
   const said = (each) =>
-    [each.status.toLowerCase(), each.health?.toLowerCase(), each.exit_code != null && `exit code ${each.exit_code}`, each.reason, ports(each)]
+    [
+      each.status.toLowerCase(),
+      each.health?.toLowerCase(),
+      each.exit_code != null && `exit code ${each.exit_code}`,
+      each.reason,
+      ports(each),
+    ]
       .filter(Boolean)
       .join(" · ");
-  return all.length > 0 && panel("Containers", null, facts(all.map((each) => [each.name, said(each)])));
+  return (
+    all.length > 0 && panel("Containers", null, facts(all.map((each) => [each.name, said(each)])))
+  );
 }
 
 function output(task, logs) {
@@ -87,7 +138,11 @@ function output(task, logs) {
       ".log",
       { key: name },
       h("h3", name),
-      h("pre", { tabindex: 0, tail: true, "aria-label": `Log of ${name}` }, text.replace(TERMINAL_CODES, "") || note("It has written nothing.")),
+      h(
+        "pre",
+        { tabindex: 0, tail: true, "aria-label": `Log of ${name}` },
+        text.replace(TERMINAL_CODES, "") || note("It has written nothing."),
+      ),
     );
   return panel(
     "Logs",
@@ -103,8 +158,17 @@ export function taskPage({ task, explanation }, logs) {
     ["Id", h("code", task.id)],
     ["Definition", task.definition],
     ["Needs", needs(task.demand)],
-    ["Queue", [link(to("queues", null, { find: task.queue }), task.queue), task.priority !== 0 && `, priority ${task.priority}`]],
-    ["Instance", task.instance && h(".line", host(task), note(task.zone), task.simulated && simulated())],
+    [
+      "Queue",
+      [
+        link(to("queues", null, { find: task.queue }), task.queue),
+        task.priority !== 0 && `, priority ${task.priority}`,
+      ],
+    ],
+    [
+      "Instance",
+      task.instance && h(".line", host(task), note(task.zone), task.simulated && simulated()),
+    ],
     ["Address", !task.simulated && task.address],
     ["Now with", explanation.owner],
     ["Stopped by", explanation.stoppedBy],

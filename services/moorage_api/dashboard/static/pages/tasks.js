@@ -7,8 +7,10 @@ import { sentence, short } from "../words.js";
 const TONES = { WAITING: "warn", ASSIGNED: "busy", STARTING: "busy", RUNNING: "good" };
 
 export const stateBadge = (task) => badge(TONES[task.state], task.state.toLowerCase());
-export const owner = (task) => (task.service ? link(to("services", task.service), task.service) : task.group);
-export const host = (task) => task.instance && link(to("instances", task.instance), task.hostname || short(task.instance));
+export const owner = (task) =>
+  task.service ? link(to("services", task.service), task.service) : task.group;
+export const host = (task) =>
+  task.instance && link(to("instances", task.instance), task.hostname || short(task.instance));
 
 export function marks(task) {
   return [
@@ -22,15 +24,25 @@ export function marks(task) {
 const COLUMNS = {
   Task: (each) => h("a.id", { href: to("tasks", each.id) }, short(each.id)),
   Service: (each) => [owner(each), note(each.definition)],
-  State: (each) => [h(".line", marks(each)), each.state === "STOPPED" ? note(parts.since(each.since), " ago") : note("for ", parts.since(each.since))],
-  Instance: (each) => each.instance && [h(".line", host(each), each.simulated && parts.simulated()), note(each.zone)],
+  State: (each) => [
+    h(".line", marks(each)),
+    each.state === "STOPPED"
+      ? note(parts.since(each.since), " ago")
+      : note("for ", parts.since(each.since)),
+  ],
+  Instance: (each) =>
+    each.instance && [h(".line", host(each), each.simulated && parts.simulated()), note(each.zone)],
   Reason: (each) => each.reason && h("span.clamped", each.reason),
 };
 
 /** With its filters. Stopped tasks are listed only when they are asked for. */
 export function taskList({ tasks, states, stoppedLookedAt }) {
   const all = Object.values(states).reduce((sum, each) => sum + each, 0);
-  const options = Object.entries(states).map(([state, size]) => [state, sentence(state.toLowerCase()), size]);
+  const options = Object.entries(states).map(([state, size]) => [
+    state,
+    sentence(state.toLowerCase()),
+    size,
+  ]);
   const filtered = here().query.find || here().query.state;
   return [
     h(
@@ -41,9 +53,15 @@ export function taskList({ tasks, states, stoppedLookedAt }) {
     h(
       ".panel",
       { key: "tasks" },
-      tasks.total ? parts.table("tasks", tasks.rows, (each) => each.id, COLUMNS) : empty(filtered ? "No task matches" : "No tasks"),
+      tasks.total
+        ? parts.table("tasks", tasks.rows, (each) => each.id, COLUMNS)
+        : empty(filtered ? "No task matches" : "No tasks"),
       parts.pager(tasks),
-      stoppedLookedAt && h("p.footnote", `From the cluster's last ${stoppedLookedAt.toLocaleString("en-US")} stopped tasks.`),
+      stoppedLookedAt &&
+        h(
+          "p.footnote",
+          `From the cluster's last ${stoppedLookedAt.toLocaleString("en-US")} stopped tasks.`,
+        ),
     ),
   ];
 }
