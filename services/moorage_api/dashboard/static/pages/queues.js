@@ -44,8 +44,12 @@ function usage(queue, resource) {
     worthShowing &&
     h(
       ".meter.unlimited",
-      h(".legend", h("span", RESOURCES[resource]), h("b", amount(resource, used))),
-      note("no max", promise && " · ", promise),
+      h(
+        ".legend",
+        h("span", RESOURCES[resource]),
+        h("b", amount(resource, used), note(", no max")),
+      ),
+      promise,
     )
   );
 }

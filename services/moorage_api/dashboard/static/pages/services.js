@@ -117,7 +117,7 @@ export function servicePage({ service, explanation, events, ...tasks }) {
     h(
       "li",
       h("time", moment(Date.parse(createdAt))),
-      h("span", sentence(message.replace(/^\(service \S+ /, ""))),
+      h("span", sentence(message.replace(/^\(service \S+ (\(deployment \S+ )?/, ""))),
     );
   return [
     parts.heading(service.name, {
