@@ -69,14 +69,17 @@ async def test_from_the_overview_to_the_cause_of_a_stuck_task_and_its_cure(plane
     await stuck.get_by_role("link", name="Explain").click()
 
     why = region(page, "Why it is stuck")
-    told = await Client(redis_url=plane.endpoints.redis_url).explain(task_id)
+    told = await (client := Client(redis_url=plane.endpoints.redis_url)).explain(task_id)
     await expect(why).to_contain_text(told.cause.removeprefix("RESOURCE:ENI: "), ignore_case=True)
     await expect(why).to_contain_text(told.advice[0].replace("`", ""))
     await expect(why).to_contain_text("Held by web (3 tasks)")
 
     await plane.join(zone="west")
 
-    await expect(region(page, "Timeline")).to_contain_text("RUNNING on sim-m5.xlarge")
+    await until(lambda: plane.tasks("RUNNING", service="checkout"))
+    steps = [moment.what for moment in (await client.explain(task_id)).timeline]
+    timeline = region(page, "Timeline").get_by_role("paragraph")
+    await expect(timeline).to_have_text(steps, ignore_case=True)
     await expect(region(page, "Logs")).to_contain_text("Container app is simulated")
     await expect(why).to_have_count(0)
 

@@ -89,13 +89,15 @@ function why(explanation) {
   );
 }
 
+const gap = (millis) => (millis < 1000 ? `${Math.max(millis, 0)} ms` : duration(millis));
+
 function timeline({ timeline: moments, deadline, atDeadline }) {
   const instants = moments.map(({ at }) => Date.parse(at));
   const steps = moments.map(({ what }, at) =>
     h(
       "li",
       h("p", sentence(what)),
-      note(moment(instants[at]), at > 0 && ` · after ${duration(instants[at] - instants[at - 1])}`),
+      note(moment(instants[at]), at > 0 && ` · after ${gap(instants[at] - instants[at - 1])}`),
     ),
   );
   const due = Date.parse(deadline);
