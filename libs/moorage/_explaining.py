@@ -38,6 +38,8 @@ async def explain(ledger: Ledger, name: str, cluster: str | None, jaeger_url: st
             return explain_task(stored.record, situation)
     services = [known for each in books for known in await inquiry.service_names(each)]
     hint = did_you_mean(name, services) or ". Stopped tasks are forgotten after a while."
+    if "deployment" in (await inquiry.read_vitals(books[0])).down:
+        hint += " The deployment service is not running, so no new service is taken in."
     where = f" in cluster {cluster}" if cluster else ""
     raise Invalid(f"There is no task or service {name[:100]!r}{where}{hint}")
 

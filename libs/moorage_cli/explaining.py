@@ -11,8 +11,8 @@ from moorage_core.queues import RESOURCES
 
 _LABEL = 12
 _FAULTS = {
-    "user": "the user's: it counts against a deployment",
-    "platform": "the platform's: it does not count against a deployment",
+    "user": "the user's",
+    "platform": "the platform's, which no circuit breaker counts",
 }
 
 Line = str | tuple[str, str]
@@ -56,8 +56,8 @@ def _heading(found: Explanation) -> str:
     if found.kind == "service":
         return f"Service {found.name} ({found.definition}){cluster} has been {stands}."
     whose = f" of {found.service}" * bool(found.service)
-    name = terminal.short(found.name)
-    return f"Task {name}{whose} ({found.definition}){cluster} has been {stands}."
+    name = f"{'Simulated task' if found.simulated else 'Task'} {terminal.short(found.name)}"
+    return f"{name}{whose} ({found.definition}){cluster} has been {stands}."
 
 
 def _deadline(found: Explanation) -> Iterator[str]:

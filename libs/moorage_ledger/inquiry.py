@@ -12,9 +12,10 @@ LATELY_STOPPED = 2000
 
 async def read_vitals(ledger: ClusterLedger) -> Vitals:
     redis = ledger._redis
-    (seconds, micros), stuck_after, *leases = await redis.at_once(
+    (seconds, micros), stuck_after, closed, *leases = await redis.at_once(
         ("TIME",),
         ("GET", _STUCK_AFTER_KEY),
+        ("HGET", ledger._key("generation"), "closed"),
         *(("ZRANGE", f"moorage:replicas:{name}", -1, -1, "WITHSCORES") for name in SERVICES),
     )
     now = seconds * 1000 + micros // 1000
@@ -24,7 +25,7 @@ async def read_vitals(ledger: ClusterLedger) -> Vitals:
         if not last or float(last[1]) <= now
     )
     stated = {"stuck_after": float(stuck_after)} if stuck_after else {}
-    return Vitals(frozenset(down), await ledger.outbox_since(), **stated)
+    return Vitals(frozenset(down), await ledger.outbox_since(), rolled_back=bool(closed), **stated)
 
 
 async def state_stuck_after(ledger: ClusterLedger, seconds: float) -> None:

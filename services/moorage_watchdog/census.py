@@ -10,6 +10,8 @@ from moorage_ledger import ClusterLedger, inquiry
 from moorage_watchdog.metrics import STUCK_TASKS
 
 EVERY_SECONDS = 2
+TASKS_PER_SECOND = 2000
+"""The more there are to look up, the less often it is done."""
 
 
 class Census:
@@ -35,7 +37,9 @@ class Census:
             elif self._stuck[ledger.name]:
                 self._stuck[ledger.name] &= await inquiry.alarmed(ledger)
             STUCK_TASKS.labels(ledger.name).set(len(self._stuck[ledger.name]))
-        self._next_at = after(now, EVERY_SECONDS)
+        self._next_at = after(
+            now, EVERY_SECONDS + sum(map(len, self._stuck.values())) / TASKS_PER_SECOND
+        )
 
     async def _take_over(self, ledger: ClusterLedger) -> set[str]:
         """What another replica has reported may not ring again for minutes."""

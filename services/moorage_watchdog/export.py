@@ -50,11 +50,17 @@ class Exporter:
 
     async def export(self, spans: Sequence[Span]) -> None:
         """Returns once each span is sent, kept for the next call, or dropped and counted."""
-        unsent = await self._attempt([*self.kept, *spans])
+        unsent = await self._attempt(spans)
         while self._down_since and unsent and time.monotonic() < self._down_since + self._patience:
             await asyncio.sleep(RETRY_SECONDS)
             unsent = await self._attempt(unsent)
-        failed = {span.trace for span in unsent if span.error}
+        if unsent:
+            unsent = self.kept + unsent
+            failed = {span.trace for span in unsent if span.error} | {s.trace for s in self.kept}
+        else:
+            # What is refused just after other spans were taken would be refused for ever.
+            unsent = await self._attempt(self.kept)
+            failed = set() if spans else {span.trace for span in unsent}
         self.kept = [span for span in unsent if span.trace in failed][-MAX_KEPT:]
         self.dropped += (lost := len(unsent) - len(self.kept))
         metrics.SPANS_DROPPED.inc(lost)

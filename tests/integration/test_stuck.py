@@ -175,6 +175,7 @@ async def test_a_hung_attach(night):
         ASSIGNED,
         "ATTACHING",
         f"`moorage drain {agent.instance_id[:8]}`",
+        "Simulated task",
         "Owner       agent-gateway",
         "it is stopped, and its service replaces it",
         span="is connected, but has not attached the task's network interface",

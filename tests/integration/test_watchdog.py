@@ -44,8 +44,11 @@ class Collector:
     def __init__(self):
         self.bodies = []
         self.status = 202
+        self.refused = None
 
     async def take(self, request):
+        if self.refused and self.refused in await request.read():
+            return web.Response(status=400)
         if self.status == 202:
             self.bodies.append(await request.read())
         return web.Response(status=self.status)
@@ -224,10 +227,20 @@ async def test_a_failed_tasks_spans_outlast_an_outage(collector):
     dropped = metric("moorage_spans_dropped_total")
     collector.status = 503
     await exporter.export([story.root("default", healthy), root, crash])
+    await exporter.export([])
     collector.status = 202
     await exporter.export([])
     assert (collector.names(healthy), collector.names(failed)) == ([], ["crash", "task web"])
     assert metric("moorage_spans_dropped_total") == dropped + 1
+
+
+async def test_a_span_that_is_always_refused_holds_up_no_other(collector):
+    exporter = Exporter(Settings(zipkin_endpoint=collector.zipkin_endpoint), patience=0)
+    bad, good = new_task(1), new_task(2)
+    collector.refused = bad.id.encode()
+    await exporter.export([msgspec.structs.replace(story.root("default", bad), error=True)])
+    await exporter.export([story.root("default", good)])
+    assert (collector.names(good), exporter.kept, exporter.dropped) == (["task web"], [], 1)
 
 
 def metric(name, **labels):

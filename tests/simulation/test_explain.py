@@ -254,6 +254,7 @@ async def test_a_name_may_be_a_service_the_start_of_an_id_or_an_arn(world, ledge
     for name, cluster, words in (
         (max(initials, key=initials.count), None, r"\d tasks begin with"),
         ("wbe", None, "did you mean web"),
+        ("new", None, "The deployment service is not running"),
         ("web", "default", "no task or service 'web' in cluster default"),
         ("*", None, "no task or service"),
         ("\udcff", None, "no task or service"),
@@ -261,6 +262,15 @@ async def test_a_name_may_be_a_service_the_start_of_an_id_or_an_arn(world, ledge
     ):
         with pytest.raises(Invalid, match=words):
             await named(name, cluster)
+
+
+async def test_a_ledger_that_awaits_its_repair_is_named_as_the_cause(world, ledger):
+    await world.join("a")
+    await world.publish(service("web", 1))
+    await world._deployer()
+    await world.books.rollback(witnessed=10**6)
+    found = await explain(ledger, world.tasks("web", WAITING)[0].id, None, "")
+    assert (found.code, found.cause[:26]) == ("DOWN:LEDGER", "The ledger was rolled back")
 
 
 async def test_a_users_text_cannot_act_on_the_terminal_and_stays_whole_in_json(world, capsys):

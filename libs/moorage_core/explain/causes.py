@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from moorage_core.explain import words
 from moorage_core.explain.endings import advice_after
-from moorage_core.explain.situation import Vitals
+from moorage_core.explain.situation import LEDGER, Vitals
 from moorage_core.instance import Instance
 from moorage_core.lifecycle import (
     ASSIGNED,
@@ -56,7 +56,7 @@ def outage(service: str, vitals: Vitals, now: Instant) -> Finding:
 
 def unattended(task: Task, vitals: Vitals, now: Instant) -> Finding:
     """Of a waiting task that nothing is known to block."""
-    for service in LIFECYCLE[WAITING].owner, "relay":
+    for service in LEDGER, LIFECYCLE[WAITING].owner, "relay":
         if service in vitals.outages(now):
             return outage(service, vitals, now)
     return Finding("HELD" if task.held_until else "UNPLACED", task.reason)

@@ -2,6 +2,7 @@
 
 from moorage_core.instance import Instance
 from moorage_core.lifecycle import Fault, StopCode
+from moorage_core.rollback import LOST
 from moorage_core.task import PREEMPTION, Task
 
 
@@ -15,6 +16,8 @@ def stopped_by(task: Task) -> str:
     if task.fault is Fault.USER:
         return "its agent"
     if task.fault is Fault.PLATFORM:
+        if task.reason == LOST:
+            return "the deployment service, as it repaired the ledger"
         if not task.instance:
             return "the placement service"
         written_off = "the agent on " in task.reason
@@ -34,6 +37,6 @@ def advice_after(task: Task, host: Instance | None) -> tuple[str, ...]:
         if any(each.exit_code is not None for each in task.containers):
             return (f"See its output: `moorage logs {task.id[:8]}`",)
         return (f"Mend the task definition {task.definition}",)
-    if task.fault is Fault.PLATFORM and host:
+    if task.fault is Fault.PLATFORM and host and task.reason != LOST:
         return (f"Check {host.hostname}, and the log of its agent",)
     return ()

@@ -106,6 +106,7 @@ class Explanation(_Part, frozen=True, kw_only=True):
     timeline: tuple[Moment, ...] = ()
     instance: str | None = None
     host: str | None = None
+    simulated: bool = False
     why_here: tuple[str, ...] = ()
     instances: int | None = None
     """How many the funnel begins with."""

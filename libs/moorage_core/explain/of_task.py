@@ -61,6 +61,7 @@ def explain_task(task: Task, situation: Situation) -> Explanation:
         timeline=tuple(Moment(when(at), what) for at, what in _timeline(task, situation)),
         instance=task.instance or None,
         host=host.hostname if host else None,
+        simulated=task.simulated,
         trace_url=situation.link(f"trace/{task.id}"),
         **details,
     )

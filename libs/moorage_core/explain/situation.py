@@ -14,6 +14,7 @@ from moorage_core.task import Task
 RELAY_PATIENCE = 2000
 """Milliseconds that a commit may wait in the outbox before that is worth a word."""
 
+LEDGER = "ledger"
 SERVICES = {
     "deployment": "no deployment is taken in, and no task is replaced",
     "placement": "no task is placed",
@@ -42,6 +43,8 @@ class Vitals:
     outbox_since: Instant | None = None
     """When the oldest commit that the relay has not published was made."""
     stuck_after: float = 30
+    rolled_back: bool = False
+    """Whether the ledger has lost its last commits, and has yet to be repaired."""
 
     def outages(self, now: Instant) -> Mapping[str, str]:
         """In words, by service."""
@@ -56,6 +59,11 @@ class Vitals:
                 found["relay"] += f"; {waited}"
             else:
                 found["relay"] = f"The relay is not publishing: {waited}. Check the relay and Kafka"
+        if self.rolled_back:
+            found[LEDGER] = (
+                "The ledger was rolled back. It takes no change until the deployment service has "
+                "repaired it, which needs Kafka"
+            )
         return found
 
 
