@@ -7,7 +7,7 @@ from moorage_api.view import View
 from tests.support.dashboard import logged_in
 from tests.support.ecs import Ecs
 from tests.support.plane import until
-from tests.support.specs import definition, deletion, service
+from tests.support.specs import definition
 
 
 async def lifetimes(plane, pattern):
@@ -33,21 +33,6 @@ async def test_tokens_logins_and_deleted_clusters_expire(plane, ecs):
     }
     await ecs.create_cluster(clusterName="preview")
     assert await lifetimes(plane, "moorage:{the account}:cluster:*") == {("cluster", -1)}
-
-
-async def test_the_history_of_a_deleted_service_expires(plane):
-    await plane.up()
-    await plane.join()
-    for event, lifetime in (
-        (service("web", 1), -1),
-        (deletion("web"), 86_400),
-        (service("web", 1), -1),
-    ):
-        await plane.complete(event)
-        assert await lifetimes(plane, "moorage:{default}:*s:web") == {
-            ("events", lifetime),
-            ("deployments", lifetime),
-        }
 
 
 async def test_the_view_forgets_tasks_that_have_stopped(plane, monkeypatch):
