@@ -53,7 +53,7 @@ class Clearing:
         self._leaving = [
             task
             for task in self._cluster.tasks.values()
-            if task.state is STOPPING and task.deadline > now and not task.heir_seat
+            if task.state is STOPPING and task.deadline > now and not self._has_heir(task)
         ]
         self._fleet.vacate(self._leaving)
         self._kin = fleet.count(task for task in self._cluster.tasks_of(service.group) if task.live)
@@ -84,6 +84,12 @@ class Clearing:
                 change.still_using[name] = self._cluster.usage_of(name).live
         change.notices += announce_losses(self._cluster, self._victims.values())
         return change
+
+    def _has_heir(self, task: Task) -> bool:
+        """Whether its room is spoken for. That of a daemon's task goes to the next one."""
+        owner = self._cluster.owner_of(task)
+        replaced = owner.daemon and task.template != owner.target.template
+        return bool(task.heir_seat) or (replaced and owner.name != self._service.name)
 
     def _used(self, queue: str) -> list[int]:
         return self._fleet.headroom.used(queue, seated=False)

@@ -199,3 +199,16 @@ async def test_a_dry_run_lists_the_victims_of_the_claims_that_a_guarantee_allows
 
     assert len(report.victims) == 2
     assert {each.task_id for each in report.victims} == {task.id for task in world.victims}
+
+
+async def test_a_claim_does_not_count_on_the_room_of_a_daemon_that_is_being_replaced(world):
+    await world.deploy(member("logs", None, 512, of="lab", fields=DAEMON))
+    await world.deploy(member("low", 7, 512, of="shop"))
+    world.slow = lambda task: task.service == "logs" and task.state is STOPPING
+    await world.publish(member("logs", None, 512, of="lab", fields=DAEMON, image="app:2"))
+    await world.act_at_once()
+
+    await world.publish(member("high", 1, 512, of="shop", priority=1))
+    await world.act_at_once()
+
+    assert (lost(world), len(world.tasks("high"))) == ({"low": 1}, 1)
