@@ -90,6 +90,11 @@ class Cluster:
                 self.usage[usage.queue] = usage
         for booked in commit.rounds:
             self.rounds[booked.group] = max(booked.number, self.rounds.get(booked.group, 0))
+        # Only in its turn: the name may have been used again since, with versions from 1.
+        for table, name, _ in () if ahead else commit.expired:
+            getattr(self, table).pop(name, None)
+            if table == "instances":
+                self.rooms.pop(name, None)
 
     def _put(self, task: Task) -> None:
         known = self.tasks.get(task.id)

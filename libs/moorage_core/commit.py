@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -47,6 +48,14 @@ class Position(msgspec.Struct, frozen=True, kw_only=True):
     """The record's own. Another record at this offset means that the topic was replaced."""
 
 
+class Expired(NamedTuple):
+    """A record that is dropped, at its last version."""
+
+    table: Literal["services", "instances", "rounds"]
+    name: str
+    version: int
+
+
 @dataclass(slots=True, kw_only=True)
 class Change:
     """Writes that stand or fall together.
@@ -72,6 +81,7 @@ class Change:
     revision: Revision | None = None
     receipts: list[Receipt] = field(default_factory=list)
     position: Position | None = None
+    expire: Expired | None = None
 
     tree: Tree | None = None
     remove_queues: list[Usage] = field(default_factory=list)
@@ -145,6 +155,7 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     trees: tuple[Tree, ...] = ()
     usage: tuple[Usage, ...] = ()
     notices: tuple[Notice, ...] = ()
+    expired: tuple[Expired, ...] = ()
 
 
 decode_commit = msgspec.msgpack.Decoder(Commit).decode

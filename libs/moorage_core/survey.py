@@ -36,6 +36,8 @@ class Survey:
         self._rooms.update(room.instance for room in commit.rooms)
         self._instances.update(instance.id for instance in commit.instances)
         self.daemons.update(service.name for service in commit.services if service.daemon)
+        if any(each.table == "instances" for each in commit.expired):
+            self._fleet = None
         if self._served:
             for name in {task.service for task in commit.tasks}:
                 self._served.pop(name, None)

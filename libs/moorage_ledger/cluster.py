@@ -19,6 +19,7 @@ from moorage_core.commit import (
     decode_commit,
 )
 from moorage_core.errors import Unavailable
+from moorage_core.expiry import Written
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import DeploymentChange, ServiceAction
@@ -193,6 +194,10 @@ class ClusterLedger:
             closed=b"closed" in stored,
         )
 
+    async def found(self) -> None:
+        """Says that the cluster has no commits because it is new, if it has none."""
+        await self._script("commit", changes=(), founding=True)
+
     def mark_as_restored(self) -> Command:
         """After this command, the next script finds a rollback."""
         return "HSET", self._key("generation"), "server", "restored"
@@ -248,6 +253,16 @@ class ClusterLedger:
             *(("HGETALL", self._key(f"reservations:{instance}")) for instance in instances),
         )
         return sequence, _by_instance(instances, held)
+
+    async def last_written(self) -> list[Written]:
+        """Of the records that expire."""
+        kinds: dict[str, Any] = {"services": Service, "instances": Instance, "rounds": Round}
+        tables = await self._redis.at_once(*(("HVALS", self._key(table)) for table in kinds))
+        return [
+            Written(each.record, each.updated_at)
+            for kind, blobs in zip(kinds.values(), tables, strict=True)
+            for each in _stored(kind, blobs)
+        ]
 
     # Records by name. Those that do not exist are left out.
 

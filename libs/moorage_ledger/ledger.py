@@ -87,7 +87,11 @@ class Ledger:
         return sorted({DEFAULT_CLUSTER, *(name.decode() for name in names)})
 
     async def create_cluster(self, name: str) -> None:
-        await self._redis.call("SADD", CLUSTERS_KEY, self.cluster(name).name)
+        # The repair of a rollback finds the clusters that were lost in it. Any other is new.
+        cluster, rollback = self.cluster(name), await self.cluster(DEFAULT_CLUSTER).rollback()
+        if not (rollback and rollback.closed):
+            await cluster.found()
+        await self._redis.call("SADD", CLUSTERS_KEY, name)
 
     async def delete_cluster(self, name: str) -> None:
         """Its records stay, so that their versions go on rising if it is created again."""

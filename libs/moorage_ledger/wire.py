@@ -10,7 +10,6 @@ from moorage_core.commit import Booking, Change
 from moorage_core.instance import Instance
 from moorage_core.lifecycle import RUNNING, STOPPED, STOPPING
 from moorage_core.notices import DeploymentChange, Notice, ServiceAction
-from moorage_core.service import Status
 from moorage_core.task import Task
 
 MAX_TASKS_PER_SCRIPT = 500
@@ -58,6 +57,8 @@ def change(wanted: Change) -> Wire:
     expect = [(table, name, version - 1) for table, name, version, _ in records]
     if wanted.host:
         expect.append(("instances", wanted.host.id, wanted.host.version))
+    if wanted.expire:
+        expect.append(wanted.expire)
     if wanted.edition is not None:
         expect.append(("editions", "tree", wanted.edition))
     if tree := wanted.tree:
@@ -76,6 +77,7 @@ def change(wanted: Change) -> Wire:
         ],
         "retire": wanted.retire,
         "records": records,
+        "expire": wanted.expire,
         "host": host.id if host else "",
         "empty_room": _empty_room(wanted.instance) if wanted.instance else False,
         "release": wanted.release,
@@ -86,7 +88,6 @@ def change(wanted: Change) -> Wire:
         "not_before": wanted.not_before,
         "still_using": list(wanted.still_using.items()),
         "history": list(_history(wanted.notices)),
-        "ended_history": _ended_history(wanted),
         "receipts": [(receipt_name(r.service, r.id), encode(r)) for r in wanted.receipts],
         "notices": [encode(notice) for notice in wanted.notices],
     }
@@ -98,13 +99,6 @@ def _history(notices: Iterable[Notice]) -> Iterator[tuple[str, bytes]]:
             yield f"events:{notice.service}", encode(notice)
         if isinstance(notice, DeploymentChange):
             yield f"deployments:{notice.service}", encode(notice)
-
-
-def _ended_history(wanted: Change) -> list[str]:
-    """That of a deleted service, which is kept for as long as a receipt."""
-    if not wanted.service or wanted.service.status is not Status.INACTIVE:
-        return []
-    return [f"{kind}:{wanted.service.name}" for kind in ("events", "deployments")]
 
 
 def _alarm(task: Task) -> int:

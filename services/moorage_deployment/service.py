@@ -16,6 +16,7 @@ from moorage_core.survey import Survey
 from moorage_core.task import service_of
 from moorage_deployment.agenda import Agenda
 from moorage_deployment.intake import Intake
+from moorage_deployment.janitor import keep_tidy
 from moorage_deployment.reconcile import reconcile
 from moorage_deployment.recovery import Recovery
 from moorage_deployment.step import Policy, Setting
@@ -119,6 +120,7 @@ async def serve(replica: Replica) -> None:
         group.create_task(feed.run())
         await feed.started.wait()
         group.create_task(recovery.run())
+        group.create_task(keep_tidy(replica, feed))
         started: set[object] = set()
         while True:
             for partition in set(await patiently(lambda: _partitions(replica))) - started:

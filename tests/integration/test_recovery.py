@@ -11,7 +11,7 @@ import pytest
 from redis import Redis
 
 from moorage_core.commit import FORMAT, Change, Verdict
-from moorage_core.errors import Unavailable
+from moorage_core.errors import MoorageError, Unavailable
 from moorage_ledger import Ledger
 from moorage_ledger.backup import Backup
 from moorage_stack.servers import RedisServer
@@ -67,11 +67,20 @@ async def test_a_promoted_replica_is_closed_but_not_a_restart_or_a_new_replica(
         [rollback] = (await promoted.rollbacks()).values()
         assert (rollback.kept, rollback.closed) == (1, True)
         assert await promoted.cluster("default").repair([], rollback.generation)
+        await promoted.create_cluster("new")
+        assert list(await promoted.rollbacks()) == ["default"]
     standby.kill()
     standby.start()
     async with Ledger(standby.url) as restarted:
         [same] = (await restarted.rollbacks()).values()
         assert (same.generation, same.closed) == (rollback.generation, False)
+
+
+async def test_a_replica_that_had_nothing_yet_is_closed_too(redis, standby):
+    await copy_and_promote(redis, standby)
+
+    async with Ledger(standby.url) as promoted:
+        assert (await promoted.rollbacks())["default"].closed
 
 
 async def test_older_files_of_redis_are_noticed_by_whoever_saw_more(ledger, redis, tmp_path):
@@ -208,9 +217,13 @@ async def test_a_bad_backup_is_refused_with_its_cause_and_changes_nothing(ledger
         (Backup(entries=[first._replace(key=b"theirs")], **facts).encode(), "not Moorage's"),
     ]
     for content, cause in cases:
-        file.write_bytes(content)
-        code, output = await moorage(redis, "restore", "--replace", file)
-        assert (code, cause in output, "Traceback" in output) == (1, True, False), output
+        with pytest.raises(MoorageError, match=cause):
+            await ledger.restore(Backup.decode(content, "the file"))
 
+    file.write_bytes(b"{}")
+    assert await moorage(redis, "restore", "--replace", file) == (
+        1,
+        f"moorage: {file} is not a file that `moorage backup` wrote\n",
+    )
     assert "Cannot write" in (await moorage(redis, "backup", tmp_path / "no" / "copy"))[1]
     assert sorted((await ledger.back_up()).entries) == sorted(good.entries)

@@ -161,11 +161,24 @@ end
 -- `empty` is the room as it would be with no reservation.
 local function recount(empty)
   local before = room_of(empty.instance)
-  empty.version = math.max(before and before.version or 0, generation)
+  -- An instance that comes back after it has expired goes on above any version that it had.
+  empty.version = math.max(before and before.version or latest, generation)
   rooms[empty.instance], touched[empty.instance] = empty, empty
   for _, demand in pairs(reservations_on(empty.instance)) do
     take(empty, cmsgpack.unpack(demand))
   end
+end
+
+-- With all that is kept under its name. Its sweep writes nothing else, so nothing staged is lost.
+local function expire(hash, name, version)
+  stage('HDEL', prefix .. hash, name)
+  if hash == 'services' then
+    stage('DEL', prefix .. 'events:' .. name, prefix .. 'deployments:' .. name)
+  elseif hash == 'instances' then
+    stage('HDEL', prefix .. 'rooms', name)
+    stage('DEL', prefix .. 'reservations:' .. name)
+  end
+  tell('expired', cmsgpack.pack({ hash, name, version }))
 end
 
 local function apply(change)
@@ -186,6 +199,9 @@ local function apply(change)
     store(unpack(record))
     tell(record[1], record[4]) -- Only the hashes named in SECTIONS are published.
   end
+  if change.expire then
+    expire(unpack(change.expire))
+  end
   write_queues(change)
   if change.empty_room then
     recount(change.empty_room)
@@ -199,10 +215,6 @@ local function apply(change)
   for _, entry in ipairs(change.history) do
     stage('LPUSH', prefix .. entry[1], '\146' .. cmsgpack.pack(now) .. entry[2])
     stage('LTRIM', prefix .. entry[1], 0, 99)
-    stage('PERSIST', prefix .. entry[1]) -- A deleted service's name may be used again.
-  end
-  for _, list in ipairs(change.ended_history) do
-    stage('PEXPIRE', prefix .. list, request.receipt_retention)
   end
   for _, receipt in ipairs(change.receipts) do
     stage('SET', prefix .. 'receipt:' .. receipt[1], receipt[2], 'PX', request.receipt_retention)

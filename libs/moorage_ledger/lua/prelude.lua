@@ -17,14 +17,15 @@ local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
 -- numbers leap to the time in microseconds, which is above any that the lost commits used.
 --
 -- Redis takes a new replication id when it restarts, and when it is promoted. Only a promoted
--- replica also has a former one.
+-- replica also has a former one. There, a cluster with no id on record is one whose every write
+-- was lost, unless it is being founded.
 local function current_generation()
   local key = prefix .. 'generation'
   local number, closed, server, alive_at =
     unpack(redis.call('HMGET', key, 'number', 'closed', 'server', 'alive_at'))
   local id, former =
     string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)%s+master_replid2:(%x+)')
-  local promoted = server and server ~= id and string.find(former, '[^0]')
+  local promoted = (server or not request.founding) and server ~= id and string.find(former, '[^0]')
   if promoted or server == 'restored' or request.witnessed > latest then
     if not closed then
       redis.call('HSET', key, 'kept', latest, 'since', alive_at or 0, 'closed', 1)
@@ -53,6 +54,7 @@ local outbox_full = redis.call('XLEN', prefix .. 'outbox') >= request.outbox_lim
 local COUNTED = { 'cpu', 'memory', 'eni', 'gpu' }
 local SECTIONS = {
   'tasks', 'retired', 'services', 'instances', 'rooms', 'rounds', 'trees', 'usage', 'notices',
+  'expired',
 }
 
 -- Staged writes. Those to one hash or sorted set go as one command, for speed.

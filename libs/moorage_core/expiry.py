@@ -1,0 +1,38 @@
+"""Which records have been out of use for so long that the ledger drops them."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from moorage_core.cluster import Cluster
+from moorage_core.commit import Expired, Round
+from moorage_core.instance import Instance
+from moorage_core.lifecycle import Instant, after
+from moorage_core.service import Service, Status
+
+HOSTS_MAY_RETURN_FOR = 168
+"""Times the retention, so a week by default. Until then a host keeps its drain and attributes."""
+
+
+class Written(NamedTuple):
+    record: Service | Instance | Round
+    at: Instant
+
+
+def expired(
+    cluster: Cluster, records: Iterable[Written], now: Instant, retention: float
+) -> Iterator[Expired]:
+    seats = {seat for task in cluster.tasks.values() for seat in (task.seat, task.heir_seat)}
+    for record, at in records:
+        if now < after(at, retention):
+            continue
+        match record:
+            case Service(status=Status.INACTIVE) if not record.pending:
+                if not cluster.tasks_of(record.group):
+                    yield Expired("services", record.name, record.version)
+            case Round() if not cluster.tasks_of(record.group):
+                yield Expired("rounds", record.group, record.number)
+            case Instance() if not (record.connected or record.lease_ends):
+                for_good = record.deregistered or record.simulated
+                waited = for_good or now >= after(at, retention * HOSTS_MAY_RETURN_FOR)
+                if waited and not cluster.tasks_on(record.id) and record.id not in seats:
+                    yield Expired("instances", record.id, record.version)
