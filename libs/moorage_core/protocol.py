@@ -15,20 +15,18 @@ import msgspec
 from msgspec import Meta
 
 from moorage_core.lifecycle import Fault, Health, State, StopCode
-from moorage_core.resources import Demand, Resources
-from moorage_core.task import ContainerStatus, claim
+from moorage_core.resources import Demand, Port, Resources
+from moorage_core.task import MAX_REASON as MAX_REASON
+from moorage_core.task import ContainerStatus, Reason, Text, claim
 
 PROTOCOL = 1
 AGENT_ROUTE = "/v1/agent"
 MAX_FRAME_BYTES = 8 * 2**20
 MAX_LOG_BYTES = 2**20
-MAX_REASON = 1024
 
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,255}\Z")]
 TaskId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 AttributeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_./\\-]{1,128}\Z")]
-Text = Annotated[str, Meta(max_length=255)]
-Port = Annotated[str, Meta(pattern=r"\A[0-9]{1,5}/(tcp|udp)\Z")]
 
 
 def instance_id(key: str) -> str:
@@ -49,7 +47,7 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=F
     task: TaskId
     attempt: Annotated[int, Meta(ge=1, lt=2**31)]
     state: State
-    reason: Annotated[str, Meta(max_length=MAX_REASON)] = ""
+    reason: Reason = ""
     fault: Fault | None = None
     stop_code: StopCode | None = None
     containers: Annotated[tuple[ContainerStatus, ...], Meta(max_length=10)] = ()

@@ -2,8 +2,12 @@
 
 from collections.abc import Collection, Iterable
 from enum import StrEnum
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
+
+Port = Annotated[str, Meta(pattern=r"\A[0-9]{1,5}/(tcp|udp)\Z")]
 
 
 class Resource(StrEnum):
@@ -45,7 +49,7 @@ class Resources(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Demand(Resources, frozen=True, omit_defaults=True, gc=False):
     """What one task holds on its instance. A port is written "8080/tcp"."""
 
-    ports: tuple[str, ...] = ()
+    ports: Annotated[tuple[Port, ...], Meta(max_length=1000)] = ()
 
     def lacks(self, free: Resources, taken_ports: Collection[str]) -> tuple[Resource, ...]:
         """Nothing, if it fits. Asking for none of a resource fits even where that is overdrawn."""

@@ -1,8 +1,9 @@
 """The record of one task."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from moorage_core.lifecycle import (
     ASSIGNED,
@@ -27,23 +28,28 @@ PREEMPTION = "preemption"
 """The `cause` of a victim's stop."""
 STANDBY = "standby"
 """The `cause` of a task of the last good revision, started while a deployment is stuck."""
+MAX_REASON = 1024
+
+# What an agent says is bounded, since an event too large for Kafka would hold up the relay.
+Text = Annotated[str, Meta(max_length=255)]
+Reason = Annotated[str, Meta(max_length=MAX_REASON)]
 
 
 class Binding(msgspec.Struct, frozen=True, gc=False):
     container_port: int
     host_port: int
-    protocol: str
+    protocol: Annotated[str, Meta(max_length=8)]
 
 
 class ContainerStatus(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    name: str
+    name: Text
     status: Literal["PENDING", "RUNNING", "STOPPED"]
     exit_code: int | None = None
-    reason: str = ""
+    reason: Reason = ""
     health: Health = Health.UNKNOWN
-    runtime_id: str = ""
-    bindings: tuple[Binding, ...] = ()
-    gpu_ids: tuple[str, ...] = ()
+    runtime_id: Text = ""
+    bindings: Annotated[tuple[Binding, ...], Meta(max_length=100)] = ()
+    gpu_ids: Annotated[tuple[Annotated[str, Meta(max_length=64)], ...], Meta(max_length=1024)] = ()
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
