@@ -43,16 +43,15 @@ _names = (f"world-{number}" for number in itertools.count())
 
 class World:
     @classmethod
-    async def create(cls, ledger, seed=0, policy=POLICY):
+    async def create(cls, ledger, seed=0, policy=POLICY, name=""):
         self = cls()
         self.ledger, self.policy, self.chance = ledger, policy, random.Random(seed)
-        self.name = next(_names)
+        self.name = name or next(_names)
         await ledger.create_cluster(self.name)
         self.books = ledger.cluster(self.name)
-        self.cluster = Cluster(await self.books.snapshot())
-        self.survey = Survey(self.cluster)
-        self.now = ledger.now() - 10**9  # Well behind the clock by which `plan` goes.
         self.notices, self.latest = [], {}
+        await self.reload()
+        self.now = ledger.now() - 10**9  # Well behind the clock by which `plan` goes.
         self.crashes = lambda task: False
         """Whether a task that has started exits."""
         self.slow = lambda task: False
@@ -64,6 +63,11 @@ class World:
         self._offsets = itertools.count()
         self.forget()
         return self
+
+    async def reload(self):
+        self.cluster = Cluster(await self.books.snapshot())
+        self.survey = Survey(self.cluster)
+        self.latest |= self.cluster.tasks
 
     # What an operator does
 
@@ -80,8 +84,7 @@ class World:
 
     async def drain(self, *names, draining=True):
         await set_draining(self.ledger, self.name, names, draining=draining)
-        self.cluster = Cluster(await self.books.snapshot())
-        self.survey = Survey(self.cluster)
+        await self.reload()
 
     async def quota(self, *queues):
         """Each is what the file would say of one queue."""

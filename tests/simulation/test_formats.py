@@ -1,0 +1,50 @@
+"""The ledger of every format that was ever released can be opened, and worked on."""
+
+from pathlib import Path
+
+import pytest
+
+from moorage_core.commit import FORMAT, decode_commit
+from moorage_core.lifecycle import ASSIGNED, STOPPED
+from moorage_core.rollback import Published, repairs
+from moorage_ledger.backup import Backup
+from moorage_relay import render
+from tests.support.specs import member
+from tests.support.world import World
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+async def test_a_ledger_of_this_or_an_earlier_format_opens(ledger, number):
+    path = Path(__file__).parents[1] / "fixtures" / f"ledger-{number}.backup"
+    await ledger.restore(backup := Backup.decode(path.read_bytes(), path.name))
+    await ledger.open()
+    world = await World.create(ledger, name="fixture")
+    books, web = world.books, world.service()
+
+    assert (backup.format, await world.audit()) == (number, [])
+    assert (world.zones(), len(world.tasks("new", ASSIGNED))) == ({"a": 2, "b": 2}, 1)
+    assert (web.breaker.rollback, web.target.queue, web.steady) == (True, "root.shop", True)
+    assert [each.targets for each in web.target.rules.spreads] == [(("a", 5000), ("b", 5000))]
+    assert world.service("huge").blocker.startswith("RESOURCE:CPU")
+    assert world.cluster.rooms["a"].ports == ("514/tcp",)
+    assert [cut.limit[-1] for cut in world.cluster.queues["root.shop"].cuts] == [3]
+    stored = await books.all_tasks(stopped=True)
+    assert [each.record.service for each in stored if each.record.state is STOPPED] == ["gone"]
+    assert [each.answer.result for each in await books.receipts([("web", "ci-1")])] == ["completed"]
+    assert (await books.history(web, "deployments"))[0][1].state == "COMPLETED"
+    assert (await books.position(0)).offset == 5
+    assert [key.name for key in await ledger.account.keys()] == ["fixture"]
+    assert await ledger.account.tags(["arn"]) == [{"team": "shop"}]
+    assert list(await ledger.credentials.all()) == ["fixture"]
+    commits = [decode_commit(record) for _, record in await books.read_outbox(1000, wait=1)]
+    revisions = await ledger.catalogue.revisions(each.record.definition for each in stored)
+    assert [event for each in commits for event in render.task_events(each, revisions)]
+    assert list(render.cluster_events(commits, {}))
+
+    world.now, generation = web.steady_at + 60_000, (await books.rollback()).generation
+    changes = repairs(world.cluster, Published(), generation, world.now, 60)
+    assert await books.repair(changes, generation)
+    await world.reload()
+    for name in "ab":
+        await world.amend(name, gateway="gateway", lease_ends=0)
+    assert await world.deploy(member("web", 2, of="shop", image="app:2")) == "completed"
