@@ -23,7 +23,7 @@ from moorage_core.expiry import Written
 from moorage_core.instance import Instance, Room
 from moorage_core.lifecycle import Instant
 from moorage_core.notices import DeploymentChange, ServiceAction
-from moorage_core.queues import DEFAULT_QUEUE, ROOT, Tree, Usage
+from moorage_core.queues import DEFAULT_QUEUE, ROOT, UNLIMITED, Tree, Usage
 from moorage_core.resources import Demand
 from moorage_core.rollback import Rollback
 from moorage_core.service import Revision, Service
@@ -100,6 +100,7 @@ class ClusterLedger:
             "stopped_retention": round(stopped_retention * 1000),
             "receipt_retention": RECEIPT_RETENTION * 1000,
             "leap": LEAP,
+            "unlimited": UNLIMITED,
         }
         self._witnessed = 0
         """The latest commit that Redis has told of. If it ever has fewer, it has lost some."""

@@ -39,6 +39,7 @@ def booking(booked: Booking) -> Wire:
         "queue": booked.tasks[0].queue,
         "alarm": booked.tasks[0].deadline,
         "seen": False if booked.seen is None else booked.seen,
+        "seated": all(task.seat == task.instance for task in booked.tasks),
         "tasks": [
             (task.id, task.version, encode(task), task.instance, task.claim, encode(task.demand))
             for task in booked.tasks
@@ -72,7 +73,7 @@ def change(wanted: Change) -> Wire:
         "adds_work": wanted.adds_work,
         "expect": expect,
         "tasks": [
-            (task.id, task.version, encode(task), _alarm(task), task.state.value)
+            (task.id, task.version, encode(task), _alarm(task), task.state.value, *_kept(task))
             for task in wanted.tasks
         ],
         "retire": wanted.retire,
@@ -106,6 +107,12 @@ def _alarm(task: Task) -> int:
     if task.state is RUNNING or task.state is STOPPED:
         return _CLEAR_ALARM
     return task.deadline if task.version == 1 or task.state is STOPPING else _KEEP_ALARM
+
+
+def _kept(task: Task) -> tuple[str, ...]:
+    """Where the task keeps room and quota from others, if it does."""
+    seat = (task.seat or task.heir_seat) and task.keeps_room_on
+    return (seat, task.queue) if seat else ()
 
 
 def _empty_room(instance: Instance) -> Wire:

@@ -10,7 +10,8 @@ from moorage_core.audit import audit_ledger
 from moorage_core.cluster import Cluster
 from moorage_core.commit import FORMAT, Booking, Change, Verdict, decode_commit
 from moorage_core.errors import MoorageError
-from moorage_core.lifecycle import STOPPED
+from moorage_core.lifecycle import ASSIGNED, STOPPED
+from moorage_core.queues import DEFAULT_QUEUE, NO_LIMIT, ROOT, Queue, Tree
 from moorage_core.resources import Demand
 from moorage_ledger import Ledger
 from tests.support.records import NOW, assigned, instance, waiting
@@ -25,8 +26,8 @@ class Books:
     async def commit(self, *changes):
         return [each async for run in self.ledger.commit(changes) for each in run.verdicts]
 
-    async def reserve(self, *bookings):
-        return [each async for run in self.ledger.reserve(bookings) for each in run.verdicts]
+    async def reserve(self, *bookings, seen=None):
+        return [each async for run in self.ledger.reserve(bookings, seen) for each in run.verdicts]
 
     async def place(self, task, host):
         """In a group of its own, so that only room can stand in its way."""
@@ -99,6 +100,27 @@ async def test_a_placer_that_missed_another_placers_booking_of_the_group_is_refu
     bookings = [Booking(first.group, 1, [assigned(task, "a")]) for task in (first, second)]
 
     assert await books.reserve(*bookings) == [DONE, STALE]
+
+
+@pytest.mark.parametrize(("tasks", "elsewhere"), [(NO_LIMIT[-1], DONE), (10, STALE)])
+async def test_a_placer_that_missed_the_keeping_of_room_or_quota_cannot_give_it_away(
+    books, tasks, elsewhere
+):
+    queues = Queue(name=ROOT), Queue(name=DEFAULT_QUEUE, max=(*NO_LIMIT[:-1], tasks))
+    host, old = instance("a"), waiting()
+    here, there, heir = waiting("here"), waiting("there"), waiting("heir")
+    await books.commit(Change(instance=host), Change(instance=instance("b")))
+    await books.commit(Change(tree=Tree(version=1, queues=queues), tasks=[here, there, heir]))
+    await books.place(old, "a")
+    before = await books.ledger.sequence()
+    stopped = assigned(old, "a").enter(STOPPED, NOW, "made way", heir_seat="a")
+    await books.commit(Change(tasks=[stopped], host=host, release=[old.claim]))
+    seated = heir.enter(ASSIGNED, NOW, "sent", instance="a", seat="a")
+    wanted = assigned(here, "a"), assigned(there, "b"), seated
+    bookings = [Booking(task.group, 1, [task]) for task in wanted]
+
+    assert await books.reserve(*bookings, seen=before) == [STALE, elsewhere, DONE]
+    assert await books.reserve(bookings[0], seen=before + 1) == [DONE]
 
 
 async def test_a_change_with_one_stale_record_writes_none_of_them(books):

@@ -92,13 +92,28 @@ local function write_queues(change)
   for _, removed in ipairs(change.remove_queues) do
     usages[removed[1]] = false
     stage('HDEL', prefix .. 'usage', removed[1])
+    stage('HDEL', prefix .. 'kept', 'in:' .. removed[1])
   end
   if change.enters_queue then
     recounted[change.enters_queue] = usage_of(change.enters_queue)
   end
 end
 
-local function write_task(id, version, record, alarm, state)
+-- So that a placer which has yet to see this commit does not give that room to another task.
+local function note_kept(seat, queue)
+  stage_batched('HSET', 'kept', 'any', latest + 1)
+  stage_batched('HSET', 'kept', 'on:' .. seat, latest + 1)
+  for _, usage in ipairs(lineage_of(queue)) do
+    if usage.max and math.min(unpack(usage.max)) < request.unlimited then
+      stage_batched('HSET', 'kept', 'in:' .. usage.queue, latest + 1)
+    end
+  end
+end
+
+local function write_task(id, version, record, alarm, state, seat, queue)
+  if seat then
+    note_kept(seat, queue)
+  end
   local stopped = state == 'STOPPED'
   if version > 1 and (stopped or state == 'STOPPING' or state == 'WAITING') then
     settle_charge(id, state)
@@ -176,6 +191,7 @@ local function expire(hash, name, version)
     stage('DEL', prefix .. 'events:' .. name, prefix .. 'deployments:' .. name)
   elseif hash == 'instances' then
     stage('HDEL', prefix .. 'rooms', name)
+    stage('HDEL', prefix .. 'kept', 'on:' .. name)
     stage('DEL', prefix .. 'reservations:' .. name)
   end
   tell('expired', cmsgpack.pack({ hash, name, version }))

@@ -1,11 +1,12 @@
 -- Reserves room for tasks, and moves them to ASSIGNED. A standalone task is created so.
 --
--- request.bookings  a list of { group, round, queue, alarm, seen, tasks }, each task
+-- request.bookings  a list of { group, round, queue, alarm, seen, seated, tasks }, each task
 --                   { id, version, record, instance, claim, demand }
 -- Verdicts          one for each task, in order: done, stale, closed, no room, no quota or outbox full
 -- Invariants        no reservation takes a counter below zero, or a port that is taken;
 --                   none takes its queue, or a queue above that, over its max;
---                   no task is placed by rules whose answer another booking has since changed
+--                   no task is placed by rules whose answer another booking has since changed;
+--                   none takes room that was kept for another after the placer's `request.seen`
 --
 -- It checks fit, not the version of the room, so racing placers conflict only when room has really
 -- run out. Run twice, it finds every task stale the second time.
@@ -51,6 +52,21 @@ local function terms_of(queue, packed_demand)
   return unpack(terms)
 end
 
+local function is_newly_kept(field)
+  return tonumber(redis.call('HGET', prefix .. 'kept', field) or 0) > request.seen
+end
+
+local any_newly_kept = request.seen and is_newly_kept('any')
+
+local function may_be_kept(instance, queue)
+  for _, usage in ipairs(lineage_of(queue)) do
+    if is_newly_kept('in:' .. usage.queue) then
+      return true
+    end
+  end
+  return is_newly_kept('on:' .. instance)
+end
+
 local function reserve(booking, id, version, record, instance, claim, packed_demand)
   if version_of('tasks', id) ~= version - 1 then
     return 'stale'
@@ -59,6 +75,9 @@ local function reserve(booking, id, version, record, instance, claim, packed_dem
     return 'outbox full'
   end
   if version == 1 and redis.call('EXISTS', prefix .. 'stopped:' .. id) == 1 then
+    return 'stale'
+  end
+  if any_newly_kept and not booking.seated and may_be_kept(instance, booking.queue) then
     return 'stale'
   end
   local queue, room = booking.queue, room_of(instance)
