@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV ?= uv
 BIN := .venv/bin
 
-.PHONY: install demo test test-host soak faults lint bench bench-host lock
+.PHONY: install demo test test-browser test-host soak faults lint bench bench-host lock
 
 install: .venv/.installed
 
@@ -16,7 +16,11 @@ demo: install
 	$(BIN)/moorage up --detach --demo
 
 test: install
-	$(BIN)/python -m pytest --ignore=tests/faults --ignore=tests/host
+	$(BIN)/python -m pytest --ignore=tests/browser --ignore=tests/faults --ignore=tests/host
+
+# Needs Chromium on PATH.
+test-browser: install
+	$(BIN)/python -m pytest tests/browser
 
 # These two need root.
 test-host: install
