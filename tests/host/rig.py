@@ -131,6 +131,12 @@ class RealHost:
                     (root / file).write_text(str(most))
         return self
 
+    def cap_the_agent(self, cores):
+        for root in _cgroups(self.instance_id[:12]):
+            for file in (root / "cpu.cfs_quota_us", root / "cpu.max"):
+                if file.exists():
+                    file.write_text(str(round(cores * 100_000)))
+
     def leftovers(self):
         """What it has for any task."""
         name = self.instance_id

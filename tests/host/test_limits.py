@@ -46,6 +46,19 @@ async def test_a_container_with_no_cpu_is_not_starved_and_the_cap_outlasts_the_a
     assert sum(await cores(groups, MEASURE)) == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("runtime", ["process"])
+async def test_lending_goes_on_though_the_kernel_will_not_take_a_cap(gateway, host):
+    """One is below the kernel's least, and under cgroup v1 one is above the agent's own."""
+    host.cap_the_agent(0.5)
+    tiny = await started(gateway, busy("app", cpu=128), busy("sidecar"), cpu=128)
+    huge = await started(gateway, busy("app", cpu=1000), busy("sidecar", cpu=24), cpu=1024)
+    apps, sidecars = zip(tiny[1], huge[1], strict=True)
+    await asyncio.sleep(SETTLE)
+    for app in apps:
+        signal_all(app, signal.SIGSTOP)
+    assert min(await settled(sidecars)) > 0.04
+
+
 async def test_the_cap_holds_many_threads_and_their_throttling_shows(gateway, host):
     assert gateway.said(Hello)[0].attributes["moorage.limits"] == "enforced"
     order, groups = await started(gateway, busy("app", threads=4), cpu=256, memory=64)

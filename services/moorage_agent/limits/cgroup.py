@@ -13,6 +13,7 @@ from typing import Self
 
 PERIOD, LEAST_QUOTA = 100_000, 1000
 """In microseconds. The kernel takes no smaller quota."""
+LEAST_CAP = LEAST_QUOTA * 1024 / PERIOD
 V1_CONTROLLERS = ("cpu", "cpuacct", "memory")
 UNIFIED = "unified"
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 from moorage_agent.limits import split
-from moorage_agent.limits.cgroup import Cgroup
+from moorage_agent.limits.cgroup import LEAST_CAP, Cgroup
 from moorage_agent.runtime import NoStats, slug
 from moorage_core.protocol import TaskUsage, Usage
 from moorage_core.task_definition import TaskDefinition
@@ -91,9 +91,9 @@ class TaskGroups:
         self._disturbed = False
         for member, cap in zip(self._members, self._division.caps, strict=True):
             # A write refills the group's quota, so a small change does more harm than good.
-            if abs(cap - member.cpu_cap()) > cap * split.SLACK / 2:
+            if abs(max(cap, LEAST_CAP) - (old := member.cpu_cap())) > cap * split.SLACK / 2:
                 member.adjust_cpu(cap)
-                self._disturbed = True
+                self._disturbed |= member.cpu_cap() != old  # cgroup v1 may have refused it.
 
     async def usage(self) -> TaskUsage:
         groups, definition = [self._group, *self._members], self._definition

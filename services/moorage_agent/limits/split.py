@@ -17,12 +17,17 @@ HEADROOM, SLACK = 1.12, 0.01
 room to grow into, one that is being crowded out would look like one that wants no more."""
 PRESSING, GROWTH = 0.95, 16
 """A container that used this much of what was kept for it is taken to want this many times more."""
+DIP, DIP_TICKS = 0.5, 4
+"""One that uses less, but above this much of what was kept, may only have been held up by a busy
+host. Nothing is taken from it until that has lasted this many ticks."""
 
 
 class Division(NamedTuple):
     kept: tuple[float, ...]
     """What each container is expected to use at most. These add up to no more than the total."""
     caps: tuple[float, ...]
+    dips: tuple[int, ...]
+    """For how many ticks each has wanted less than is kept for it."""
 
 
 def shares(total: int, stated: Sequence[int]) -> tuple[float, ...]:
@@ -34,7 +39,7 @@ def shares(total: int, stated: Sequence[int]) -> tuple[float, ...]:
 
 def undivided(shares: Sequence[float]) -> Division:
     """Before anything has been measured."""
-    return Division(tuple(shares), tuple(shares))
+    return Division(tuple(shares), tuple(shares), (0,) * len(shares))
 
 
 def divide(
@@ -43,17 +48,17 @@ def divide(
     """Writing a cap refills the group's quota, so for one tick a borrower takes more than its
     cap, and lenders seem to want less than they do. Such a `disturbed` tick lends nothing more."""
     slack = sum(shares) * SLACK
-    wants = [
-        use * (GROWTH if use >= kept * PRESSING else HEADROOM) + slack
-        for use, kept in zip(used, last.kept, strict=True)
-    ]
-    if disturbed:
-        wants = list(map(max, wants, last.kept))
+    wants, dips = [], []
+    for use, kept, dip in zip(used, last.kept, last.dips, strict=True):
+        want = use * (GROWTH if use >= kept * PRESSING else HEADROOM) + slack
+        doubtful = want < kept and (disturbed or (use > kept * DIP and dip + 1 < DIP_TICKS))
+        wants.append(kept if doubtful else want)
+        dips.append(dip + 1 if doubtful else 0)
     caps = (
         max_min(shares, [*wants[:index], math.inf, *wants[index + 1 :]])[index]
         for index in range(len(shares))
     )
-    return Division(max_min(shares, wants), tuple(caps))
+    return Division(max_min(shares, wants), tuple(caps), tuple(dips))
 
 
 def at_rest(shares: Sequence[float], used: float) -> bool:
