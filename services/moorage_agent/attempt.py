@@ -154,13 +154,13 @@ class Attempt:
 
     async def _launch(self, container: Container) -> None:
         name = container.name
-        self._await_start_timeout(container)
         try:
             started = await self._runtime.start(self._launches[name])
         except CannotStart as cause:
             self._update(name, status="STOPPED", reason=clip(str(cause)))
             return
         self._note_start(name, started)
+        self._await_start_timeout(container)  # As on ECS, the pull does not count.
         self._exits[name] = self._spawn(self._await_exit(name, started))
         self._advance()
         await self._follow_health(container)

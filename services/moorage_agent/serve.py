@@ -35,6 +35,8 @@ class Options(NamedTuple):
 
 
 async def serve_this_host(options: Options, state_dir: Path | None, choices: Choices) -> None:
+    if choices.runtime == "docker":  # Four for each container. A process task would inherit this.
+        _allow_all_files()
     with locked_state_dir(state_dir, options.cluster) as state:
         journal = Journal(state.path / "attempts", choices.runtime)
         async with equip(instance_id(state.key), state.path, choices, options.size.eni) as found:
@@ -111,10 +113,14 @@ async def _announce(agents: Sequence[Agent], once_joined: str, settings: Setting
 
 
 def _allow_sockets(count: int) -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if count + SPARE_FILES > most:
+    if count + SPARE_FILES > (most := _allow_all_files()):
         raise MoorageError(
             f"--count: each instance needs a socket, and a process may open only {most} files. "
             "Raise `ulimit -Hn`, or start several agents."
         )
+
+
+def _allow_all_files() -> int:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return most

@@ -48,9 +48,8 @@ class Engine(http.client.HTTPConnection):
         volumes = json.loads(self.call("GET", "/volumes", filters=filters))["Volumes"] or []
         return [each["Names"] for each in containers] + [each["Name"] for each in volumes]
 
-    def import_image(self):
-        command = f'CMD ["{BUSYBOX}", "sleep", "86400"]'
-        self.call("POST", "/images/create", _root(), fromSrc="-", repo=IMAGE, changes=command)
+    def import_image(self, name=IMAGE, instruction=f'CMD ["{BUSYBOX}", "sleep", "86400"]'):
+        self.call("POST", "/images/create", _root(), fromSrc="-", repo=name, changes=instruction)
         return self
 
 

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs tests/host on a whole Debian 12 under qemu: its kernel with cgroup v2, systemd, and Docker
-# with the systemd cgroup driver. Arguments go to pytest. It needs root, and a .venv of Python 3.11.
+# with each cgroup driver that MOORAGE_TEST_DRIVERS names, or both. Arguments go to pytest. It needs
+# root, and a .venv of Python 3.11.
 set -eu
 cd "$(dirname "$0")/../.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/moorage/soak
@@ -10,8 +11,9 @@ if [ ! -e "$cache/built" ]; then
     apt-get install -y -qq --no-install-recommends mmdebstrap qemu-system-x86 e2fsprogs
     rm -rf "$system"
     mkdir -p "$cache"
-    packages=linux-image-amd64,systemd-sysv,dbus,udev,docker.io,python3,busybox-static
+    packages=linux-image-amd64,systemd-sysv,dbus,dbus-user-session,udev,docker.io,python3,busybox-static
     mmdebstrap --variant=apt --include="$packages,apparmor,iproute2,nftables,procps" bookworm "$system"
+    chroot "$system" useradd tenant
     touch "$cache/built"
 fi
 
@@ -21,6 +23,7 @@ cp -r libs services tests examples pyproject.toml "$system/moorage"
 cp -al .venv/lib/python3.11/site-packages "$system/moorage/packages" 2>/dev/null ||
     cp -a .venv/lib/python3.11/site-packages "$system/moorage/packages"
 printf '%s\n' "$@" > "$system/moorage/arguments"
+echo "${MOORAGE_TEST_DRIVERS:-systemd cgroupfs}" > "$system/moorage/drivers"
 # Compiling is slow under emulation.
 chroot "$system" python3 -m compileall -qq /moorage/libs /moorage/services /moorage/tests
 cat > "$system/moorage/run" <<'END'
@@ -28,15 +31,22 @@ cat > "$system/moorage/run" <<'END'
 cd /moorage
 export PYTHONPATH=/moorage/libs:/moorage/services:/moorage/packages
 export MOORAGE_TEST_PATIENCE=120 MOORAGE_TEST_HOST=systemd DOCKER_HOST=unix:///run/docker.sock
-uname -r; docker info --format 'Docker {{.ServerVersion}}, {{.CgroupDriver}}, v{{.CgroupVersion}}'
-iptables -I DOCKER-USER -i moor+ -j ACCEPT
-iptables -I DOCKER-USER -o moor+ -j ACCEPT
-grep . arguments | xargs -d '\n' python3 -m pytest tests/host -v --color=no --timeout 600 && echo "SOAK PASSED"
+uname -r
+drivers=$(grep . drivers) || exit
+result=PASSED
+for driver in $drivers; do
+    echo "{\"exec-opts\": [\"native.cgroupdriver=$driver\"]}" > /etc/docker/daemon.json
+    systemctl restart docker
+    docker info --format 'Docker {{.ServerVersion}}, {{.CgroupDriver}}, v{{.CgroupVersion}}'
+    iptables -I DOCKER-USER -i moor+ -j ACCEPT
+    iptables -I DOCKER-USER -o moor+ -j ACCEPT
+    grep . arguments | xargs -d '\n' python3 -m pytest tests/host -v --color=no --timeout 600 \
+        -o 'python_files=test_*.py without_root.py' || result=FAILED
+done
+echo "SOAK $result"
 END
 cat > "$system/etc/systemd/system/soak.service" <<'END'
 [Unit]
-Requires=docker.service
-After=docker.service
 SuccessAction=poweroff-immediate
 FailureAction=poweroff-immediate
 [Service]
@@ -44,12 +54,13 @@ ExecStart=/bin/sh /moorage/run
 StandardOutput=tty
 TTYPath=/dev/ttyS0
 END
+rm -f "$system/etc/systemd/system/multi-user.target.wants/docker.service"
 ln -sf ../soak.service "$system/etc/systemd/system/multi-user.target.wants/"
 
 rm -f "$cache/disk"
 mke2fs -q -t ext4 -d "$system" "$cache/disk" 4G
 # It has no network card. It is emulated, unless MOORAGE_TEST_ACCEL is kvm.
-qemu-system-x86_64 -accel "${MOORAGE_TEST_ACCEL:-tcg}" -cpu qemu64 -smp 2 -m 3G -nic none -no-reboot \
+qemu-system-x86_64 -accel "${MOORAGE_TEST_ACCEL:-tcg}" -cpu Nehalem -smp 2 -m 3G -nic none -no-reboot \
     -display none -serial stdio -monitor none -drive "file=$cache/disk,format=raw,if=virtio,cache=unsafe" \
     -kernel "$system/vmlinuz" -initrd "$system/initrd.img" \
     -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 systemd.mask=serial-getty@ttyS0.service" \

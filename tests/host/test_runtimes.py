@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import resource
 import signal
 import socket
 
@@ -10,7 +11,7 @@ import pytest
 
 from moorage_core.lifecycle import RUNNING, STARTING, STOPPED, STOPPING, Fault, Health, StopCode
 from moorage_core.protocol import Hello
-from tests.host.rig import BUSYBOX, IDLE, IMAGE, output, processes, shell, signal_all
+from tests.host.rig import BUSYBOX, IDLE, IMAGE, V2, output, processes, shell, signal_all
 from tests.integration.scripted_gateway import after, container, eventually
 
 docker_only = pytest.mark.parametrize("runtime", ["docker"])
@@ -201,6 +202,43 @@ async def test_an_image_runs_its_own_command_and_the_hosts_copy_will_do(gateway,
     found = json.loads(engine.call("GET", f"/containers/{running.containers[0].runtime_id}/json"))
     assert found["Config"]["Cmd"] == [BUSYBOX, "sleep", "86400"]
     assert "since the pull failed" in unstarted.log.read_text()
+
+
+@docker_only
+async def test_a_container_is_stopped_with_its_images_signal(gateway, host, engine):
+    engine.import_image(image := "localhost/moorage-test:usr1", "STOPSIGNAL SIGUSR1")
+    script = f"trap 'exit 10' USR1; trap 'exit 15' TERM; echo ready; {IDLE}"
+    order = await gateway.assign(shell(script, image=image, stopTimeout=60))
+    await output(gateway, order)
+    await gateway.stop(order)
+    assert (await gateway.reaches(order, STOPPED)).containers[0].exit_code == 10
+
+
+@docker_only
+async def test_a_container_can_see_its_own_address_and_memory_limit(gateway, host, engine):
+    limit = "memory.max" if V2 else "memory/memory.limit_in_bytes"
+    script = f"hostname -i; echo $(($(cat /sys/fs/cgroup/{limit}) >> 20)); echo done"
+    order = await gateway.assign(shell(script, memory=40), networkMode="awsvpc")
+    address = (await gateway.reaches(order, STOPPED)).address
+    if b"Podman" in engine.call("GET", "/version"):
+        address = "127.0.0.1"
+    assert (await output(gateway, order)).split() == [address, "40", "done"]
+
+
+async def test_output_goes_on_after_more_than_is_kept(gateway, host):
+    script = f"yes $(seq 250) | head -c 12000000; echo; sleep 1.5; echo last; {IDLE}"
+    order = await gateway.assign(shell(script))
+    await output(gateway, order, until="last")
+    files = host.state.glob(f"logs/{order.task}/app/*")
+    assert sum(each.stat().st_size for each in files) < 11 * 2**20
+
+
+@docker_only
+async def test_the_agent_may_open_a_file_for_every_container(unstarted):
+    unstarted.prefix += ["prlimit", "--nofile=256:"]
+    await unstarted.start()
+    soft, hard = resource.prlimit(unstarted.process.pid, resource.RLIMIT_NOFILE)
+    assert soft == hard > 256
 
 
 @docker_only

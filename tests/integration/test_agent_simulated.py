@@ -251,6 +251,15 @@ async def test_a_dependency_that_is_not_met_stops_the_task(
     assert RUNNING not in gateway.states(order)
 
 
+async def test_a_start_timeout_counts_from_the_start_and_not_from_the_pull(gateway, agent):
+    slow = {"SIM_START_SECONDS": 1.1, "SIM_EXIT_AFTER_SECONDS": 0}
+    order = await gateway.assign(
+        container("init", slow, essential=False, startTimeout=1),
+        container("web", dependsOn=after("init", "SUCCESS")),
+    )
+    await gateway.reaches(order, RUNNING)
+
+
 async def test_only_an_essential_container_ends_its_task(gateway, agent):
     crash = {"SIM_EXIT_AFTER_SECONDS": 0, "SIM_EXIT_CODE": 3}
     survivor = await gateway.assign(container(), container("side", crash, essential=False))

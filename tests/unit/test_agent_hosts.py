@@ -1,6 +1,9 @@
 """The decisions behind limits, task networks and the engine's requests."""
 
+import grp
 import math
+import os
+import pwd
 from ipaddress import IPv4Network
 
 import pytest
@@ -11,6 +14,7 @@ from moorage_agent.awsvpc import addresses
 from moorage_agent.docker.request import container_request, is_the_users_fault
 from moorage_agent.limits import split
 from moorage_agent.limits.tree import places
+from moorage_agent.process.user import names_of
 from moorage_agent.runtime import Attachment, CannotStart, Launch
 from moorage_core.errors import Invalid
 from moorage_core.task_definition import TaskDefinition
@@ -67,6 +71,16 @@ def test_a_share_that_was_lent_is_back_within_a_second(threads):
     assert used == pytest.approx([768, 256])
 
 
+def test_a_container_that_is_held_up_for_a_moment_lends_nothing_but_one_that_slows_does():
+    shares = [768, 256]
+    division = split.undivided(shares)
+    for large in [768, 500, 768, 600, 450, 650, 768]:
+        division = split.divide(shares, division, [large, 256])
+        assert division.caps == pytest.approx(shares)
+    (_, small), _ = run_for(7, shares, [500, ALL], division)
+    assert small == pytest.approx(1024 - 500 * 1.12 - 10.24)
+
+
 @given(st.lists(st.tuples(st.integers(0, 400), st.floats(0, 5000)), min_size=1, max_size=10))
 def test_no_cap_is_below_its_share_or_above_the_task(containers):
     stated, used = zip(*containers, strict=True)
@@ -100,6 +114,12 @@ def test_a_name_server_on_loopback_is_passed_over():
     assert addresses.resolver_file([stub, real], []) == "nameserver 192.0.2.9\nsearch lan\n"
     assert addresses.resolver_file([stub], []) is None
     assert addresses.resolver_file([], ["192.0.2.1"]) == "nameserver 192.0.2.1\n"
+
+
+def test_a_container_may_name_the_agents_own_user():
+    user, group = pwd.getpwuid(os.geteuid()).pw_name, grp.getgrgid(os.getegid()).gr_name
+    assert names_of(None) >= {user, f"{user}:{group}", f"{os.geteuid()}:{group}"}
+    assert f"{user}:{os.getegid() + 1}" not in names_of(None)
 
 
 def request_for(gpu_ids=(), volumes=(), **fields):

@@ -21,8 +21,9 @@ log = logging.getLogger(__name__)
 RESOLVER_FILES = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))
 RETRY_SECONDS = 2
 
-Holder = Callable[[str], Awaitable[int]]
-"""Starts the process whose namespace an attempt's containers will join, and gives its id."""
+Holder = Callable[[str, str], Awaitable[int]]
+"""Given a claim and its address, starts the process whose namespace the attempt's containers will
+join, and gives its id."""
 
 
 class NamespacedNetwork(HostNetwork):
@@ -74,14 +75,14 @@ class NamespacedNetwork(HostNetwork):
             return await super().attach(claim, definition)
         namespace, interface = self._names(claim)
         path = str(plumbing.NAMESPACES / namespace)
-        await plumbing.make_namespace(
-            namespace, await self._holder(claim) if self._holder else None
-        )
         if mode == "none":
+            await plumbing.make_namespace(namespace, None)
             return Attachment(namespace=path)
         if not self._free:
             raise OSError(f"no address of {self.subnet} is free")
         address = self._addresses[claim] = self._free.popitem(last=False)[0]
+        holder = await self._holder(claim, address) if self._holder else None
+        await plumbing.make_namespace(namespace, holder)
         await self._prepare()
         await plumbing.connect(namespace, interface, address, self._gateway)
         return Attachment(address, namespace=path, resolver=self._write_resolver())

@@ -54,12 +54,18 @@ class EngineContainer:
             with contextlib.suppress(*AWAY):
                 # One that has just exited is a conflict to Docker, and an error to Podman.
                 with contextlib.suppress(Refused):
-                    await self._engine.call("POST", f"{self._path}/kill", signal=number.name)
+                    name = await self._stop_signal() if number is signal.SIGTERM else number.name
+                    await self._engine.call("POST", f"{self._path}/kill", signal=name)
                 return
             await asyncio.sleep(RETRY_SECONDS)
 
     def health(self, check: HealthCheck) -> AsyncIterator[Health]:
         return checkup.verdicts(check, self._probe, self.wait)
+
+    async def _stop_signal(self) -> str:
+        """The image's STOPSIGNAL. For nginx and PostgreSQL it is not SIGTERM."""
+        found = await self._engine.call("GET", f"{self._path}/json")
+        return str(found["Config"].get("StopSignal") or "SIGTERM")
 
     async def _await_exit(self) -> int:
         while True:

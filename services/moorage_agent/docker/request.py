@@ -1,5 +1,6 @@
 """A container of a task definition, as the engine is asked to create it."""
 
+import mmap
 import re
 from typing import Any
 
@@ -49,10 +50,11 @@ def labels(instance: str, claim: str) -> dict[str, str]:
     return {INSTANCE_LABEL: instance, CLAIM_LABEL: claim}
 
 
-def pause_request(instance: str, claim: str, image: str) -> Json:
-    """The container that only holds an awsvpc task's network namespace."""
-    host = {"NetworkMode": "none", "LogConfig": LOG_CONFIG}
-    return {"Image": image, "Labels": labels(instance, claim), "HostConfig": host}
+def pause_request(instance: str, claim: str, image: str, address: str) -> Json:
+    """The container that holds an awsvpc task's network namespace, its name and its /etc/hosts."""
+    name = f"ip-{address.replace('.', '-')}"
+    host = {"NetworkMode": "none", "ExtraHosts": [f"{name}:{address}"], "LogConfig": LOG_CONFIG}
+    return {"Image": image, "Hostname": name, "Labels": labels(instance, claim), "HostConfig": host}
 
 
 def container_request(instance: str, launch: Launch, cgroup: str) -> Json:
@@ -78,8 +80,10 @@ def container_request(instance: str, launch: Launch, cgroup: str) -> Json:
             for each in container.ulimits
         ],
     }
-    if not cgroup and (memory := container.memory or launch.definition.memory):
-        host["Memory"] = host["MemorySwap"] = memory * 2**20
+    if memory := container.memory or launch.definition.memory:
+        # A JVM sizes its heap by this limit, and cannot see those of the agent's groups above it.
+        # They are a page lower, so that they are hit first and the agent learns of it.
+        host["Memory"] = host["MemorySwap"] = memory * 2**20 + (mmap.PAGESIZE if cgroup else 0)
     if launch.gpu_ids:
         gpus = {"Driver": "nvidia", "DeviceIDs": launch.gpu_ids, "Capabilities": [["gpu"]]}
         host["DeviceRequests"] = [gpus]

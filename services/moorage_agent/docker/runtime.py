@@ -67,10 +67,10 @@ class DockerRuntime(HostedRuntime):
             raise
         return self._watch(launch, identifier, cgroup)
 
-    async def hold_namespace(self, claim: str) -> int:
+    async def hold_namespace(self, claim: str, address: str) -> int:
         """Starts an attempt's pause container, and gives its process id."""
         await self._fetch(self._pause_image, ImagePull.MISSING, None)
-        body = request.pause_request(self._instance, claim, self._pause_image)
+        body = request.pause_request(self._instance, claim, self._pause_image, address)
         found = await self._engine.find(f"/containers/{await self._run(claim, 'pause', body)}/json")
         if not (found and found["State"]["Pid"]):
             raise OSError(f"the pause image {self._pause_image} exited")

@@ -15,7 +15,7 @@ from moorage_agent.limits.cgroup import Cgroup
 from moorage_agent.limits.governor import Governor
 from moorage_agent.process.group import ProcessGroup, StepFailed, Surroundings
 from moorage_agent.process.scratch import Scratch
-from moorage_agent.process.user import User
+from moorage_agent.process.user import User, names_of
 from moorage_agent.runtime import CannotStart, Launch, given_variables, slug
 from moorage_core.lifecycle import Health
 from moorage_core.task_definition import HealthCheck
@@ -146,7 +146,7 @@ def _refuse_what_needs_an_engine(launch: Launch, user: User | None) -> None:
         )
     if container.mount_points:
         raise CannotStart("it has mountPoints, which need an agent with --runtime docker")
-    if container.user and container.user not in _names_of(user):
+    if container.user and container.user not in names_of(user):
         raise CannotStart(
             f"it names the user {container.user}, but the process runtime runs every task as "
             "the agent's --task-user"
@@ -156,11 +156,6 @@ def _refuse_what_needs_an_engine(launch: Launch, user: User | None) -> None:
             f"networkMode {launch.definition.network_mode} needs a network namespace, "
             "which this agent cannot make"
         )
-
-
-def _names_of(user: User | None) -> set[str]:
-    uid, gid = (user.pw_uid, user.pw_gid) if user else (os.geteuid(), os.getegid())
-    return {str(uid), f"{uid}:{gid}", *([user.pw_name] if user else [])}
 
 
 async def _kill(records: Sequence[Path]) -> None:

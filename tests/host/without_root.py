@@ -1,0 +1,48 @@
+"""An agent that is not root, in a scope of its user's systemd. Only soak.sh collects this."""
+
+import pwd
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from moorage_agent.endings import OUT_OF_MEMORY
+from moorage_core.lifecycle import STOPPED
+from moorage_core.protocol import Hello, ReadStats
+from tests.host.rig import RealHost, busy, run, shell, signal_all
+from tests.host.test_limits import HOG, settled, started
+from tests.integration.scripted_gateway import TOKEN
+
+USER = "tenant"
+
+
+@pytest.fixture
+async def host(gateway):
+    uid = pwd.getpwnam(USER).pw_uid
+    run("systemctl", "start", f"user@{uid}.service")
+    with tempfile.TemporaryDirectory() as directory:
+        shutil.chown(directory, USER)
+        host = RealHost(Path(directory, "agent"), gateway.url, TOKEN)
+        host.environ |= {"XDG_RUNTIME_DIR": f"/run/user/{uid}", "HOME": directory}
+        become = ["setpriv", "--reuid", USER, "--regid", USER, "--init-groups"]
+        host.prefix = [*become, *host.prefix, "--user"]
+        yield await host.start()
+        await host.close()
+
+
+async def test_limits_hold_without_root_and_the_next_agent_takes_them_over(gateway, host):
+    assert gateway.said(Hello)[0].attributes["moorage.limits"] == "enforced"
+    containers = busy("large", cpu=768), busy("small", threads=4, cpu=256)
+    order, groups = await started(gateway, *containers, cpu=1024)
+    assert {each.username() for group in groups for each in group} == {USER}
+    assert await settled(groups) == pytest.approx([0.75, 0.25], abs=0.05)
+
+    await host.end(signal.SIGUSR1)
+    await host.start()
+    signal_all(groups[0], signal.SIGSTOP)
+    assert 0.9 <= (await settled(groups))[1] <= 1.05
+    assert (await gateway.ask(ReadStats, task=order.task, attempt=1)).usage.task.throttled_seconds
+    (hog,) = (await gateway.reaches(await gateway.assign(shell(HOG)), STOPPED)).containers
+    assert hog.reason == OUT_OF_MEMORY
