@@ -21,13 +21,17 @@ from tests.support.records import instance, waiting
 from tests.support.specs import service
 
 
-async def copy_and_promote(source, replica):
+async def copy_and_promote(source, replica, meanwhile=None):
     with Redis.from_url(source.url) as primary, Redis.from_url(replica.url) as raw:
         primary.config_set("repl-diskless-sync-delay", 0)
         raw.config_set("masterauth", source.password)
         raw.replicaof("127.0.0.1", source.port)
         await until(lambda: raw.info("replication")["master_link_status"] == "up")
         await until(lambda: not raw.info("persistence")["aof_rewrite_in_progress"])
+        if meanwhile:
+            await meanwhile()
+            sent = primary.info("replication")["master_repl_offset"]
+            await until(lambda: raw.info("replication")["slave_repl_offset"] >= sent)
         raw.replicaof("NO", "ONE")
 
 
@@ -74,6 +78,21 @@ async def test_a_promoted_replica_is_closed_but_not_a_restart_or_a_new_replica(
     async with Ledger(standby.url) as restarted:
         [same] = (await restarted.rollbacks()).values()
         assert (same.generation, same.closed) == (rollback.generation, False)
+
+
+async def test_a_promoted_replica_is_closed_even_if_it_restarts_first(ledger, redis, standby):
+    await copy_and_promote(redis, standby, meanwhile=ledger.rollbacks)
+
+    async def after_a_restart(server):
+        server.kill()
+        server.start()
+        async with Ledger(server.url) as restarted:
+            return list((await restarted.rollbacks()).values())
+
+    assert await after_a_restart(redis) == []
+    [rollback] = await after_a_restart(standby)
+    assert rollback.closed
+    assert await after_a_restart(standby) == [rollback]
 
 
 async def test_a_replica_that_had_nothing_yet_is_closed_too(redis, standby):

@@ -18,15 +18,23 @@ local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
 --
 -- Redis takes a new replication id when it restarts, and when it is promoted. Only a promoted
 -- replica also has a former one. There, a cluster with no id on record is one whose every write
--- was lost, unless it is being founded.
+-- was lost, unless it is being founded. A restart forgets the former id, so replicas are also
+-- sent a mark that their primary does not keep.
+local function mark_replicas(key)
+  redis.set_repl(redis.REPL_REPLICA)
+  redis.call('HSET', key, 'copy', 1)
+  redis.set_repl(redis.REPL_NONE)
+  redis.call('HDEL', key, 'copy')
+  redis.set_repl(redis.REPL_ALL)
+end
+
 local function current_generation()
-  local key = prefix .. 'generation'
-  local number, closed, server, alive_at =
-    unpack(redis.call('HMGET', key, 'number', 'closed', 'server', 'alive_at'))
-  local id, former =
-    string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)%s+master_replid2:(%x+)')
+  local key, info = prefix .. 'generation', redis.call('INFO', 'replication')
+  local number, closed, server, alive_at, copy =
+    unpack(redis.call('HMGET', key, 'number', 'closed', 'server', 'alive_at', 'copy'))
+  local id, former = string.match(info, 'master_replid:(%x+)%s+master_replid2:(%x+)')
   local promoted = (server or not request.founding) and server ~= id and string.find(former, '[^0]')
-  if promoted or server == 'restored' or request.witnessed > latest then
+  if promoted or copy or server == 'restored' or request.witnessed > latest then
     if not closed then
       redis.call('HSET', key, 'kept', latest, 'since', alive_at or 0, 'closed', 1)
     end
@@ -34,9 +42,13 @@ local function current_generation()
     number, closed = latest, true
     redis.call('SET', KEYS[1], latest)
     redis.call('HSET', key, 'number', latest, 'at', now)
+    redis.call('HDEL', key, 'copy')
   end
   if server ~= id or now - alive_at > 60000 then
     redis.call('HSET', key, 'server', id, 'alive_at', now)
+  end
+  if not string.find(info, 'connected_slaves:0') then
+    mark_replicas(key)
   end
   return tonumber(number or 0), closed
 end
