@@ -71,10 +71,11 @@ class Placer(Mirror):
             if task.state is WAITING:
                 waiting.setdefault(task.group, []).append(task)
         for group, own in waiting.items():
-            blocked = any(task.blocker for task in own)
-            if self.replica.owns(BLOCKED if blocked else group):
+            # By task, so that replicas agree whether they heard of it in a commit or a snapshot.
+            keys = {BLOCKED if task.blocker else group for task in own}
+            if any(map(self.replica.owns, keys)):
                 rank, created = min(map(turn, own))
-                yields = not blocked and len(self.cluster.tasks_of(group)) > SMALL
+                yields = BLOCKED not in keys and len(self.cluster.tasks_of(group)) > SMALL
                 self._waiting.add(group, (rank, created + HEAD_START * yields))
 
     async def work(self) -> None:

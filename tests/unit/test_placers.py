@@ -1,0 +1,29 @@
+"""How the replicas of placement divide the waiting tasks."""
+
+from unittest import mock
+
+import pytest
+
+from moorage_core.commit import Commit
+from moorage_placement.service import BLOCKED, Placer
+from tests.support.records import NOW, waiting
+
+
+@pytest.mark.parametrize("reloader", [0, 1])
+def test_a_task_has_a_placer_whether_that_hears_of_it_in_a_commit_or_a_snapshot(reloader):
+    old, new = waiting().revise(blocker="RESOURCE:CPU"), waiting()
+    due = []
+    for number, key in enumerate((BLOCKED, new.group)):
+        replica = mock.Mock(owns=key.__eq__)
+        if number == reloader:
+            placer = Placer(replica, commit(2, old, new))
+            placer.reconsider()
+        else:
+            placer = Placer(replica, commit(1, old))
+            placer.apply(commit(2, new))
+        due += placer._waiting.due()
+    assert new.group in due
+
+
+def commit(sequence, *tasks):
+    return Commit(cluster="default", sequence=sequence, at=NOW, tasks=tasks)
