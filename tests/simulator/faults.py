@@ -1,0 +1,135 @@
+"""What goes wrong. Each is a function of the run."""
+
+import asyncio
+import contextlib
+import signal
+
+import msgspec
+
+from moorage_core.errors import Unavailable
+
+
+def _process(run):
+    return run.chance.choice(run.processes) if run.processes else None
+
+
+def _machine(run):
+    return run.chance.choice([machine for machine in run.machines if machine.is_up])
+
+
+def _later(run, most):
+    return run.loop.time() + run.chance.uniform(0, most)
+
+
+async def crash(run):
+    if process := _process(run):
+        process.kill()
+
+
+async def crash_between_steps(run):
+    if process := _process(run):
+        process.steps_to_live = run.chance.randrange(8)
+
+
+async def crash_all(run):
+    for process in list(run.processes):
+        process.kill()
+
+
+async def crash_all_in_a_grace(run):
+    with contextlib.suppress(Unavailable):
+        await run.users.apply_quota(tight=True)
+    await asyncio.sleep(run.chance.uniform(0, 4))
+    await crash_all(run)
+
+
+async def freeze(run):
+    if process := _process(run):
+        process.frozen_until = _later(run, 7)
+
+
+async def lose_replies(run):
+    if process := _process(run):
+        process.replies_to_lose = run.chance.randint(1, 3)
+
+
+async def delay_messages(run):
+    if process := _process(run):
+        process.kafka_lag = run.chance.uniform(0, 3)
+
+
+async def replay_messages(run):
+    for reader in run.broker.followers():
+        reader.offset = run.chance.randint(max(reader.offset - 30, 0), reader.offset)
+        reader.wake()
+
+
+async def drop_messages(run):
+    if readers := run.broker.followers():
+        run.chance.choice(readers).offset += run.chance.randint(1, 3)
+
+
+async def kafka_outage(run):
+    run.broker.down_until = max(run.broker.down_until, _later(run, 5))
+
+
+async def redis_restart(run):
+    run.store.down_until = _later(run, 6)
+    run.store.restart()
+
+
+async def redis_failover(run):
+    async with run.one_rollback:
+        copy, memory = run.store.copy(), run.referee.memory()
+        await asyncio.sleep(run.chance.expovariate(1))
+        run.store.promote(copy)
+        run.store.down_until = _later(run, 2)
+        run.referee.saw_rollback(memory)
+
+
+async def cut_agent_off(run):
+    _machine(run).cut(run.chance.uniform(0, 10))
+
+
+async def reboot_machine(run):
+    if sum(machine.is_up for machine in run.machines) > 1:
+        (machine := _machine(run)).power_off()
+        if run.chance.random() < 0.8:
+            await asyncio.sleep(run.chance.uniform(0, 8))
+            machine.boot()
+
+
+async def shrink_machine(run):
+    """Its agent then has less room than the ledger believes, and must refuse."""
+    machine = _machine(run)
+    admission, machine.has_shrunk = machine.agent.admission, True
+    admission.capacity = msgspec.structs.replace(admission.capacity, eni=admission.held.eni)
+    await asyncio.sleep(run.chance.uniform(1, 5))
+    machine.cut(0)  # Or with no refusal the ledger would never hear of it.
+
+
+async def crash_container(run):
+    """Only where there is no breaker, so that one which trips has counted a platform fault."""
+    for launch, container in list(_machine(run).runtime.running.values()):
+        if container and launch.definition.family != "web" and run.chance.random() < 0.5:
+            await container.send(signal.SIGKILL)
+
+
+FAULTS = [
+    crash,
+    crash_between_steps,
+    crash_all,
+    crash_all_in_a_grace,
+    freeze,
+    lose_replies,
+    delay_messages,
+    replay_messages,
+    drop_messages,
+    kafka_outage,
+    redis_restart,
+    redis_failover,
+    cut_agent_off,
+    reboot_machine,
+    shrink_machine,
+    crash_container,
+]

@@ -1,0 +1,136 @@
+"""Real agents over the simulated runtime, on sockets that can be late, repeat, or be cut."""
+
+import asyncio
+from typing import NamedTuple
+
+from aiohttp import WSMsgType
+
+from moorage_agent.agent import Agent
+from moorage_agent.host import Host
+from moorage_agent.simulated import SimulatedNetwork, SimulatedRuntime
+from moorage_agent_gateway.conversation import converse
+from moorage_core.errors import Unavailable
+from moorage_core.instance import ZONE
+from moorage_core.protocol import instance_id
+from tests.simulator.processes import GATEWAY
+
+
+class Frame(NamedTuple):
+    data: bytes
+    type: WSMsgType = WSMsgType.BINARY
+
+
+class Socket:
+    """One end. What it sends arrives in order, until the cable is cut."""
+
+    def __init__(self, run, process=None):
+        self._run, self._process = run, process
+        self._frames, self._last = asyncio.Queue(), 0.0
+        self.peer, self.is_cut = None, False
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        frame = await self._frames.get()
+        if self._process:
+            await self._process.step(counts=False)
+        if frame is None:
+            raise StopAsyncIteration
+        return frame
+
+    async def send_bytes(self, data):
+        if self._process:
+            await self._process.step()
+        for _ in range(1 + (self._run.stormy and self._run.noise.random() < 0.03)):
+            self._send(Frame(data))
+
+    async def close(self):
+        self.hang_up()
+
+    def hang_up(self):
+        self._send(None)
+        self.notice_silence()
+
+    def notice_silence(self):
+        self._frames.put_nowait(None)
+
+    def _send(self, frame):
+        loop = self._run.loop
+        self._last = max(self._last + 1e-6, loop.time() + self._run.latency())
+        loop.call_at(self._last, lambda: self.is_cut or self.peer._frames.put_nowait(frame))
+
+
+class Runtime(SimulatedRuntime):
+    """Knows what really runs, whatever its agent believes."""
+
+    def __init__(self, machine):
+        super().__init__()
+        self._machine, self.running = machine, {}
+
+    async def start(self, launch):
+        self.running[launch.claim] = launch, None
+        self._machine.run.referee.saw_start(self._machine)
+        container = await super().start(launch)
+        self.running[launch.claim] = launch, container
+        return container
+
+    async def release(self, task, claim):
+        self.running.pop(claim, None)
+        await super().release(task, claim)
+
+
+class Machine:
+    """It is also its agent's way to the gateways."""
+
+    urls = ("http://gateways",)
+
+    def __init__(self, run, name, zone, capacity):
+        self.run, self.name, self.zone, self.capacity = run, name, zone, capacity
+        self.id = instance_id(name * 32)
+        self.cut_until, self.has_shrunk = 0.0, False
+        self._ends = ()
+        self.boot()
+
+    def boot(self):
+        host = Host(self.name * 32, "default", self.name, self.capacity, {ZONE: self.zone}, True)
+        self.runtime, self.network = Runtime(self), SimulatedNetwork()
+        self.agent = Agent(self, host, self.runtime, self.network)
+        self._task, self.is_up = self.run.spawn(self.agent.run()), True
+
+    def power_off(self):
+        self.cut(0)
+        self._task.cancel()
+        self.is_up = False
+
+    def cut(self, seconds):
+        """Each end finds out in its own time."""
+        self.cut_until = max(self.cut_until, self.run.loop.time() + seconds)
+        for end in self._ends:
+            end.is_cut = True
+            self.run.loop.call_later(self.run.noise.uniform(0, 3), end.notice_silence)
+
+    async def connect(self, *_):
+        run = self.run
+        gateways = [each for each in run.processes if each.service == GATEWAY and each.feed]
+        if not gateways or run.loop.time() < self.cut_until:
+            raise OSError("unreachable")
+        process = run.noise.choice(gateways)
+        self._ends = near, far = Socket(run), Socket(run, process)
+        near.peer, far.peer = far, near
+        talk = process.conversations.create_task(_converse(far, process), context=process.context)
+        talk.add_done_callback(lambda _: far.hang_up())
+        return near
+
+    def failed(self, url, cause):
+        pass
+
+    def answered(self, url):
+        pass
+
+
+async def _converse(socket, process):
+    try:
+        await converse(socket, process.feed.mirror)
+    except (TimeoutError, Unavailable):
+        return

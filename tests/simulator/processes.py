@@ -1,0 +1,90 @@
+"""The real services, each replica a simulated process that can be frozen or killed at any step."""
+
+import asyncio
+import contextvars
+import functools
+
+from moorage_agent_gateway.gateway import Gateway
+from moorage_bus.feed import Feed
+from moorage_bus.replica import Replica
+from moorage_bus.settings import Endpoints, Settings
+from moorage_deployment import service as deployment
+from moorage_placement import service as placement
+from moorage_preemption import service as preemption
+from moorage_quota import service as quota
+from moorage_relay import service as relay
+
+GATEWAY = "agent-gateway"
+SETTINGS = Settings(
+    assign_timeout=5,
+    start_timeout=8,
+    agent_lease=5,
+    replica_lease=4,
+    restart_backoff=0.25,
+    healthy_after=0.5,
+    rebalance_after=1,
+    quarantine=0.5,
+    stopped_retention=4,
+)
+_ENDPOINTS = Endpoints(redis_url="simulated", kafka_bootstrap="simulated")
+
+running = contextvars.ContextVar("process")
+
+
+async def _serve_agents(replica):
+    process = running.get()
+    feed = Feed(replica, functools.partial(Gateway, url=f"http://{replica.id}"))
+    async with asyncio.TaskGroup() as process.conversations:
+        process.conversations.create_task(feed.run())
+        await feed.started.wait()
+        process.feed, replica.ready = feed, True
+
+
+SERVICES = {
+    "relay": relay.serve,
+    "deployment": deployment.serve,
+    "placement": placement.serve,
+    "quota": quota.serve,
+    "preemption": preemption.serve,
+    GATEWAY: _serve_agents,
+}
+
+
+class Process:
+    def __init__(self, run, service):
+        self.run, self.service = run, service
+        self.alive, self.feed = True, None
+        self.frozen_until = 0.0
+        self.steps_to_live = None
+        self.replies_to_lose = 0
+        self.kafka_lag = 0.0
+
+    def start(self):
+        self.context = contextvars.copy_context()
+        self.context.run(running.set, self)
+        self.task = self.run.spawn(self._serve(), self.context)
+        return self
+
+    async def _serve(self):
+        replica = Replica(self.service, _ENDPOINTS, SETTINGS)
+        await replica.join()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(replica.keep_alive())
+            group.create_task(SERVICES[self.service](replica))
+
+    async def step(self, counts=True):
+        """Comes before and after each thing that the process does to the world outside it."""
+        if (wait := self.frozen_until - self.run.loop.time()) > 0:
+            await asyncio.sleep(wait)
+        if counts and self.alive and self.steps_to_live is not None:
+            self.steps_to_live -= 1
+            if self.steps_to_live < 0:
+                self.kill()
+        if not self.alive:
+            raise asyncio.CancelledError
+
+    def kill(self):
+        if self.alive:
+            self.alive, self.frozen_until = False, 0.0
+            self.task.cancel()
+            self.run.restart_later(self)

@@ -1,0 +1,79 @@
+"""Faults that other orchestrators have had, each put into Moorage for as long as one test runs.
+
+Each takes a function like `setattr`. The product has no switch for any of them.
+"""
+
+import msgspec
+
+from moorage_agent.agent import Agent
+from moorage_agent.limits import split
+from moorage_core import cuts
+from moorage_core.commit import Change
+from moorage_core.desk import Desk
+from moorage_core.lifecycle import ASSIGNED
+from moorage_core.protocol import Report
+from moorage_core.queues import Cut
+from moorage_core.task_definition import parse_definition
+from moorage_quota.service import Timekeeper
+from tests.simulator import store
+
+
+def a_reservation_without_its_eni_check(patch):
+    source_of = store.source_of
+
+    def without(name):
+        source = source_of(name)
+        if name == "reserve":
+            opening = "local function fits(room, demand)\n"
+            assert source.count(opening) == 1
+            roomy = "room = setmetatable({ eni = math.huge }, { __index = room })\n"
+            source = source.replace(opening, opening + roomy)
+        return source
+
+    patch(store, "source_of", without)
+
+
+def an_agent_that_queues_what_does_not_fit(patch):
+    assign = Agent._assign
+
+    def queue(agent, order):
+        demand = parse_definition(order.definition).demand
+        if order.claim in agent._holdings or not demand.lacks(agent.admission.free, ()):
+            return assign(agent, order)
+        agent._holdings.add(Report(task=order.task, attempt=order.attempt, state=ASSIGNED), demand)
+        return None
+
+    patch(Agent, "_assign", queue)
+
+
+def a_deadline_that_restarts_with_its_service(patch):
+    work = Timekeeper.work
+
+    async def on_timers_of_its_own(service):
+        now = service.replica.ledger.now()
+        started = vars(service).setdefault("started", now)
+        queues = service.cluster.tree.queues
+        timers = (q.deadline(Cut(max(c.made_at, started), c.limit)) for q in queues for c in q.cuts)
+        due = cuts.advance(service.cluster, now) or Change()
+        if not due.not_before or any(end <= now for end in timers):
+            await work(service)
+
+    patch(Timekeeper, "work", on_timers_of_its_own)
+
+
+def shares_without_the_split(patch):
+    def weights_alone(shares, *_):
+        return split.Division(tuple(shares), (sum(shares),) * len(shares))
+
+    patch(split, "undivided", weights_alone)
+    patch(split, "divide", weights_alone)
+
+
+def a_spread_change_that_replaces_everything(patch):
+    target_of = Desk._target
+
+    def with_the_spread_in_its_template(*args):
+        target = target_of(*args)
+        return msgspec.structs.replace(target, template=f"{target.template} {target.rules.spreads}")
+
+    patch(Desk, "_target", with_the_spread_in_its_template)

@@ -1,0 +1,311 @@
+"""The checks. Each figure is worked out afresh from tasks, reservations or machines."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+
+from moorage_bus import kafka
+from moorage_core.audit import audit_agents, audit_ledger
+from moorage_core.cluster import Cluster
+from moorage_core.commit import decode_commit
+from moorage_core.lifecycle import LIFECYCLE, RUNNING, STOPPED, STOPPING, WAITING
+from moorage_core.queues import UNLIMITED
+from moorage_core.resources import Resources
+from moorage_core.service import Status
+from moorage_core.survey import Survey
+from moorage_core.task import PREEMPTION
+from moorage_deployment.reconcile import reconcile
+from moorage_deployment.service import policy_of
+from moorage_deployment.step import Setting
+from moorage_ledger import ClusterLedger
+from moorage_ledger.catalogue import Catalogue
+from moorage_ledger.cluster import LEAP
+from moorage_placement.decide import decide
+from tests.simulator.processes import SETTINGS
+from tests.simulator.store import Onlooker, at_once
+
+STATUSES = ["PROVISIONING", "PENDING", "RUNNING", "STOPPING", "STOPPED"]
+
+
+def check(function):
+    """A failed check ends the run, and is not seen by the code in whose step it was made."""
+
+    def checked(self, *args):
+        try:
+            function(self, *args)
+        except AssertionError as failure:
+            self._run.fail(failure)
+
+    return checked
+
+
+def charge(tasks, queue):
+    within = [task.demand for task in tasks if f"{task.queue}.".startswith(f"{queue}.")]
+    return [*(sum(each.amounts[index] for each in within) for index in range(4)), len(within)]
+
+
+def holding(cluster):
+    return [task for task in cluster.tasks.values() if LIFECYCLE[task.state].holds_room]
+
+
+class Referee:
+    def __init__(self, run):
+        self._run = run
+        self.digest = hashlib.sha256()
+        self.last_commit_at = 0.0
+        self._trees = []
+        """Each file that was applied, with when it was read."""
+        self._sequence = self._generation = 0
+        self._stragglers = set()
+        self._told = defaultdict(dict)
+        """What a subscriber has had of each task, by version."""
+        self._answered = set()
+        self.cluster, self.held = self._read()
+
+    def _books(self):
+        """A new one each time, which has witnessed nothing and so finds no rollback."""
+        onlooker = Onlooker(self._run)
+        return ClusterLedger(onlooker, Catalogue(onlooker), "default", 3600)
+
+    def _read(self):
+        names = [machine.id for machine in self._run.machines]
+        snapshot, held = at_once(self._books().snapshot_with_reservations(names))
+        return Cluster(snapshot), held
+
+    def memory(self):
+        return list(self._trees)
+
+    def saw_rollback(self, memory):
+        self._trees = list(memory)
+        self.cluster, self.held = self._read()
+        self.last_commit_at = self._run.loop.time()
+
+    # After every step
+
+    @check
+    def saw_script(self, script, sequence, packed, decided_at):
+        if sequence >= self._sequence + LEAP:
+            self._generation = sequence - bool(packed)
+        self._sequence = sequence
+        if not packed:
+            return
+        commit, before = decode_commit(packed), self.cluster
+        self.digest.update(packed)
+        self.last_commit_at = self._run.loop.time()
+        self._run.counts["commits"] += 1
+        self._run.tell(commit)
+        self.cluster, self.held = self._read()
+        if self.cluster.tree.edition != before.tree.edition:
+            self._trees.append((decided_at, self.cluster.queues))
+        self._check_counters()
+        self._check_statuses(commit, before)
+        self._check_evictions(commit, before)
+        if script == "reserve":
+            self._check_placements(commit)
+            self._check_kept_room(commit, before)
+
+    def _check_counters(self):
+        shrunk = {machine.id for machine in self._run.machines if machine.has_shrunk}
+        for instance, problem in audit_ledger(self.cluster, self.held):
+            assert instance in shrunk and "more is reserved" in problem, problem  # noqa: PT018
+
+    def _check_statuses(self, commit, before):
+        latest = dict(before.tasks)
+        for task in commit.tasks:
+            if known := latest.get(task.id):
+                was, now = (LIFECYCLE[each.state].last_status for each in (known, task))
+                assert STATUSES.index(was) <= STATUSES.index(now), f"{was} went back to {now}"
+            latest[task.id] = task
+
+    def _check_placements(self, commit):
+        cluster = self.cluster
+        for task in commit.tasks:
+            demands = self.held[task.instance].values()
+            left = cluster.instances[task.instance].capacity.less(demands)
+            for wanted, free in zip(task.demand.amounts, left.amounts, strict=True):
+                assert not wanted or free >= 0, f"an instance is overbooked: {left}"
+            for name, queue in cluster.queues.items():
+                used = charge(holding(cluster), name)
+                for own, total, most in zip(charge([task], name), used, queue.max, strict=True):
+                    assert not own or total <= most, f"queue {name} is overbooked: {used}"
+
+    def _check_kept_room(self, commit, before):
+        """A task with no seat takes no room that is kept for a move, a successor or a claim."""
+        cluster = self.cluster
+        for task in commit.tasks:
+            if before.tasks[task.id].seat:
+                continue
+            kept = [
+                each.demand
+                for each in cluster.tasks.values()
+                if each.keeps_room_on == task.instance != (each.state is STOPPING and each.instance)
+                and not cluster.owner_of(each).daemon
+            ]
+            demands = [*kept, *self.held[task.instance].values()]
+            left = cluster.instances[task.instance].capacity.less(demands)
+            for wanted, free in zip(task.demand.amounts, left.amounts, strict=True):
+                assert not wanted or free >= 0, f"room that was kept is given away: {task}"
+
+    def _check_evictions(self, commit, before):
+        victims = [
+            task
+            for task in commit.tasks
+            if (task.state, task.cause) == (STOPPING, PREEMPTION) and before.tasks[task.id].live
+        ]
+        # A repair only repeats one that was published, and a claim has no deadline.
+        if any(
+            task.state is WAITING or task.version == self._generation + 1 for task in commit.tasks
+        ):
+            return
+        live = [task for task in holding(before) if task.live]
+        for task in victims:
+            self._run.counts["evictions"] += 1
+            assert any(
+                own and used > self._enforceable(name, index, commit.at)
+                for name in before.queues
+                for index, (own, used) in enumerate(
+                    zip(charge([task], name), charge(live, name), strict=True)
+                )
+            ), "an eviction is early"
+
+    def _enforceable(self, name, index, now):
+        """The highest max that the queue has had within its delay."""
+        highest = 0
+        for applied_at, queues in reversed(self._trees):
+            highest = max(highest, queues[name].max[index])
+            if applied_at + queues[name].delay <= now:
+                return highest
+        return UNLIMITED
+
+    @check
+    def saw_start(self, machine):
+        demands = [launch.definition.demand for launch, _ in machine.runtime.running.values()]
+        left = machine.capacity.less(demands)
+        assert min(left.amounts) >= 0, f"{machine.name} runs more than fits: {left}"
+        ports = Counter(port for demand in demands for port in demand.ports)
+        assert set(ports.values()) <= {1}, f"{machine.name} has given out a port twice"
+
+    @check
+    def saw_record(self, record):
+        if record.topic == kafka.TRANSITIONS and self._generation:
+            if (commit := decode_commit(record.value)).sequence < self._generation:
+                self._stragglers |= {(task.id, task.version) for task in commit.tasks}
+        elif record.topic == kafka.TASK_STATE:
+            detail = json.loads(record.value)["detail"]
+            told = detail["lastStatus"], detail["moorage"]["state"]
+            first = self._told[detail["taskArn"][-32:]].setdefault(detail["version"], told)
+            assert first == told, "one version was published with two states"
+        elif record.topic == kafka.CLUSTER_EVENTS:
+            self._answered.add(json.loads(record.value)["detail"].get("position"))
+
+    def check_agents_answer(self):
+        """The agents' own books, at any time."""
+        for machine in self._run.machines:
+            admission = machine.agent.admission
+            assert machine.has_shrunk or not admission.misfits, "a slot was booked twice"
+            holdings = machine.agent.inventory().holdings
+            taken = [each.demand for each in holdings if LIFECYCLE[each.report.state].holds_room]
+            counted = Resources().less(taken).less([Resources().less([admission.held])])
+            assert not any(counted.amounts), f"{machine.name} queues what it has not admitted"
+
+    # Once faults have stopped
+
+    def check_deadlines_are_kept(self):
+        for queue in self.cluster.tree.queues:
+            for cut in queue.cuts:
+                late = self._run.loop.instant - queue.deadline(cut)
+                assert late < 1000, f"a deadline of {queue.name} passed {late} ms ago"
+
+    def awaits_a_deadline(self):
+        cluster, now = self.cluster, self._run.loop.instant - 1000
+        return (
+            any(queue.cuts for queue in cluster.tree.queues)
+            or any(each.lease_ends or each.quarantined_until for each in cluster.instances.values())
+            or any(each.status is Status.INACTIVE for each in cluster.services.values())
+            or any(each.backoff.retry_at > now for each in cluster.services.values())
+            or any(
+                task.state is WAITING and task.held_until > now for task in cluster.tasks.values()
+            )
+        )
+
+    def check_rest(self, events):
+        self._check_every_task_runs_or_has_a_reason()
+        self._check_nothing_was_overlooked()
+        self._check_nothing_leaks()
+        self._check_subscriber()
+        self._check_events(events)
+
+    def _check_every_task_runs_or_has_a_reason(self):
+        cluster = self.cluster
+        for task in cluster.tasks.values():
+            explained = task.state is WAITING and task.blocker and task.reason
+            keeps_a_seat = task.state is STOPPED and task.heir_seat
+            assert task.state is RUNNING or explained or keeps_a_seat, f"stuck: {task}"
+        for service in cluster.services.values():
+            running = sum(task.state is RUNNING for task in cluster.tasks_of(service.group))
+            # A daemon stays on a draining instance until the other tasks have left.
+            enough = running >= service.desired if service.daemon else running == service.desired
+            assert enough or service.blocker, f"{service.name} has {running} tasks, and no reason"
+            assert not service.failure, f"a platform fault tripped a breaker: {service.failure}"
+        for name, queue in cluster.queues.items():
+            spared = [task for task in holding(cluster) if not cluster.owner_of(task).daemon]
+            used = charge(spared, name)
+            assert all(map(int.__le__, used, queue.max)), f"{name} stays over its max: {used}"
+
+    def _check_nothing_was_overlooked(self):
+        """Services that had just started would find nothing to do, so no wake-up was lost."""
+        cluster, now = self.cluster, self._run.loop.instant
+        survey = Survey(cluster)
+        groups = sorted({task.group for task in cluster.tasks.values() if task.state is WAITING})
+        decision = decide(survey.fleet(), groups, now, now)
+        assert not decision.bookings, f"left waiting though it fits: {decision.bookings}"
+        assert not decision.reworded, f"left with an outdated reason: {decision.reworded[0]}"
+        setting = Setting(cluster, survey.fleet, now, policy_of(SETTINGS), lambda: "0" * 32)
+        for service in cluster.services.values():
+            change = reconcile(service, setting).change
+            assert not (change and (change.tasks or change.retire)), f"left undone: {change}"
+
+    def _check_nothing_leaks(self):
+        cluster, up = self.cluster, [each for each in self._run.machines if each.is_up]
+        inventories = {machine.id: machine.agent.inventory() for machine in up}
+        assert audit_agents(cluster, self.held, inventories) == []
+        placed = {task.claim for task in holding(cluster)}
+        assert {claim for machine in up for claim in machine.runtime.running} == placed
+        for machine in up:
+            assert cluster.instances[machine.id].connected, f"{machine.name} is not connected"
+            claims = set(machine.runtime.running)
+            assert {each.report.claim for each in inventories[machine.id].holdings} == claims
+            assert self.held[machine.id].keys() == claims
+            assert machine.network.interfaces.keys() <= claims
+        books, waiting = self._books(), {t.id for t in cluster.tasks.values() if t.state is WAITING}
+        assert set(at_once(books.due_alarms(2**50, 1000))) == waiting
+        assert at_once(books.outbox_since()) is None, "the outbox is not empty"
+
+    def _check_subscriber(self):
+        for name in self._told.keys() | self.cluster.tasks.keys():
+            told, task = self._told[name], self.cluster.tasks.get(name)
+            last = told[max(told)][1] if told else None
+            assert last == (task.state if task else STOPPED), f"a subscriber has {name} as {last}"
+            timely = sorted(version for version in told if (name, version) not in self._stragglers)
+            ranks = [STATUSES.index(told[version][0]) for version in timely]
+            assert ranks == sorted(ranks), f"a subscriber saw {name} go back: {told}"
+
+    def _check_events(self, events):
+        """`events` are the acknowledged ones, by position."""
+        services = self.cluster.services
+        owed = {
+            request.position
+            for each in services.values()
+            if each.blocker
+            for request in each.pending
+        }
+        assert events.keys() <= self._answered | owed, "an event has neither answer nor blocker"
+        firsts = {event["id"]: event for event in events.values()}
+        for name, event in {event["serviceName"]: event for event in firsts.values()}.items():
+            active = (service := services.get(name)) and service.status is Status.ACTIVE
+            assert bool(active) == (event.get("action") != "delete")
+            if active:
+                [revision] = at_once(self._books().revisions([service.target.definition])).values()
+                stated = event["taskDefinition"]["containerDefinitions"][0]["image"]
+                assert f'"{stated}"' in revision.text, f"the last event for {name} is lost"
+                assert event["desiredCount"] in (None, service.desired)

@@ -1,0 +1,192 @@
+"""One seed: a storm of faults under the users' work, then calm, until all has come to rest."""
+
+import asyncio
+import contextlib
+import gc
+import itertools
+import logging
+import random
+import traceback
+from collections import Counter
+from unittest import mock
+
+from moorage_core.resources import Resources
+from tests.simulator import broker, faults, store
+from tests.simulator.clock import Loop
+from tests.simulator.machines import Machine
+from tests.simulator.processes import SERVICES, Process, running
+from tests.simulator.referee import Referee
+from tests.simulator.users import Users
+
+STORM_SECONDS = 15
+TAKEOVER_SECONDS = 7
+"""For the lease of a dead replica to end, and another to load its work."""
+QUIET_SECONDS = 4
+MOST_SECONDS = 150
+
+
+class Run(logging.Handler):
+    """It also hears the services' logs: an error there fails it."""
+
+    def __init__(self, seed, server, verbose=False):
+        super().__init__(logging.INFO if verbose else logging.ERROR)
+        self.chance, self._server, self._verbose = random.Random(seed), server, verbose
+        self.noise = random.Random(self.chance.random())
+        """For delays and ids, so that a change to the product leaves a seed's story much alike."""
+        self.loop = Loop()
+        self.processes, self.machines = [], []
+        self.counts, self.failure = Counter(), ""
+        self.stormy = False
+        self.one_rollback = asyncio.Lock()
+        self._faults, self._main = set(), None
+
+    def play(self):
+        random.seed(self.chance.random())
+        self.loop.set_exception_handler(
+            lambda _, context: self.fail(context.get("exception") or context["message"])
+        )
+        logging.basicConfig(handlers=[self], level=self.level, force=True)
+        gc.disable()  # Or finalizers would run at times that depend on earlier seeds.
+        with contextlib.ExitStack() as stack:
+            for target, stand_in in self._stand_ins().items():
+                stack.enter_context(mock.patch(target, stand_in))
+            self._main = self.spawn(self._story())
+            try:
+                self.loop.run_until_complete(asyncio.wait([self._main]))
+            except AssertionError as failure:
+                self.fail(failure)
+            self.counts["seconds"] = round(self.loop.time())
+            self.digest, self._main = self.referee.digest.hexdigest(), None
+            self._end()
+        return self
+
+    def _stand_ins(self):
+        names = ("producer", "consumer", "partitions_of", "follow_from_now", "create_topics")
+        return {
+            "time.monotonic": self.loop.time,
+            "secrets.token_hex": lambda size: self.noise.randbytes(size).hex(),
+            "aiohttp.ClientSession": contextlib.nullcontext,
+            "moorage_agent.simulated.network._addresses": itertools.count(),
+            "moorage_ledger.ledger.Connection": store.Connection,
+            **{f"moorage_bus.kafka.{name}": getattr(broker, name) for name in names},
+        }
+
+    def _end(self):
+        self.loop.turns = 0
+        for process in self.processes:
+            process.alive, process.frozen_until = False, 0.0
+        while tasks := asyncio.all_tasks(self.loop):
+            for task in tasks:
+                task.cancel()
+            self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        self.loop.close()
+
+    async def _story(self):
+        chance = self.chance
+        self.store, self.broker = store.Store(self, self._server), broker.Broker(self)
+        self.referee = Referee(self)
+        running.set(Process(self, "users"))
+        self.users = users = Users(self)
+        await users.apply_quota()
+        for service in SERVICES:
+            replicas = 1 + (chance.random() < (0.7 if service == "placement" else 0.3))
+            self.processes += [Process(self, service).start() for _ in range(replicas)]
+        for number, zone in enumerate("abab"[: chance.randint(2, 4)]):
+            size = Resources(chance.choice([1024, 2048, 4096]), 4096, chance.randint(1, 5))
+            self.machines.append(Machine(self, f"host{number}", zone, size))
+        await asyncio.sleep(chance.choice([0, 1.5, 1.5]))  # For the replicas to find each other.
+        await users.rush()
+        await self._storm(users)
+        await self._calm()
+        self.referee.check_rest(users.events)
+
+    async def _storm(self, users):
+        """Each seed has only some kinds of fault, so that those meet each other often."""
+        chance, self.stormy = self.chance, True
+        kinds = chance.sample(faults.FAULTS, chance.randint(2, 8))
+        while self.loop.time() < STORM_SECONDS:
+            await asyncio.sleep(chance.expovariate(2))
+            if chance.random() < 0.5:
+                self._faults.add(self.spawn((fault := chance.choice(kinds))(self)))
+                self.counts[fault.__name__] += 1
+                self.tell(f"FAULT {fault.__name__}")
+            if chance.random() < 0.5:
+                await users.act()
+            self.referee.check_agents_answer()
+        self.stormy = False
+        for process in self.processes:
+            process.steps_to_live, process.replies_to_lose, process.kafka_lag = None, 0, 0
+
+    async def _calm(self):
+        while under_way := [task for task in self._faults if not task.done()]:
+            await asyncio.wait(under_way)
+        ends = [
+            *(self.loop.time(), self.store.down_until, self.broker.down_until),
+            *(process.frozen_until for process in self.processes),
+            *(machine.cut_until for machine in self.machines),
+        ]
+        await asyncio.sleep(max(ends) + TAKEOVER_SECONDS - self.loop.time())
+        self.tell("CALM")
+        referee = self.referee
+        while True:
+            referee.check_agents_answer()
+            referee.check_deadlines_are_kept()
+            quiet = self.loop.time() - referee.last_commit_at
+            if quiet >= QUIET_SECONDS and not referee.awaits_a_deadline():
+                return
+            assert self.loop.time() < MOST_SECONDS, "it never comes to rest"
+            await asyncio.sleep(0.5)
+
+    # For the parts
+
+    def latency(self):
+        """Mostly milliseconds, and now and then long enough for much to happen meanwhile."""
+        slow = self.stormy and self.noise.random() < 0.03
+        return self.noise.uniform(0, 0.5 if slow else 0.004)
+
+    def spawn(self, work, context=None):
+        task = self.loop.create_task(work, context=context)
+        task.add_done_callback(lambda _: task.cancelled() or self.fail(task.exception()))
+        return task
+
+    def restart_later(self, process):
+        async def restart():
+            await asyncio.sleep(self.noise.uniform(0, 3))
+            self.processes.append(Process(self, process.service).start())
+
+        self.tell(f"{process.service} is killed")
+        self.processes.remove(process)
+        self._faults.add(self.spawn(restart()))
+
+    def fail(self, cause):
+        if cause and self._main and not self.failure:
+            words = cause if isinstance(cause, str) else "".join(traceback.format_exception(cause))
+            self.failure = f"at {self.loop.time():.3f} s: {words}"
+            self._main.cancel()
+
+    def emit(self, record):
+        self.tell(record.getMessage())
+        if record.levelno >= logging.ERROR:
+            self.fail(self.format(record))
+
+    def tell(self, what):
+        if self._verbose:
+            who = getattr(running.get(None), "service", "")
+            for line in [what] if isinstance(what, str) else _lines(what):
+                print(f"{self.loop.time():7.3f} {who:13} {line}")
+
+
+def _lines(commit):
+    mark = f"#{commit.sequence % 1000}"
+    for task in commit.tasks:
+        where = f"{task.id[:6]}/{task.attempt} v{task.version % 1000} on {task.instance[:4] or '-'}"
+        yield f"{mark} {task.service} {where} {task.state}: {task.reason}"
+    for each in commit.services:
+        yield f"{mark} {each.name} wants {each.desired} of {each.target.definition}. {each.blocker}"
+    for each in commit.instances:
+        yield f"{mark} {each.hostname} {each.id[:4]} open={each.open} epoch={each.epoch}"
+    for each in commit.expired:
+        yield f"{mark} {each.name} expires from {each.table}"
+    for each in commit.notices:
+        yield f"{mark} {type(each).__name__}: {each.reason}"
