@@ -62,8 +62,10 @@ def a_deadline_that_restarts_with_its_service(patch):
 
 
 def shares_without_the_split(patch):
+    undivided = split.undivided
+
     def weights_alone(shares, *_):
-        return split.Division(tuple(shares), (sum(shares),) * len(shares))
+        return undivided(shares)._replace(caps=(sum(shares),) * len(shares))
 
     patch(split, "undivided", weights_alone)
     patch(split, "divide", weights_alone)
