@@ -4,7 +4,6 @@ States and results are plain strings, so that a later release can add one withou
 events unreadable to a program that is already written.
 """
 
-import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -141,7 +140,7 @@ def read_event(record: Any) -> Event | None:
     if kind is not None and kind.decode(errors="replace") not in _READERS:
         return None
     try:
-        return read_envelope(json.loads(record.value))
+        return read_envelope(msgspec.json.decode(record.value))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         log.warning("Skipped record %s of %s: %r", record.offset, record.topic, error)
         return None

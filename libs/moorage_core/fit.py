@@ -31,6 +31,10 @@ class Blocker(NamedTuple):
     def __str__(self) -> str:
         return f"{self.code}: {self.words}"
 
+    @property
+    def is_of_quota(self) -> bool:
+        return self.code.startswith("QUOTA:")
+
 
 class Need(NamedTuple):
     """All that decides where a task can go. Tasks with equal needs wait for the same thing."""

@@ -20,6 +20,9 @@ from moorage_stack.servers import JaegerServer, KafkaServer, RedisServer, Server
 USUAL_PORTS = {"agent-gateway": 7400, "api": 7300}
 LISTEN_SETTINGS = {"agent-gateway": "gateway_listen", "api": "api_listen"}
 
+NICENESS = {"agent-gateway": 5, "api": 5, "quota": 5, "preemption": 5, "watchdog": 10}
+"""When cores are short, what lies between an event and its placement goes first."""
+
 # -P keeps the working directory off sys.path.
 PYTHON_MODULE = [sys.executable, "-P", "-m"]
 
@@ -162,7 +165,7 @@ def _services(
                 directory=str(home.run),
                 log=str(home.log(replica)),
                 probe=HealthFile(str(home.health(replica))),
-                low_priority=service == "watchdog",
+                niceness=NICENESS.get(service, 0),
                 metrics=metrics,
             )
 

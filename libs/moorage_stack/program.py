@@ -32,7 +32,7 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
     log: str
     probe: Probe
     environment: dict[str, str] = {}
-    low_priority: bool = False
+    niceness: int = 0
     metrics: str = ""
     """HOST:PORT of a service's /metrics and /health."""
 
@@ -44,7 +44,7 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
         log = logs.open_for_appending(Path(self.log))
         try:
             return subprocess.Popen(
-                ["nice", "-n", "10", *self.argv] if self.low_priority else self.argv,
+                ["nice", "-n", str(self.niceness), *self.argv] if self.niceness else self.argv,
                 cwd=self.directory,
                 env=inherited | self.environment,
                 stdin=subprocess.DEVNULL,

@@ -135,6 +135,7 @@ class Intake:
                 offset=submission.offset,
                 timestamp=submission.timestamp,
             )
+        mirror.add_first_tasks(changes)
         verdicts = await mirror.commit(changes)
         applied = len(list(takewhile(lambda verdict: verdict is Verdict.DONE, verdicts)))
         if applied and (position := changes[applied - 1].position):

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import secrets
+from collections.abc import Sequence
 
 from moorage_bus import kafka
 from moorage_bus.feed import Feed
@@ -60,7 +61,7 @@ class Deployer(Mirror):
     async def work(self) -> None:
         now = self.replica.ledger.now()
         self._gather(now)
-        setting = Setting(self.cluster, self._survey.fleet, now, self._policy, _new_id)
+        setting = self._setting(now)
         changes: list[Change] = []
         size = 0
         for name in self._agenda.turn(now, self._is_small):
@@ -76,6 +77,17 @@ class Deployer(Mirror):
         self._agenda.add(change.service.name for change in changes if change.service)
         if (instant := self._agenda.next_at()) is not None:
             self.wake_at(instant)
+
+    def add_first_tasks(self, changes: Sequence[Change]) -> None:
+        """A small new service is created with its tasks, which spares it a commit."""
+        setting = self._setting(self.replica.ledger.now())
+        for change in {each.service.name: each for each in changes if each.service}.values():
+            service = change.service
+            if service and service.version == 1 and service.desired <= SMALL and not service.daemon:
+                change.tasks += (reconcile(service, setting).change or Change()).tasks
+
+    def _setting(self, now: Instant) -> Setting:
+        return Setting(self.cluster, self._survey.fleet, now, self._policy, _new_id)
 
     def _is_small(self, name: str) -> bool:
         return name in self.cluster.services and self.cluster.services[name].desired <= SMALL

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from moorage_core.fit import Blocker, Fit, Need
-from moorage_core.fleet import Fleet
+from moorage_core.fleet import Fleet, Ints
 from moorage_core.lifecycle import Instant
 from moorage_placement.decide import Wait
 
@@ -27,6 +29,9 @@ class WaitingGroups:
         self._by_seat: dict[str, set[str]] = {}
         self._by_limit: dict[str, set[str]] = {}
         self._holds_end: dict[str, Instant] = {}
+        self._fleet: Fleet | None = None
+        self._room: Ints = np.zeros(0, np.int64)
+        """As it was at the last look."""
 
     def add(self, group: str, turn: Turn) -> None:
         self._turns[group] = min(turn, self._turns.get(group, turn))
@@ -63,8 +68,15 @@ class WaitingGroups:
             self._wake({group})
 
     def wake_those_that_fit(self, fleet: Fleet) -> None:
-        for need in [need for need in self._parked if _fits(fleet, need)]:
-            self._wake(self._parked.pop(need).groups)
+        """While room only shrinks, as in a storm, what lacked it is not looked at again."""
+        usable = fleet.open & ~fleet.daemon_due
+        before, room = self._room, np.vstack([fleet.free - fleet.kept, -fleet.load, usable])
+        grown = fleet is not self._fleet or (room > before).any()
+        self._fleet, self._room = fleet, room
+        for need, shape in list(self._parked.items()):
+            may_fit = grown or need.constraints.about_neighbours or shape.blocker.is_of_quota
+            if may_fit and _fits(fleet, need):
+                self._wake(self._parked.pop(need).groups)
 
     def wake_those_misinformed(self, fleet: Fleet) -> None:
         """Those that still fit nowhere, but for another reason than they were given."""

@@ -69,5 +69,5 @@ class JaegerServer(Server):
             directory=str(self.directory),
             log=str(self.log),
             probe=HttpGet(self._admin),
-            low_priority=True,
+            niceness=10,
         )

@@ -74,6 +74,7 @@ JVM_OPTIONS = [
     "-XX:+ExitOnOutOfMemoryError",
     # Without the optimising compiler the broker starts sooner, and leaves more of a small host.
     "-XX:TieredStopAtLevel=1",
+    "-XX:CompileThresholdScaling=0.05",  # Or a quiet broker stays interpreted, and slow to answer.
     "-Djava.net.preferIPv4Stack=true",
     "-Dlog4j2.configurationFile=log4j2.properties",
 ]
