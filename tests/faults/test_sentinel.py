@@ -50,17 +50,18 @@ async def recover(traffic):
 async def test_a_failover_loses_nothing_that_was_acted_on(kafka, tmp_path):
     with Sentinels(tmp_path / "redis") as rig:
         async with busy_plane(rig, kafka, tmp_path) as (plane, traffic):
+            await plane.ledger.create_cluster("spared")
             with cut_off(rig) as primary:
                 with pytest.raises(Unavailable, match="Too few replicas"):
-                    await plane.ledger.create_cluster("doomed")
+                    await plane.ledger.delete_cluster("spared")
                 with pytest.raises(Unavailable, match="Too few replicas"):
                     await plane.ledger.clusters()
-                assert primary.ask("SISMEMBER", "moorage:clusters", "doomed")
+                assert not primary.ask("SISMEMBER", "moorage:clusters", "spared")
                 primary.kill()
                 told = await last_commit_told(plane)
             await recover(traffic)
 
-            assert await plane.ledger.clusters() == ["default"]
+            assert await plane.ledger.clusters() == ["default", "spared"]
             assert (await plane.ledger.rollbacks())["default"].kept >= told
             failed = [task for task in plane.tasks() if task["moorage"].get("fault")]
             assert [task for task in failed if "startedAt" in task] == []
