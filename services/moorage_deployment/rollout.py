@@ -19,21 +19,29 @@ def stop_replaced(step: ReplicaStep) -> None:
     # One that runs and has yet to prove healthy is better than none.
     needed = max(service.desired - len(step.healthy), 0)
     spared = {task.id for task in [task for task in unready if task.state is RUNNING][:needed]}
+    relieved = _relieved_by_standbys(step)
     if standing_by := {task.id for task in unready if standby.stands_by(task, service)}:
-        leaving = sum(map(step.is_on_draining, step.outdated.values()))
+        leaving = sum(map(step.is_on_draining, step.outdated.values())) + len(relieved)
         spared |= standing_by if len(step.healthy) - leaving < service.desired else set()
     for task in unready:
         if task.id not in spared and step.allowance > 0:
             step.stop_for(task, cause, task.heir_seat)
 
     old = [task for task in step.outdated.values() if task.id in step.healthy]
-    moving = len(step.successors())
+    moving = len(step.successors().keys() | relieved)
     count = min(len(step.healthy) - service.desired - moving, step.allowance, len(old))
     if count > 0:
         ready = (task for task in step.current.values() if task.id in step.healthy)
         order = in_order_of_leaving(step, old, ready) if count < len(old) else old
         for task in list(islice(order, count)):
             step.stop_for(task, cause)
+
+
+def _relieved_by_standbys(step: ReplicaStep) -> set[str]:
+    """New tasks on draining instances. If they counted, a standby would be stopped and started."""
+    if not any(standby.stands_by(task, step.service) for task in step.outdated.values()):
+        return set()
+    return {name for name, task in step.current.items() if step.is_on_draining(task)} & step.healthy
 
 
 def make_way(step: ReplicaStep) -> None:

@@ -268,6 +268,20 @@ async def test_while_a_release_is_stuck_a_lost_task_is_replaced_by_the_last_good
     assert await world.deploy(service("web", 3, 512)) == "completed"
 
 
+async def test_a_task_that_stands_by_for_a_new_one_on_a_draining_instance_is_started_once(world):
+    await world.join("a")
+    await world.quota(specs.queue("shop", cpu=640))
+    await world.deploy(specs.member("web", 1, 128, of="shop"))
+    assert await world.deploy(specs.member("web", 3, 256, of="shop")) == "blocked"
+    await world.join("b")
+    await world.drain("a")
+
+    await world.deploy(specs.member("web", 2, 256, of="shop"))
+
+    assert [task.definition for task in world.started].count("web:1") == 1
+    assert (world.layout(), world.fewest_running["web"]) == ({"b": 2}, 2)
+
+
 async def test_an_update_keeps_the_fields_that_it_does_not_name(world):
     await world.join("a")
     await world.quota(specs.queue("shop"))
