@@ -163,6 +163,10 @@ def consumer(
     return _started(client, endpoints, timeout)
 
 
+def administering(endpoints: Endpoints) -> contextlib.AbstractAsyncContextManager[Any]:
+    return _started(AIOKafkaAdminClient(**client_options(endpoints)), endpoints, 10)
+
+
 async def partitions_of(client: Any, topic: str) -> list[TopicPartition]:
     """`client` is a consumer."""
     # `topics` would fetch the same metadata, and then discard it.
@@ -185,8 +189,7 @@ async def follow_from_now(client: Any, topic: str) -> None:
 
 async def create_topics(endpoints: Endpoints, replication: int) -> None:
     """Each with one partition. A topic that exists is left as its operator made it."""
-    admin = AIOKafkaAdminClient(**client_options(endpoints))
-    async with _started(admin, endpoints, 10):
+    async with administering(endpoints) as admin:
         with as_unavailable(endpoints):
             existing = await admin.list_topics()
             missing = [

@@ -1,7 +1,9 @@
 """TLS for Moorage's own clients and listeners. Certificates and names are always verified."""
 
+import contextlib
 import functools
 import ssl
+from collections.abc import Mapping
 
 from moorage_core.errors import Invalid
 
@@ -40,3 +42,29 @@ def server_context(cert_file: str, key_file: str) -> ssl.SSLContext | None:
                 reason = "that is not the certificate's key"
         raise Invalid(f"Cannot serve TLS with {cert_file} and {key_file}: {reason}") from None
     return context
+
+
+def check_served(cert_file: str, key_file: str, ca_file: str, host: str) -> None:
+    """Raises unless a client that asks for `host` would accept the certificate."""
+    server_side = server_context(cert_file, key_file)
+    assert server_side
+    to_client, to_server = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = client_context(ca_file).wrap_bio(to_client, to_server, server_hostname=host)
+    server = server_side.wrap_bio(to_server, to_client, server_side=True)
+    try:
+        for side in client, server, client, server, client:
+            with contextlib.suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except ssl.SSLCertVerificationError as error:
+        raise Invalid(
+            f"Clients would refuse {cert_file} at {host}: {error.verify_message.rstrip('.')}. "
+            "See --advertise and --ca-file."
+        ) from None
+
+
+def for_exporters(ca_file: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables from which OpenTelemetry's two exporters take their authorities."""
+    if not ca_file:
+        return {}
+    otlp = "OTEL_EXPORTER_OTLP_CERTIFICATE"
+    return {otlp: environ.get(otlp) or ca_file, "REQUESTS_CA_BUNDLE": ca_file}

@@ -1,4 +1,4 @@
-"""The commands that manage a home's stack: up, down, status and env."""
+"""The commands that manage a home's stack: up, down, status and env. And serve, for no home."""
 
 import json
 import math
@@ -7,11 +7,12 @@ import shlex
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from moorage_core.errors import Invalid, Unavailable
+from moorage_cli import credentials
+from moorage_core.errors import Unavailable
 
 if TYPE_CHECKING:
     from moorage_stack.layout import Home
@@ -40,6 +41,16 @@ def up(
     api_listen: Annotated[
         str, typer.Option(metavar="HOST[:PORT]", help="Where the ECS API listens.")
     ] = "127.0.0.1",
+    advertise: Annotated[
+        str, typer.Option(metavar="HOST", help="The name by which other hosts reach those two.")
+    ] = "",
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve those two over TLS, with this chain.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")] = None,
+    ca_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The authorities that TLS links trust.")
+    ] = None,
     redis_url: Annotated[str, typer.Option(metavar="URL", help="Use your own Redis.")] = "",
     redis_password_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Its password.")
@@ -47,10 +58,14 @@ def up(
     kafka_bootstrap: Annotated[
         str, typer.Option(metavar="HOST:PORT,...", help="Use your own Kafka.")
     ] = "",
-    kafka_username: Annotated[str, typer.Option(metavar="NAME", help="Its SASL PLAIN user.")] = "",
+    kafka_username: Annotated[str, typer.Option(metavar="NAME", help="Its SASL user.")] = "",
     kafka_password_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="That user's password.")
     ] = None,
+    kafka_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], typer.Option(help="How it logs in.")
+    ] = "PLAIN",
+    kafka_tls: Annotated[bool, typer.Option("--kafka-tls", help="Reach it over TLS.")] = False,
     zipkin_endpoint: Annotated[
         str, typer.Option(metavar="URL", help="Send spans to your own Zipkin collector.")
     ] = "",
@@ -62,20 +77,31 @@ def up(
     ] = "",
 ) -> None:
     """Start Redis, Kafka, Jaeger, the services and an agent."""
+    from moorage_bus.settings import completed, read_secret
     from moorage_stack import control
     from moorage_stack.options import Listen, Options, parse_replicas, with_password
 
     if redis_password_file:
-        redis_url = with_password(redis_url, _read_password(redis_password_file))
+        password = read_secret(redis_password_file, "--redis-password-file")
+        redis_url = with_password(redis_url, password)
+    kafka_password = ""
+    if kafka_password_file:
+        kafka_password = read_secret(kafka_password_file, "--kafka-password-file")
     options = Options(
         agent=not no_agent,
         replicas=parse_replicas(replicas or []),
         gateway=Listen.parse(gateway_listen),
         api=Listen.parse(api_listen, "--api-listen"),
-        redis_url=redis_url,
+        redis_url=completed(redis_url, "", _absolute(ca_file)),
         kafka_bootstrap=kafka_bootstrap,
         kafka_username=kafka_username,
-        kafka_password=_read_password(kafka_password_file) if kafka_password_file else "",
+        kafka_password=kafka_password,
+        kafka_mechanism=kafka_mechanism,
+        kafka_tls=kafka_tls,
+        ca_file=_absolute(ca_file),
+        tls_cert_file=_absolute(tls_cert),
+        tls_key_file=_absolute(tls_key),
+        advertise=advertise,
         jaeger_url=jaeger_url,
         zipkin_endpoint=zipkin_endpoint,
         otlp_endpoint=otlp_endpoint,
@@ -141,11 +167,22 @@ def env(as_json: AsJson = False) -> None:
         "AWS_SECRET_ACCESS_KEY": variables["MOORAGE_SECRET_ACCESS_KEY"],
         "AWS_DEFAULT_REGION": "us-east-1",
     }
+    if variables["MOORAGE_API_URL"].startswith("https:") and "MOORAGE_CA_FILE" in variables:
+        variables["AWS_CA_BUNDLE"] = variables["MOORAGE_CA_FILE"]
     if as_json:
         print(json.dumps(variables, indent=2))
         return
     for name, value in variables.items():
         print(f"export {name}={shlex.quote(value)}")
+
+
+def serve(
+    service: Annotated[str, typer.Argument(metavar="SERVICE", help="Such as placement.")],
+) -> None:
+    """Run one service alone, with the settings in its environment."""
+    from moorage_stack import serving
+
+    serving.serve(service)
 
 
 def _home() -> "Home":
@@ -161,14 +198,9 @@ def _say(message: str) -> None:
         print(message, flush=True)
 
 
-def _read_password(path: Path) -> str:
-    try:
-        password = path.read_text().rstrip("\r\n")
-    except (OSError, UnicodeDecodeError) as error:
-        raise Invalid(f"Cannot read a password from {path}: {error}") from None
-    if not password:
-        raise Invalid(f"Cannot read a password from {path}: it is empty")
-    return password
+def _absolute(path: Path | None) -> str:
+    """The stack's processes run in another directory."""
+    return str(path.absolute()) if path else ""
 
 
 def _interrupt_on_termination() -> None:
@@ -224,5 +256,6 @@ def _attend(home: "Home", supervisor: "Process") -> None:
 
 
 def register(app: typer.Typer) -> None:
-    for command in (up, down, status, env):
+    for command in (up, down, status, env, serve):
         app.command()(command)
+    credentials.register(app)

@@ -4,6 +4,7 @@ import hashlib
 
 import msgspec
 
+from moorage_core.kinds import Kind
 from moorage_core.lifecycle import Instant
 from moorage_ledger.connection import Connection
 
@@ -12,7 +13,7 @@ _KEY = "moorage:{the account}:credentials"
 
 class Credential(msgspec.Struct, frozen=True, kw_only=True):
     name: str
-    kind: str
+    kind: Kind
     issued_at: Instant = 0
     token_hash: str = ""
     """Of what it shows to the gateway, if its kind does."""
@@ -43,6 +44,6 @@ class Credentials:
         found = (msgspec.msgpack.decode(blob, type=Credential) for blob in blobs)
         return {each.name: each for each in sorted(found, key=lambda each: each.issued_at)}
 
-    async def accepts(self, kind: str, token: bytes) -> bool:
+    async def accepts(self, kind: Kind, token: bytes) -> bool:
         wanted = kind, hashed(token)
         return any((each.kind, each.token_hash) == wanted for each in (await self.all()).values())

@@ -31,6 +31,7 @@ def up(home: Home, options: Options, say: Say) -> Process | None:
     If this fails or is interrupted, nothing is left running.
     """
     settings = inherited_settings(os.environ)
+    options.check_certificates()
     home.create()
     with locked(home.lock, lambda: say("Waiting for another `up` or `down` in this home")):
         if roster := Roster.load(home.roster):
@@ -71,7 +72,7 @@ def launch(home: Home, plan: Plan, held_ports: Sequence[int] = ()) -> Process:
     supervisor = None
     try:
         supervisor = _spawn_supervisor(home, held_ports)
-        _wait_until_ready(home, supervisor)
+        _wait_until_ready(home, supervisor, plan)
     except BaseException:
         _stop(home, supervisor)
         raise
@@ -102,7 +103,7 @@ def _spawn_supervisor(home: Home, held_ports: Sequence[int]) -> Process:
     raise _supervisor_failed(home)
 
 
-def _wait_until_ready(home: Home, supervisor: Process) -> None:
+def _wait_until_ready(home: Home, supervisor: Process, plan: Plan) -> None:
     deadline = time.monotonic() + READY_TIMEOUT
     ready: set[str] = set()
     while (roster := Roster.load(home.roster)) and supervisor.is_alive():
@@ -117,6 +118,7 @@ def _wait_until_ready(home: Home, supervisor: Process) -> None:
         problem = problems([late.program.probe])[0] if late.process else "it has not started"
         if problem is None:
             ready.add(late.program.log)
+            plan.once_ready.get(late.program.name, lambda: None)()
         elif time.monotonic() > deadline:
             raise _failed(late, f"was not ready after {READY_TIMEOUT:g} s: {problem}")
         else:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
+from moorage_bus import tls
+from moorage_bus.settings import Mechanism, with_login
 from moorage_core.errors import Invalid
 from moorage_stack.ports import LOOPBACK
 
@@ -50,6 +52,12 @@ class Options:
     kafka_bootstrap: str = ""
     kafka_username: str = ""
     kafka_password: str = field(default="", repr=False)
+    kafka_mechanism: Mechanism = "PLAIN"
+    kafka_tls: bool = False
+    ca_file: str = ""
+    tls_cert_file: str = ""
+    tls_key_file: str = ""
+    advertise: str = ""
     jaeger_url: str = ""
     zipkin_endpoint: str = ""
     otlp_endpoint: str = ""
@@ -61,10 +69,32 @@ class Options:
         _check_url("--otlp-endpoint", self.otlp_endpoint, "http", "https")
         if bool(self.kafka_username) != bool(self.kafka_password):
             raise Invalid("--kafka-username and --kafka-password-file go together")
-        if self.kafka_username and not self.kafka_bootstrap:
-            raise Invalid("--kafka-username: needs --kafka-bootstrap")
+        for name in "kafka_username", "kafka_tls":
+            if getattr(self, name) and not self.kafka_bootstrap:
+                raise Invalid(f"--{name.replace('_', '-')}: needs --kafka-bootstrap")
+        if self.kafka_mechanism != "PLAIN" and not self.kafka_username:
+            raise Invalid("--kafka-mechanism: needs --kafka-username")
+        if bool(self.tls_cert_file) != bool(self.tls_key_file):
+            raise Invalid("--tls-cert and --tls-key go together")
+        if self.advertise and not re.fullmatch(r"[\w.-]+", self.advertise):
+            raise Invalid(f"--advertise: {self.advertise!r} is not the name or address of a host")
         if self.jaeger_url and not self.own_tracing:
             raise Invalid("--jaeger-url: needs --zipkin-endpoint or --otlp-endpoint, for the spans")
+
+    def host_of(self, listen: Listen) -> str:
+        """What clients are told."""
+        if listen.host == LOOPBACK:
+            return LOOPBACK
+        return self.advertise or (LOOPBACK if listen.everywhere else listen.host)
+
+    def url(self, listen: Listen, port: int) -> str:
+        return f"{'https' if self.tls_cert_file else 'http'}://{self.host_of(listen)}:{port}"
+
+    def check_certificates(self) -> None:
+        tls.trusting(self.ca_file)
+        for listen in (self.gateway, self.api) if self.tls_cert_file else ():
+            host = self.host_of(listen)
+            tls.check_served(self.tls_cert_file, self.tls_key_file, self.ca_file, host)
 
     @property
     def own_tracing(self) -> bool:
@@ -88,9 +118,7 @@ def with_password(redis_url: str, password: str) -> str:
     _check_url("--redis-url", redis_url, "redis", "rediss", "unix")
     if not redis_url:
         raise Invalid("--redis-password-file: needs --redis-url")
-    url = urlsplit(redis_url)
-    location = f"{url.username or ''}:{quote(password, safe='')}@{url.netloc.rpartition('@')[2]}"
-    return url._replace(netloc=location).geturl()
+    return with_login(redis_url, urlsplit(redis_url).username or "", password)
 
 
 def _check_url(option: str, url: str, *schemes: str) -> None:

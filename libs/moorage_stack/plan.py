@@ -2,13 +2,18 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
-from moorage_bus.settings import Endpoints, Settings, variable
+from moorage_bus import tls
+from moorage_bus.settings import Endpoints, Settings, variable, with_login
+from moorage_core.kinds import Kind
 from moorage_stack import software
+from moorage_stack.access import own, rights
+from moorage_stack.access.redis_users import definition
 from moorage_stack.files import kept_secret
 from moorage_stack.layout import Home
 from moorage_stack.options import SERVICES, Listen, Options
@@ -18,7 +23,6 @@ from moorage_stack.program import Program, Tier
 from moorage_stack.servers import JaegerServer, KafkaServer, RedisServer, Server
 
 USUAL_PORTS = {"agent-gateway": 7400, "api": 7300}
-LISTEN_SETTINGS = {"agent-gateway": "gateway_listen", "api": "api_listen"}
 
 NICENESS = {"agent-gateway": 5, "api": 5, "quota": 5, "preemption": 5, "watchdog": 10}
 """When cores are short, what lies between an event and its placement goes first."""
@@ -28,7 +32,11 @@ PYTHON_MODULE = [sys.executable, "-P", "-m"]
 
 # Settings that say how the stack is wired, which only the options of `up` may decide.
 WIRING = {
-    *LISTEN_SETTINGS.values(),
+    "api_listen",
+    "gateway_listen",
+    "tls_cert_file",
+    "tls_key_file",
+    "join_token_file",
     "gateway_advertise",
     "metrics_listen",
     "zipkin_endpoint",
@@ -41,6 +49,8 @@ class Plan(msgspec.Struct, frozen=True):
     programs: list[Program]
     own_servers: dict[str, Probe]
     endpoints: Endpoints
+    once_ready: dict[str, Callable[[], None]] = {}
+    """By program: what is left to do once it answers."""
 
 
 def inherited_settings(environ: Mapping[str, str]) -> dict[str, str]:
@@ -58,7 +68,12 @@ def own_servers(options: Options) -> dict[str, Probe]:
         probes["redis"] = RedisPing(options.redis_url)
     if options.kafka_bootstrap:
         probes["kafka"] = KafkaMetadata(
-            options.kafka_bootstrap, options.kafka_username, options.kafka_password
+            options.kafka_bootstrap,
+            options.kafka_username,
+            options.kafka_password,
+            options.kafka_mechanism,
+            options.kafka_tls,
+            options.ca_file,
         )
     return probes
 
@@ -66,29 +81,45 @@ def own_servers(options: Options) -> dict[str, Probe]:
 def make_plan(home: Home, options: Options, ports: Ports, settings: dict[str, str]) -> Plan:
     watched = own_servers(options)
     servers, options = _fill_in_servers(home, options, ports)
-    listening = {
-        service: [f"{listen.host}:{port}" for port in _ports(service, listen, options, ports)]
-        for service, listen in (("agent-gateway", options.gateway), ("api", options.api))
-    }
+    gateways = list(_ports("agent-gateway", options.gateway, options, ports))
+    apis = list(_ports("api", options.api, options, ports))
+    gateway_urls = [options.url(options.gateway, port) for port in gateways]
     endpoints = Endpoints(
         redis_url=options.redis_url,
         kafka_bootstrap=options.kafka_bootstrap,
         kafka_username=options.kafka_username,
         kafka_password=options.kafka_password,
+        kafka_mechanism=options.kafka_mechanism,
+        kafka_tls=options.kafka_tls,
+        ca_file=options.ca_file,
         jaeger_url=options.jaeger_url.rstrip("/"),
-        gateway_url=",".join(map(_url, listening["agent-gateway"])),
-        api_url=_url(listening["api"][0]),
+        gateway_url=",".join(gateway_urls),
+        api_url=options.url(options.api, apis[0]),
         access_key_id=f"MOOR{kept_secret(home.credential('access-key-id'))[:16].upper()}",
         secret_access_key=kept_secret(home.credential("secret-access-key")),
         join_token=kept_secret(home.credential("join-token")),
         operator_token=kept_secret(home.credential("operator-token")),
     )
-    environment = settings | endpoints.as_env() | _tracing(options)
+    secure = {"tls_cert_file": options.tls_cert_file, "tls_key_file": options.tls_key_file}
+    listening = {
+        "agent-gateway": [
+            secure
+            | {
+                "gateway_listen": f"{options.gateway.host}:{port}",
+                "gateway_advertise": url,
+                "join_token_file": str(home.credential("join-token")),
+            }
+            for port, url in zip(gateways, gateway_urls, strict=True)
+        ],
+        "api": [secure | {"api_listen": f"{options.api.host}:{port}"} for port in apis],
+    }
+    environment = settings | _for_services(home, servers, endpoints).as_env() | _tracing(options)
     programs = [server.prepare() for server in servers]
     programs += _services(home, options, ports, environment, listening)
     if options.agent:
         programs.append(_agent(home, endpoints))
-    return Plan(programs, watched, endpoints)
+    granting = partial(own.grant_kafka_rights, own.administrator(home, endpoints))
+    return Plan(programs, watched, endpoints, once_ready={"kafka": granting})
 
 
 def _fill_in_servers(home: Home, options: Options, ports: Ports) -> tuple[list[Server], Options]:
@@ -99,16 +130,31 @@ def _fill_in_servers(home: Home, options: Options, ports: Ports) -> tuple[list[S
         options = replace(options, redis_url=redis.url)
     if not options.kafka_bootstrap:
         servers.append(kafka := KafkaServer(home.data("kafka"), ports, home.log("kafka")))
+        kafka.users[own.CLIENT] = kept_secret(home.credential("kafka-password"))
         options = replace(
             options,
             kafka_bootstrap=kafka.bootstrap,
-            kafka_username=kafka.username,
-            kafka_password=kafka.password,
+            kafka_username=own.CLIENT,
+            kafka_password=kafka.users[own.CLIENT],
         )
     if not options.own_tracing and software.jaeger_is_available():
         servers.append(jaeger := JaegerServer(home.data("jaeger"), ports, home.log("jaeger")))
         options = replace(options, jaeger_url=jaeger.url, zipkin_endpoint=jaeger.zipkin_endpoint)
     return servers, options
+
+
+def _for_services(home: Home, servers: list[Server], endpoints: Endpoints) -> Endpoints:
+    """Adds a user for the services to each server that the stack runs."""
+    password = kept_secret(home.credential("services-password"))
+    changes = {"join_token": ""}
+    for server in servers:
+        if isinstance(server, RedisServer):
+            server.users[own.SERVICES] = definition(password, rights.REDIS[Kind.SERVICE])
+            changes["redis_url"] = with_login(server.url, own.SERVICES, password)
+        elif isinstance(server, KafkaServer):
+            server.users[own.SERVICES] = password
+            changes |= {"kafka_username": own.SERVICES, "kafka_password": password}
+    return msgspec.structs.replace(endpoints, **changes)
 
 
 def _ports(service: str, listen: Listen, options: Options, ports: Ports) -> Iterator[int]:
@@ -119,20 +165,19 @@ def _ports(service: str, listen: Listen, options: Options, ports: Ports) -> Iter
             yield ports.claim(replica, USUAL_PORTS[service] + index, listen.host)
 
 
-def _url(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    return f"http://{LOOPBACK if Listen(host).everywhere else host}:{port}"
-
-
 def _tracing(options: Options) -> dict[str, str]:
     # A proxy in the user's environment must not be sent the spans meant for the local Jaeger.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     environment = {
-        variable("zipkin_endpoint"): options.zipkin_endpoint,
-        variable("otlp_endpoint"): options.otlp_endpoint,
         "no_proxy": f"{direct},{LOOPBACK}" if direct else LOOPBACK,
+        **tls.for_exporters(options.ca_file, os.environ),
     }
-    return {name: value for name, value in environment.items() if value}
+    wiring = {"zipkin_endpoint": options.zipkin_endpoint, "otlp_endpoint": options.otlp_endpoint}
+    return environment | _as_env(wiring)
+
+
+def _as_env(fields: Mapping[str, str]) -> dict[str, str]:
+    return {variable(field): value for field, value in fields.items() if value}
 
 
 def _replicas(options: Options, service: str) -> list[str]:
@@ -146,22 +191,19 @@ def _services(
     options: Options,
     ports: Ports,
     environment: dict[str, str],
-    listening: dict[str, list[str]],
+    listening: dict[str, list[dict[str, str]]],
 ) -> Iterator[Program]:
     for service, package in SERVICES.items():
         for index, replica in enumerate(_replicas(options, service)):
             metrics = f"{LOOPBACK}:{ports.claim(f'{replica}-metrics')}"
-            own = {
-                variable("health_file"): str(home.health(replica)),
-                variable("metrics_listen"): metrics,
-            }
+            wiring = {"health_file": str(home.health(replica)), "metrics_listen": metrics}
             if service in listening:
-                own[variable(LISTEN_SETTINGS[service])] = listening[service][index]
+                wiring |= listening[service][index]
             yield Program(
                 name=service,
                 tier=Tier.SERVICE,
                 argv=[*PYTHON_MODULE, package],
-                environment=environment | own,
+                environment=environment | _as_env(wiring),
                 directory=str(home.run),
                 log=str(home.log(replica)),
                 probe=HealthFile(str(home.health(replica))),
@@ -172,14 +214,19 @@ def _services(
 
 def _agent(home: Home, endpoints: Endpoints) -> Program:
     """The agent runs users' commands, so it is told nothing of Redis or Kafka."""
-    joining = Endpoints(gateway_url=endpoints.gateway_url, join_token=endpoints.join_token)
     health_file = str(home.health("agent"))
-    own = {variable("health_file"): health_file, variable("home"): str(home.root)}
+    wiring = {
+        "gateway_url": endpoints.gateway_url,
+        "join_token": endpoints.join_token,
+        "ca_file": endpoints.ca_file,
+        "health_file": health_file,
+        "home": str(home.root),
+    }
     return Program(
         name="agent",
         tier=Tier.AGENT,
         argv=[*PYTHON_MODULE, "moorage_cli", "agent", "--state-dir", str(home.data("agent"))],
-        environment=joining.as_env() | own,
+        environment=_as_env(wiring),
         directory=str(home.run),
         log=str(home.log("agent")),
         probe=HealthFile(health_file),

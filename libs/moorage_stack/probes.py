@@ -14,6 +14,9 @@ from pathlib import Path
 
 import msgspec
 
+from moorage_bus.settings import Endpoints, Mechanism
+from moorage_core.errors import MoorageError
+
 TIMEOUT = 3.0
 HEALTH_FILE_AGE = 5.0
 
@@ -49,34 +52,36 @@ class KafkaMetadata(msgspec.Struct, frozen=True, tag=True):
     bootstrap: str
     username: str
     password: str
+    mechanism: Mechanism = ""
+    tls: bool = False
+    ca_file: str = ""
 
     def problem(self) -> str | None:
-        from aiokafka.errors import KafkaError
-
         # Without a handler, aiokafka would print each failed attempt on the user's terminal.
         logger = logging.getLogger("aiokafka")
         if not logger.handlers:
             logger.addHandler(logging.NullHandler())
         try:
             brokers = asyncio.run(asyncio.wait_for(self._count_brokers(), TIMEOUT))
-        except (KafkaError, OSError, ValueError):
+        except MoorageError as error:
+            return str(error).removesuffix(" Is Moorage up?")
+        except (OSError, ValueError):
             return f"{self.bootstrap} does not answer, or refuses the credentials"
         return None if brokers else "no broker has registered"
 
     async def _count_brokers(self) -> int:
-        from aiokafka import AIOKafkaClient
+        from moorage_bus import kafka
 
-        client = AIOKafkaClient(
-            bootstrap_servers=self.bootstrap,
-            security_protocol="SASL_PLAINTEXT" if self.username else "PLAINTEXT",
-            sasl_plain_username=self.username,
-            sasl_plain_password=self.password,
+        endpoints = Endpoints(
+            kafka_bootstrap=self.bootstrap,
+            kafka_username=self.username,
+            kafka_password=self.password,
+            kafka_mechanism=self.mechanism,
+            kafka_tls=self.tls,
+            ca_file=self.ca_file,
         )
-        try:
-            await client.bootstrap()
-            return len(client.cluster.brokers())
-        finally:
-            await client.close()
+        async with kafka.administering(endpoints) as admin:
+            return len(admin._client.cluster.brokers())
 
 
 class HttpGet(msgspec.Struct, frozen=True, tag=True):

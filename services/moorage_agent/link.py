@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
@@ -25,6 +25,7 @@ from moorage_core.protocol import (
     TurnedAway,
     Welcome,
 )
+from moorage_core.rejoining import CLUSTER_HEADER, KEY_HEADER
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +56,13 @@ class Gateway:
         self._away = False
 
     async def connect(
-        self, session: aiohttp.ClientSession, url: str
+        self, session: aiohttp.ClientSession, url: str, identity: Mapping[str, str]
     ) -> aiohttp.ClientWebSocketResponse:
         try:
             async with self._connects, asyncio.timeout(CONNECT_TIMEOUT):
                 return await session.ws_connect(
                     url + protocol.AGENT_ROUTE,
-                    headers={"Authorization": f"Bearer {self._token}"},
+                    headers={"Authorization": f"Bearer {self._token}", **identity},
                     heartbeat=HEARTBEAT,
                     ssl=self._ssl,
                     max_msg_size=protocol.MAX_FRAME_BYTES,
@@ -71,7 +72,8 @@ class Gateway:
                 raise
             raise Unavailable(
                 f"The gateway at {url} refused the join token. "
-                "Set MOORAGE_JOIN_TOKEN to the one that `moorage env` prints on its host."
+                "Set MOORAGE_JOIN_TOKEN to the one that `moorage env` prints on its host, "
+                "or to one from `moorage credentials issue agent`."
             ) from None
 
     def failed(self, url: str, cause: str) -> None:
@@ -108,12 +110,15 @@ class Link:
 
     async def run(self) -> None:
         """Ends only by raising `Unavailable`, when the gateway will not have this agent."""
+        hello = self._hello()
+        identity = {CLUSTER_HEADER: hello.cluster, KEY_HEADER: hello.key}
         urls = random.sample(self._gateway.urls, len(self._gateway.urls))
         async with aiohttp.ClientSession() as session:
             while True:
                 for url in urls:
                     try:
-                        await self._converse(await self._gateway.connect(session, url), url)
+                        socket = await self._gateway.connect(session, url, identity)
+                        await self._converse(socket, url)
                         self._gateway.failed(url, "the connection was closed")
                     except (aiohttp.ClientError, OSError) as error:
                         self._gateway.failed(url, str(error) or "it did not answer")

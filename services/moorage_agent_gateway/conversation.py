@@ -22,13 +22,17 @@ MAX_AMOUNT = 2**31
 
 
 async def converse(
-    socket: web.WebSocketResponse, gateway_of: Callable[[str], Awaitable[Gateway]]
+    socket: web.WebSocketResponse,
+    gateway_of: Callable[[str], Awaitable[Gateway]],
+    expected: Callable[[Hello], bool],
 ) -> None:
     """Returns when either side has ended the conversation."""
     messages = _messages(socket)
     try:
         async with asyncio.timeout(HELLO_SECONDS):
             hello = await _first_hello(messages)
+        if hello and not expected(hello):
+            raise ValueError("it names another instance than the one that was let in")
     except ValueError as error:
         await socket.send_bytes(protocol.encode(TurnedAway(f"its hello is not valid: {error}")))
         return

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hmac
 from collections.abc import Callable
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from moorage_agent_gateway.conversation import converse
+from moorage_agent_gateway.doorkeeper import Doorkeeper
 from moorage_agent_gateway.gateway import Gateway
 from moorage_bus.feed import Feed
 from moorage_bus.gateway_client import (
@@ -35,7 +35,7 @@ class Routes:
     def __init__(self, replica: Replica, feed: Feed[Gateway]) -> None:
         self._replica = replica
         self._feed = feed
-        self._join_token = replica.endpoints.require("join_token")
+        self._doorkeeper = Doorkeeper(replica, feed)
         self._operator_token = replica.endpoints.require("operator_token")
 
     def application(self) -> web.Application:
@@ -48,7 +48,7 @@ class Routes:
         return app
 
     async def _agent(self, request: web.Request) -> web.WebSocketResponse:
-        _authorize(request, self._join_token, "join token")
+        expected = await self._doorkeeper.admit_agent(request)
         socket = web.WebSocketResponse(
             heartbeat=self._replica.settings.agent_heartbeat,
             max_msg_size=protocol.MAX_FRAME_BYTES,
@@ -57,7 +57,7 @@ class Routes:
         )
         await socket.prepare(request)
         with contextlib.suppress(TimeoutError, ConnectionError, Unavailable):
-            await converse(socket, self._gateway_of)
+            await converse(socket, self._gateway_of, expected)
         await socket.close()
         return socket
 
@@ -68,15 +68,16 @@ class Routes:
         return await self._feed.mirror(cluster)
 
     async def _operated(self, request: web.Request) -> Gateway:
-        _authorize(request, self._operator_token, "operator token")
+        await self._doorkeeper.admit_operator(request)
         ledger = await self._replica.ledger.existing_cluster(request.match_info["cluster"])
         return await self._feed.mirror(ledger.name)
 
     def _peer(self, url: str) -> GatewayClient:
-        return GatewayClient(url, self._operator_token, local=True)
+        ca_file = self._replica.endpoints.ca_file
+        return GatewayClient(url, self._operator_token, local=True, ca_file=ca_file)
 
     async def _find(self, request: web.Request) -> web.Response:
-        _authorize(request, self._operator_token, "operator token")
+        await self._doorkeeper.admit_operator(request)
         prefix, cluster = request.match_info["prefix"], request.query.get("cluster")
         ledger = self._replica.ledger
         found: list[FoundTask] = []
@@ -165,12 +166,6 @@ class Routes:
             with contextlib.suppress(MoorageError):  # Its agents will be missed, and named.
                 census |= await self._peer(url).census(gateway.cluster.name)
         return _json(census)
-
-
-def _authorize(request: web.Request, token: str, name: str) -> None:
-    offered = request.headers.get("Authorization", "").encode(errors="replace")
-    if not hmac.compare_digest(offered, f"Bearer {token}".encode()):
-        raise web.HTTPUnauthorized(text=f"The gateway refused the {name}")
 
 
 def _json(body: object) -> web.Response:

@@ -25,10 +25,14 @@ listeners=CLIENT://{host}:{port},CONTROLLER://{host}:{controller_port}
 listener.security.protocol.map=CLIENT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT
 
 sasl.enabled.mechanisms=PLAIN
+listener.name.client.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
 sasl.mechanism.inter.broker.protocol=PLAIN
 sasl.mechanism.controller.protocol=PLAIN
 listener.name.client.plain.sasl.jaas.config={login}
 listener.name.controller.plain.sasl.jaas.config={login}
+listener.name.client.scram-sha-512.sasl.jaas.config={scram}
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:{username}
 
 auto.create.topics.enable=false
 message.max.bytes=8388608
@@ -55,8 +59,9 @@ broker.session.timeout.ms=3000
 
 LOGIN = (
     "org.apache.kafka.common.security.plain.PlainLoginModule required "
-    'username="{username}" password="{password}" user_{username}="{password}";'
+    'username="{username}" password="{password}" {users};'
 )
+SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 
 LOGGING = """\
 appender.out.type=Console
@@ -82,13 +87,16 @@ JVM_OPTIONS = [
 
 class KafkaServer(Server):
     name = "kafka"
-    username = "moorage"
+    username = "admin"
+    """The super user."""
 
     def _choose_endpoints(self) -> None:
         self.port = self._ports.claim("kafka", usual=9092)
         self.controller_port = self._ports.claim("kafka-controller", usual=9093)
         self.password = kept_secret(self.directory / "password")
         self.bootstrap = f"{LOOPBACK}:{self.port}"
+        self.users = {self.username: self.password}
+        """Those of SASL PLAIN, which Kafka reads only as it starts."""
 
     def prepare(self) -> Program:
         java = [str(software.java()), *JVM_OPTIONS, "-cp", f"{software.kafka()}/*"]
@@ -106,11 +114,14 @@ class KafkaServer(Server):
         )
 
     def _configuration(self) -> str:
+        users = " ".join(f'user_{name}="{password}"' for name, password in self.users.items())
         return CONFIGURATION.format(
             host=LOOPBACK,
             port=self.port,
             controller_port=self.controller_port,
-            login=LOGIN.format(username=self.username, password=self.password),
+            login=LOGIN.format(username=self.username, password=self.password, users=users),
+            scram=SCRAM,
+            username=self.username,
         )
 
     def _format_storage(self, java: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Redis as the ledger needs it: every write synced, and nothing evicted."""
 
 from moorage_stack import software
+from moorage_stack.access.redis_users import definition
 from moorage_stack.files import kept_secret, write_private
 from moorage_stack.ports import LOOPBACK
 from moorage_stack.probes import RedisPing
@@ -10,7 +11,7 @@ from moorage_stack.servers.base import Server
 CONFIGURATION = """\
 bind {host}
 port {port}
-requirepass {password}
+aclfile users.acl
 appendonly yes
 appendfsync always
 save ""
@@ -25,9 +26,11 @@ class RedisServer(Server):
         self.port = self._ports.claim("redis", usual=6379)
         self.password = kept_secret(self.directory / "password")
         self.url = f"redis://:{self.password}@{LOOPBACK}:{self.port}/0"
+        self.users = {"default": definition(self.password, ["~*", "&*", "+@all"])}
 
     def prepare(self) -> Program:
-        text = CONFIGURATION.format(host=LOOPBACK, port=self.port, password=self.password)
+        text = CONFIGURATION.format(host=LOOPBACK, port=self.port)
+        self._write_users()
         configuration = write_private(self.directory / "redis.conf", text)
         return Program(
             name=self.name,
@@ -39,3 +42,10 @@ class RedisServer(Server):
             log=str(self.log),
             probe=RedisPing(self.url),
         )
+
+    def _write_users(self) -> None:
+        """Redis saves issued users to the same file, and they are kept."""
+        path = self.directory / "users.acl"
+        saved = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+        users = {words[1]: words[2:] for words in saved if words[:1] == ["user"]} | self.users
+        write_private(path, "".join(f"user {name} {' '.join(users[name])}\n" for name in users))

@@ -1,0 +1,12 @@
+"""The kinds of credential."""
+
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    SUBSCRIBER = "subscriber"
+    PUBLISHER = "publisher"
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    AGENT = "agent"
+    SERVICE = "service"

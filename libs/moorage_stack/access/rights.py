@@ -1,0 +1,67 @@
+"""What each kind of credential may do. docs/credentials.md says the same in words."""
+
+from typing import Literal, NamedTuple
+
+from moorage_bus.kafka import CLUSTER_EVENTS, DEPLOYMENTS, TASK_STATE
+from moorage_core.kinds import Kind
+
+Resource = Literal["topic", "group"]
+Operation = Literal["read", "write", "create", "describe configs"]
+
+
+class Acl(NamedTuple):
+    """One of Kafka's. To read or write implies to describe."""
+
+    operation: Operation
+    resource: Resource
+    name: str
+    prefix: bool = False
+    allow: bool = True
+
+
+OURS = "moorage."
+"""The start of the names of Moorage's topics and groups."""
+
+_SUBSCRIBE = [Acl("read", "topic", TASK_STATE), Acl("read", "topic", CLUSTER_EVENTS)]
+_PUBLISH = [*_SUBSCRIBE, Acl("write", "topic", DEPLOYMENTS)]
+_OPERATE = [Acl("read", "topic", OURS, prefix=True), Acl("write", "topic", DEPLOYMENTS)]
+_SERVE = [
+    Acl("read", "topic", OURS, prefix=True),
+    Acl("write", "topic", OURS, prefix=True),
+    Acl("create", "topic", OURS, prefix=True),
+    Acl("describe configs", "topic", OURS, prefix=True),
+    Acl("read", "group", OURS, prefix=True),
+]
+KAFKA = {
+    Kind.SUBSCRIBER: _SUBSCRIBE,
+    Kind.PUBLISHER: _PUBLISH,
+    Kind.VIEWER: _SUBSCRIBE,
+    Kind.OPERATOR: _OPERATE,
+    Kind.SERVICE: _SERVE,
+}
+
+
+def acls(kind: Kind, name: str) -> list[Acl]:
+    """Whoever may read a group may move its offsets, so each has only groups of its own name."""
+    own = [Acl("read", "group", name), Acl("read", "group", f"{name}.", prefix=True)]
+    return KAFKA[kind] if kind is Kind.SERVICE else KAFKA[kind] + own
+
+
+# The channel, ROLE and WAIT are for a Redis under Sentinels.
+_CONNECT = ["+@connection", "-@dangerous", "&moorage:*", "+publish", "+role", "+wait"]
+# Every key but the account's, which hold the API's secrets. A pattern cannot say "but".
+_UNSECRET = ["[^{]*", "{[^t]*", "{t[^h]*", "{th[^e]*", "{the[!-~]*"]
+_READ = [
+    *(f"%R~moorage:{pattern}" for pattern in _UNSECRET),
+    *("+@read", "-scan", "-randomkey", "+@transaction", "+time", *_CONNECT),
+]
+_WRITE = [
+    *("~moorage:*", "+@read", "+@write", "+@transaction", "+@scripting", "+time", *_CONNECT),
+    *("-function", "-script|flush", "-script|kill", "-script|debug", "+info"),
+]
+REDIS = {Kind.VIEWER: _READ, Kind.OPERATOR: _WRITE, Kind.SERVICE: [*_WRITE, "+config|get"]}
+
+SENTINEL = ["+@connection", "-@dangerous", "+sentinel|master", "+sentinel|get-master-addr-by-name"]
+"""For whoever has rights in Redis: enough to find the primary."""
+
+GATEWAY = {Kind.AGENT, Kind.OPERATOR}

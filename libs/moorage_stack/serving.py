@@ -1,0 +1,37 @@
+"""One service alone, for systemd or a container to supervise."""
+
+import os
+from collections.abc import Mapping
+from typing import NoReturn
+
+from moorage_bus import tls
+from moorage_bus.settings import SECRETS, Endpoints, Settings, variable
+from moorage_core.errors import Invalid
+from moorage_stack.options import SERVICES
+from moorage_stack.plan import PYTHON_MODULE
+
+NEEDED_BY_ALL = ["redis_url", "kafka_bootstrap"]
+NEEDED = {"agent-gateway": ["operator_token"], "api": ["access_key_id", "secret_access_key"]}
+
+
+def check(service: str, environ: Mapping[str, str]) -> None:
+    """Refuses now what a service would find only once its servers answered, or wait on for ever."""
+    if service not in SERVICES:
+        raise Invalid(f"SERVICE: {service!r} is not one of {', '.join(SERVICES)}")
+    endpoints, settings = Endpoints.from_env(environ), Settings.from_env(environ)
+    needed = [*NEEDED_BY_ALL, *NEEDED.get(service, ())]
+    if endpoints.kafka_username:
+        needed.append("kafka_password")
+    for field in needed:
+        if not getattr(endpoints, field):
+            in_a_file = f" or {variable(field)}_FILE" if field in SECRETS else ""
+            raise Invalid(f"{service} needs {variable(field)}{in_a_file}")
+    tls.trusting(endpoints.ca_file)
+    if service in NEEDED:
+        tls.server_context(settings.tls_cert_file, settings.tls_key_file)
+
+
+def serve(service: str) -> NoReturn:
+    check(service, os.environ)
+    trust = tls.for_exporters(Endpoints.from_env().ca_file, os.environ)
+    os.execve(PYTHON_MODULE[0], [*PYTHON_MODULE, SERVICES[service]], os.environ | trust)
