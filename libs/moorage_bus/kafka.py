@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
@@ -24,6 +25,8 @@ from moorage_bus.settings import Endpoints
 from moorage_core.errors import Unavailable
 
 header_names.tolerate_any()
+# Without a handler, aiokafka would print each failed attempt on the user's terminal.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 DEPLOYMENTS = "moorage.deployments"
 TRANSITIONS = "moorage.transitions"
@@ -189,11 +192,13 @@ async def follow_from_now(client: Any, topic: str) -> None:
 
 async def create_topics(endpoints: Endpoints, replication: int) -> None:
     """Each with one partition. A topic that exists is left as its operator made it."""
+    # Without this, "all replicas in step" can mean the leader alone.
+    common = _EVERY_TOPIC | {"min.insync.replicas": 2 if replication >= 3 else 1}
     async with administering(endpoints) as admin:
         with as_unavailable(endpoints):
             existing = await admin.list_topics()
             missing = [
-                NewTopic(name, 1, replication, topic_configs=_as_text(_EVERY_TOPIC | config))
+                NewTopic(name, 1, replication, topic_configs=_as_text(common | config))
                 for name, config in TOPICS.items()
                 if name not in existing
             ]

@@ -5,10 +5,11 @@ A secret may instead be in the file that the same name with `_FILE` points to.
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, quote
 
 import msgspec
 
@@ -29,6 +30,11 @@ SECRETS = (
     "secret_access_key",
 )
 MAX_SECRET_BYTES = 4096
+
+# Not `urlsplit`, which refuses a list of Sentinels with IPv6 addresses.
+_REDIS_URL = re.compile(
+    r"(?P<scheme>[\w+]+)://(?:(?P<username>[^:/?@]*)(?::(?P<password>[^/?]*))?@)?(?P<rest>.*)"
+)
 
 
 def variable(field: str) -> str:
@@ -71,23 +77,21 @@ def _stated(environ: Mapping[str, str]) -> dict[str, str]:
     return stated
 
 
-def with_login(redis_url: str, username: str, password: str) -> str:
-    scheme, _, rest = redis_url.partition("://")
-    location = urlsplit(redis_url).netloc
-    host, tail = location.rpartition("@")[2], rest.removeprefix(location)
-    return f"{scheme}://{username}:{quote(password, safe='')}@{host}{tail}"
+def with_login(redis_url: str, username: str | None, password: str) -> str:
+    """With no `username`, the URL keeps its own."""
+    if not (url := _REDIS_URL.fullmatch(redis_url)):
+        return redis_url  # Whoever connects will say what is wrong with it.
+    login = f"{username or url['username'] or ''}:{quote(password, safe='')}"
+    return f"{url['scheme']}://{login}@{url['rest']}"
 
 
 def completed(redis_url: str, password: str, ca_file: str) -> str:
     """With the password and the authorities, unless it states its own."""
-    try:
-        url = urlsplit(redis_url)
-    except ValueError:
-        raise Invalid("MOORAGE_REDIS_URL: expected a URL such as redis://HOST:PORT") from None
-    if url.scheme and password and not url.password:
-        redis_url = with_login(redis_url, url.username or "", password)
-    if ca_file and url.scheme.startswith("rediss") and "ssl_ca_certs" not in parse_qs(url.query):
-        redis_url += f"{'&' if url.query else '?'}ssl_ca_certs={quote(ca_file)}"
+    if password and (url := _REDIS_URL.fullmatch(redis_url)) and not url["password"]:
+        redis_url = with_login(redis_url, None, password)
+    query = redis_url.partition("?")[2]
+    if ca_file and redis_url.startswith("rediss") and "ssl_ca_certs" not in parse_qs(query):
+        redis_url += f"{'&' if query else '?'}ssl_ca_certs={quote(ca_file)}"
     return redis_url
 
 

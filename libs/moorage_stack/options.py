@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from moorage_bus import tls
 from moorage_bus.settings import Mechanism, with_login
 from moorage_core.errors import Invalid
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
 from moorage_stack.ports import LOOPBACK
 
 SERVICES = {
@@ -63,7 +64,7 @@ class Options:
     otlp_endpoint: str = ""
 
     def __post_init__(self) -> None:
-        _check_url("--redis-url", self.redis_url, "redis", "rediss", "unix")
+        _check_redis_url(self.redis_url)
         _check_url("--jaeger-url", self.jaeger_url, "http", "https")
         _check_url("--zipkin-endpoint", self.zipkin_endpoint, "http", "https")
         _check_url("--otlp-endpoint", self.otlp_endpoint, "http", "https")
@@ -115,10 +116,20 @@ def parse_replicas(values: Iterable[str]) -> dict[str, int]:
 
 
 def with_password(redis_url: str, password: str) -> str:
-    _check_url("--redis-url", redis_url, "redis", "rediss", "unix")
+    _check_redis_url(redis_url)
     if not redis_url:
         raise Invalid("--redis-password-file: needs --redis-url")
-    return with_login(redis_url, urlsplit(redis_url).username or "", password)
+    return with_login(redis_url, None, password)
+
+
+def _check_redis_url(url: str) -> None:
+    if not is_sentinel_url(url):
+        _check_url("--redis-url", url, "redis", "rediss", "unix")
+        return
+    try:
+        SentinelUrl.parse(url)
+    except ValueError as error:
+        raise Invalid(f"--redis-url: {error}") from None
 
 
 def _check_url(option: str, url: str, *schemes: str) -> None:

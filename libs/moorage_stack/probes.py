@@ -5,7 +5,6 @@ Each `problem()` returns what is wrong, or None, within a few seconds.
 
 import asyncio
 import http.client
-import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +37,10 @@ class RedisPing(msgspec.Struct, frozen=True, tag=True):
     def problem(self) -> str | None:
         import redis
 
+        from moorage_ledger.sentinel_url import is_sentinel_url
+
+        if is_sentinel_url(self.url):
+            return asyncio.run(self._ask_sentinels())
         try:
             with redis.Redis.from_url(
                 self.url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT
@@ -46,6 +49,15 @@ class RedisPing(msgspec.Struct, frozen=True, tag=True):
         except (redis.RedisError, ValueError) as error:
             return str(error)
         return None
+
+    async def _ask_sentinels(self) -> str | None:
+        from moorage_ledger import Ledger
+
+        try:
+            async with Ledger(self.url, timeout=TIMEOUT):
+                return None
+        except MoorageError as error:
+            return str(error)
 
 
 class KafkaMetadata(msgspec.Struct, frozen=True, tag=True):
@@ -57,10 +69,6 @@ class KafkaMetadata(msgspec.Struct, frozen=True, tag=True):
     ca_file: str = ""
 
     def problem(self) -> str | None:
-        # Without a handler, aiokafka would print each failed attempt on the user's terminal.
-        logger = logging.getLogger("aiokafka")
-        if not logger.handlers:
-            logger.addHandler(logging.NullHandler())
         try:
             brokers = asyncio.run(asyncio.wait_for(self._count_brokers(), TIMEOUT))
         except MoorageError as error:

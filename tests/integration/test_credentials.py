@@ -1,0 +1,286 @@
+"""Each kind of credential does its own work and no other's, on real Kafka and Redis."""
+
+import asyncio
+import json
+import os
+import uuid
+
+import pytest
+import redis as redis_py
+from aiokafka import errors
+from msgspec.structs import replace
+
+from moorage import Client
+from moorage_agent.link import Gateway
+from moorage_agent.simulated import simulated_agent
+from moorage_bus import kafka
+from moorage_bus.gateway_client import GatewayClient
+from moorage_bus.settings import Endpoints
+from moorage_core import protocol
+from moorage_core.commit import Change
+from moorage_core.errors import Invalid, MoorageError, Unavailable
+from moorage_core.kinds import Kind
+from moorage_ledger import Ledger
+from moorage_stack.access import issuing, redis_users, rights
+from tests.support.plane import until
+from tests.support.sentinels import Sentinels
+from tests.support.specs import service
+from tests.support.stack import MOORAGE
+
+TOPICS = list(kafka.TOPICS)
+STREAMS = [kafka.TASK_STATE, kafka.CLUSTER_EVENTS]
+
+
+def unique():
+    """Kafka outlives each test."""
+    return f"user-{uuid.uuid4().hex[:8]}"
+
+
+async def issue(admin, kind, name=None, *, password=None, again=False):
+    return await issuing.issue(admin, kind, name or unique(), password, again, pytest.fail)
+
+
+async def revoke(admin, name):
+    await issuing.revoke(admin, name, pytest.fail)
+
+
+def client_of(held):
+    login = {"username": held.kafka_username, "password": held.kafka_password}
+    return Client(held.kafka_bootstrap, mechanism=held.kafka_mechanism, timeout=30, **login)
+
+
+async def command(held, *arguments, succeeds=True):
+    """With nothing but what `held` states."""
+    environ = {name: value for name, value in os.environ.items() if "MOORAGE" not in name}
+    process = await asyncio.create_subprocess_exec(
+        *MOORAGE,
+        *arguments,
+        env=environ | held.as_env() | {"MOORAGE_HOME": "/nonexistent"},
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    said = (await process.communicate())[0].decode()
+    assert (process.returncode == 0) == succeeds, said
+    return said
+
+
+async def may_write(held, topic):
+    """With a plain client, and a record that no reader of these tests trips over."""
+    producer = kafka.AIOKafkaProducer(**kafka.client_options(held), request_timeout_ms=10_000)
+    await producer.start()
+    try:
+        await producer.send_and_wait(topic, b'{"detail-type": ""}')
+    except errors.TopicAuthorizationFailedError:
+        return False
+    finally:
+        await producer.stop()
+    return True
+
+
+@pytest.mark.parametrize(
+    ("kind", "readable", "writable"),
+    [
+        (Kind.SUBSCRIBER, STREAMS, []),
+        (Kind.VIEWER, STREAMS, []),
+        (Kind.PUBLISHER, STREAMS, [kafka.DEPLOYMENTS]),
+        (Kind.OPERATOR, TOPICS, [kafka.DEPLOYMENTS]),
+    ],
+)
+async def test_kafka_holds_each_kind_to_its_topics(plane, kind, readable, writable):
+    held = await issue(plane.endpoints, kind)
+    assert [topic for topic in TOPICS if await may_write(held, topic)] == writable
+    assert [topic for topic in TOPICS if await may_read(held, topic)] == readable
+    with pytest.raises(MoorageError, match="manage users"):
+        await issue(replace(held, redis_url=plane.endpoints.redis_url), Kind.PUBLISHER)
+
+
+async def may_read(held, topic):
+    async with kafka.consumer(held, timeout=30, fetch_max_wait_ms=10) as consumer:
+        if topic not in await consumer.topics():
+            return False
+        await kafka.follow_from_now(consumer, topic)
+        try:
+            await consumer.getmany(timeout_ms=300)
+        except errors.TopicAuthorizationFailedError:
+            return False
+        return True
+
+
+async def test_services_run_a_publisher_deploys_and_a_subscriber_only_watches(plane):
+    admin, name = plane.endpoints, unique()
+    held = await issue(admin, Kind.SERVICE)
+    logins = ("redis_url", "kafka_username", "kafka_password", "kafka_mechanism")
+    plane.endpoints = replace(admin, **{field: getattr(held, field) for field in logins})
+    await plane.up()
+    await plane.join()
+    subscriber = client_of(await issue(admin, Kind.SUBSCRIBER, name))
+    publisher = client_of(await issue(admin, Kind.PUBLISHER))
+
+    async with subscriber, publisher, subscriber.task_changes(group_id=f"{name}.a") as changes:
+        assert (await (await publisher.deploy(service("web", 1))).wait(60)).ok
+        assert (await anext(changes)).service == "web"
+        with pytest.raises(Unavailable, match=f"does not allow the user moorage-{name}"):
+            await subscriber.deploy(service("forbidden", 1))
+        with pytest.raises(Unavailable, match="that group"):
+            await anext(subscriber.task_changes(group_id="moorage.watchdog"))
+    assert list((await plane.cluster()).services) == ["web"]
+    for forbidden in ("FLUSHALL",), ("CONFIG", "SET", "appendfsync", "no"), ("SET", "theirs", "1"):
+        with pytest.raises(redis_py.exceptions.NoPermissionError):
+            redis_users.Node(held.redis_url).call(*forbidden)
+
+
+async def test_revoking_ends_what_open_connections_may_do(plane):
+    held = await issue(plane.endpoints, Kind.OPERATOR, name := unique())
+    await plane.up("agent-gateway")
+    assert await GatewayClient.of(held).census("default") == {}
+    async with client_of(held) as client, Ledger(held.redis_url) as ledger:
+        await client.deploy({})
+
+        await revoke(plane.endpoints, name)
+
+        async def refused():
+            [outcome] = await asyncio.gather(client.deploy({}), return_exceptions=True)
+            return isinstance(outcome, Unavailable) and str(outcome)
+
+        assert "does not allow" in await until(refused)
+        with pytest.raises(Unavailable):
+            await ledger.clusters()
+    with pytest.raises(Unavailable, match="refuses the credentials"):
+        await client_of(held).deploy({})
+    with pytest.raises(MoorageError, match="refused the operator token"):
+        await GatewayClient.of(held).census("default")
+
+
+async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, tmp_path):
+    await plane.up()
+    agent = await plane.join()
+    await plane.complete(service("web", 1))
+    await plane.ledger.account.create_key("secret", False)
+    await plane.ledger.create_cluster("theirs")
+    (spec := tmp_path / "web.json").write_text(json.dumps(service("web", 2)))
+    viewer = await issue(plane.endpoints, Kind.VIEWER)
+    operator = await issue(plane.endpoints, Kind.OPERATOR)
+
+    for looking in ["tasks"], ["plan", spec], ["explain", "web"]:
+        assert "web" in await command(viewer, *looking)
+    await command(viewer, "quota", "show", "--cluster", "theirs")
+    for changing in ["drain", agent.instance_id], ["keys", "list"]:
+        assert "refused" in await command(viewer, *changing, succeeds=False)
+        await command(operator, *changing)
+    for listing in ("SCAN", "0"), ("KEYS", "*"), ("RANDOMKEY",), ("CONFIG", "GET", "*"):
+        with pytest.raises(redis_py.exceptions.NoPermissionError):
+            redis_users.Node(viewer.redis_url).call(*listing)
+    await command(operator, "audit")
+    await command(operator, "backup", tmp_path / "backup")
+
+
+async def test_agents_outlast_their_token_until_they_are_deregistered(plane):
+    await plane.up()
+    old = await issue(plane.endpoints, Kind.AGENT, "old")
+    assert old == Endpoints(gateway_url=plane.endpoints.gateway_url, join_token=old.join_token)
+    agent = simulated_agent(Gateway(old.gateway_url, old.join_token))
+    running = asyncio.create_task(agent.run())
+    await plane.complete(service("web", 1))
+    with pytest.raises(MoorageError, match="operator token"):
+        await GatewayClient(old.gateway_url, old.join_token).census("default")
+
+    await revoke(plane.endpoints, "old")
+    with pytest.raises(Unavailable, match="refused the join token"):
+        await simulated_agent(Gateway(old.gateway_url, old.join_token)).run()
+    await plane.stop("agent-gateway")
+    await plane.up("agent-gateway")
+    await plane.until_ledger(lambda cluster: cluster.instances[agent.instance_id].epoch == 2)
+    assert len(plane.tasks("RUNNING")) == len(plane.tasks()) == 1
+
+    await plane.stop("agent-gateway")
+    instance = await plane.instance(agent)
+    gone = instance.amend(version=instance.version + 1, draining=True, deregistered=True)
+    async for _ in plane.ledger.cluster("default").commit([Change(instance=gone)]):
+        pass
+    await plane.up("agent-gateway")
+    with pytest.raises(Unavailable, match="refused the join token"):
+        await running
+
+
+async def test_an_instances_key_lets_in_no_other_instance(plane):
+    await plane.up("agent-gateway", "relay")
+    joined = await plane.join()
+    other = simulated_agent(Gateway(plane.endpoints.gateway_url, "revoked"))
+    hellos = iter([joined._hello(), other._hello()])
+    other._link._hello = lambda: next(hellos)
+    with pytest.raises(Unavailable, match="names another instance"):
+        await other.run()
+    assert list((await plane.cluster()).instances) == [protocol.instance_id(joined.host.key)]
+
+
+async def test_the_commands_issue_list_replace_and_revoke(plane, tmp_path):
+    admin, name = plane.endpoints, unique()
+    first = json.loads(await command(admin, "credentials", "issue", "viewer", name, "--json"))
+    plane.redis.kill()
+    plane.redis.start()
+    async with Ledger(first["MOORAGE_REDIS_URL"]):
+        pass
+
+    (file := tmp_path / "password").write_bytes(b"\xef\xbb\xbfa:long/pass@word#?%\r\n")
+    again = ["credentials", "issue", "viewer", name, "--password-file", file, "--replace"]
+    assert await command(admin, *again) == ""
+    with pytest.raises(Unavailable, match="refused the credentials"):
+        await Ledger(first["MOORAGE_REDIS_URL"]).open()
+    async with Ledger(redis_users.url_for(admin, f"moorage-{name}", "a:long/pass@word#?%")):
+        pass
+
+    [listed] = json.loads(await command(admin, "credentials", "list", "--json"))
+    assert (listed["name"], listed["kind"]) == (name, "viewer")
+    await command(admin, "credentials", "revoke", name)
+    assert await plane.ledger.credentials.all() == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "password", "words"),
+    [
+        (Kind.AGENT, "taken", None, "--replace"),
+        (Kind.VIEWER, "taken", None, "Revoke that first"),
+        (Kind.SUBSCRIBER, "moorage", None, "consumer groups"),
+        (Kind.SUBSCRIBER, "a ~* +@all", None, "^NAME"),
+        (Kind.SUBSCRIBER, "short", "password", "^--password-file"),
+    ],
+)
+async def test_a_bad_request_changes_nothing(redis, ledger, kind, name, password, words):
+    admin = Endpoints(redis_url=redis.url, kafka_bootstrap="never asked")
+    await issue(admin, Kind.AGENT, "taken")
+    before = await ledger.credentials.all()
+    with pytest.raises(Invalid, match=words):
+        await issue(admin, kind, name, password=password)
+    assert await ledger.credentials.all() == before
+
+
+async def test_when_redis_refuses_kafka_keeps_no_user(plane):
+    operator = await issue(plane.endpoints, Kind.OPERATOR, name := unique())
+    half_admin, password = replace(plane.endpoints, redis_url=operator.redis_url), "p" * 16
+    with pytest.raises(MoorageError, match="would not manage users"):
+        await issue(half_admin, Kind.VIEWER, "half", password=password)
+    assert list(await plane.ledger.credentials.all()) == [name]
+
+    async def refused():
+        half = replace(operator, kafka_username="moorage-half", kafka_password=password)
+        try:
+            async with kafka.administering(half):
+                return False
+        except Unavailable:
+            return True
+
+    await until(refused)
+
+
+async def test_under_sentinels_every_node_learns_of_a_user_and_keeps_it(tmp_path):
+    with Sentinels(tmp_path / "redis") as group:
+        password = "p" * 16
+        assert redis_users.set_user(group.url, "viewer", password, rights.REDIS[Kind.VIEWER]) == []
+        url = redis_users.url_for(Endpoints(redis_url=group.url), "viewer", password)
+        assert "sentinel_password" not in url
+        async with Ledger(url) as ledger:
+            assert await ledger.clusters() == ["default"]
+        nodes = [*group.servers, *group.sentinels]
+        assert all("user viewer" in (each.directory / "redis.conf").read_text() for each in nodes)
+        redis_users.remove(group.url, "viewer")
+        assert not any("viewer" in each.ask("ACL", "USERS") for each in nodes)
