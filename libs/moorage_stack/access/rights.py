@@ -59,7 +59,11 @@ _WRITE = [
     *("~moorage:*", "+@read", "+@write", "+@transaction", "+@scripting", "+time", *_CONNECT),
     *("-function", "-script|flush", "-script|kill", "-script|debug", "+info"),
 ]
-REDIS = {Kind.VIEWER: _READ, Kind.OPERATOR: [*_WRITE, "+keys"], Kind.SERVICE: [*_WRITE, "+config|get"]}
+REDIS = {
+    Kind.VIEWER: _READ,
+    Kind.OPERATOR: [*_WRITE, "+keys"],
+    Kind.SERVICE: [*_WRITE, "+config|get"],
+}
 
 SENTINEL = ["+@connection", "-@dangerous", "+sentinel|master", "+sentinel|get-master-addr-by-name"]
 """For whoever has rights in Redis: enough to find the primary."""
