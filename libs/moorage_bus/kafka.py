@@ -25,6 +25,7 @@ from moorage_bus.settings import Endpoints
 from moorage_core.errors import Unavailable
 
 header_names.tolerate_any()
+
 # Without a handler, aiokafka would print each failed attempt on the user's terminal.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 

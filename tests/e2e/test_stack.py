@@ -5,16 +5,21 @@ import os
 import signal
 import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 import redis
+from aiokafka.errors import TopicAuthorizationFailedError
 
+from moorage_bus import kafka
 from moorage_stack import software
 from moorage_stack.probes import KafkaMetadata
 from moorage_stack.servers import KafkaServer, RedisServer
+from tests.support.specs import service
 from tests.support.stack import MOORAGE, Stack, stack_in, wait_until, wait_until_healthy
+from tests.support.tls import certify
 
 SERVERS = ["redis", "kafka", "jaeger"] if software.jaeger_is_available() else ["redis", "kafka"]
 SERVICES = [
@@ -35,10 +40,13 @@ class TestTwoHomesStartedAtOnce:
     def stacks(tmp_path_factory):
         root = tmp_path_factory.mktemp("homes")
         with stack_in(root / "first home") as first, stack_in(root / "second") as second:
+            made = certify(root / "certificates", "127.0.0.1")
+            secure = ["--ca-file", made.ca_file, "--tls-cert", made.cert_file]
+            secure += ["--tls-key", made.key_file]
             with ThreadPoolExecutor() as pool:
                 starts = [
                     pool.submit(first.run, "up", "--detach", "--replicas", "placement=2"),
-                    pool.submit(second.run, "up", "--detach", "--no-agent"),
+                    pool.submit(second.run, "up", "--detach", "--no-agent", *secure),
                 ]
             for start in starts:
                 start.result()
@@ -56,6 +64,7 @@ class TestTwoHomesStartedAtOnce:
         first, second = (stack.env() for stack in stacks)
         assert [name for name in first if first[name] == second[name]] == [
             "MOORAGE_KAFKA_USERNAME",
+            "MOORAGE_KAFKA_MECHANISM",
             "AWS_DEFAULT_REGION",
         ]
 
@@ -73,6 +82,41 @@ class TestTwoHomesStartedAtOnce:
         assert not KafkaMetadata(bootstrap, username, env["MOORAGE_KAFKA_PASSWORD"]).problem()
         assert KafkaMetadata(bootstrap, username, "wrong").problem()
         assert KafkaMetadata(bootstrap, "", "").problem()
+
+    async def test_what_env_prints_deploys_and_issues_but_forges_no_state(self, stacks):
+        stack = stacks[0]
+        async with stack.client(timeout=30) as client, client.task_changes(group_id="any"):
+            assert (await (await client.deploy(service("web", 0))).wait(60)).ok
+        for topic in kafka.TASK_STATE, kafka.TRANSITIONS, kafka.CLUSTER_EVENTS:
+            async with kafka.producer(stack.endpoints(), timeout=30) as producer:
+                with pytest.raises(TopicAuthorizationFailedError):
+                    await producer.send_and_wait(topic, b"{}")
+        issued = stack.report("credentials", "issue", "viewer", "someone")
+        assert "web" in stack.run("services", **issued).stdout
+
+    def test_with_a_certificate_the_api_and_the_gateway_speak_tls(self, stacks):
+        stack = stacks[1]
+        env = stack.env()
+        assert env["MOORAGE_GATEWAY_URL"].startswith("https://")
+        aws = [sys.executable, "-m", "awscli", "ecs", "list-container-instances"]
+        with stack.simulating(1):
+            listed = subprocess.check_output(aws, env=stack.environ | env)
+        assert len(json.loads(listed)["containerInstanceArns"]) == 1
+
+    def test_a_new_join_token_drops_no_agent(self, stacks):
+        stack = stacks[0]
+        old = stack.env()["MOORAGE_JOIN_TOKEN"]
+        said = stack.run("credentials", "rotate-join-token").stdout
+        assert said == f"export MOORAGE_JOIN_TOKEN={stack.env()['MOORAGE_JOIN_TOKEN']}\n"
+        late = stack.run("agent", "--simulate", "m5.large", succeeds=False, MOORAGE_JOIN_TOKEN=old)
+        assert "refused the join token" in late.stderr
+
+        pids = {row["name"]: row["pid"] for row in stack.status()}
+        os.kill(pids["agent-gateway"], signal.SIGKILL)
+        wait_until(lambda: stack.home.log("agent-gateway").read_text().count(" joined ") >= 2)
+        assert stack.status()[-1]["pid"] == pids["agent"]
+        with stack.simulating(1):
+            wait_until_healthy(stack)
 
     def test_nothing_is_open_to_other_hosts_or_users(self, stacks):
         stack = stacks[0]
