@@ -167,7 +167,7 @@ async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, t
     for changing in ["drain", agent.instance_id], ["keys", "list"]:
         assert "refused" in await command(viewer, *changing, succeeds=False)
         await command(operator, *changing)
-    for listing in ("SCAN", "0"), ("KEYS", "*"), ("RANDOMKEY",), ("CONFIG", "GET", "*"):
+    for listing in ("SCAN", "0"), ("KEYS", "*"), ("RANDOMKEY",), ("CLIENT", "TRACKING", "ON"):
         with pytest.raises(redis_py.exceptions.NoPermissionError):
             redis_users.Node(viewer.redis_url).call(*listing)
     await command(operator, "audit")

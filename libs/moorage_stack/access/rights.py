@@ -47,8 +47,10 @@ def acls(kind: Kind, name: str) -> list[Acl]:
     return KAFKA[kind] if kind is Kind.SERVICE else KAFKA[kind] + own
 
 
+# Not @connection, whose CLIENT TRACKING tells the names of all keys.
+_GREET = ["+hello", "+ping", "+client|setinfo"]
 # The channel, ROLE and WAIT are for a Redis under Sentinels.
-_CONNECT = ["+@connection", "-@dangerous", "&moorage:*", "+publish", "+role", "+wait"]
+_CONNECT = ["-@dangerous", *_GREET, "+select", "&moorage:*", "+publish", "+role", "+wait"]
 # Every key but the account's, which hold the API's secrets. A pattern cannot say "but".
 _UNSECRET = ["[^{]*", "{[^t]*", "{t[^h]*", "{th[^e]*", "{the[!-~]*"]
 _READ = [
@@ -65,7 +67,7 @@ REDIS = {
     Kind.SERVICE: [*_WRITE, "+config|get"],
 }
 
-SENTINEL = ["+@connection", "-@dangerous", "+sentinel|master", "+sentinel|get-master-addr-by-name"]
+SENTINEL = [*_GREET, "+sentinel|master", "+sentinel|get-master-addr-by-name"]
 """For whoever has rights in Redis: enough to find the primary."""
 
 GATEWAY = {Kind.AGENT, Kind.OPERATOR}
