@@ -85,6 +85,22 @@ async def test_the_page_runs_a_service_on_two_hosts_over_tls(tmp_path):
         assert tasks.items() <= (await site.tasks()).items()
         newcomer = "set -a; . /etc/moorage/agent.env; moorage agent --simulate m5.large"
         assert "refused the join token" in await site.sh(newcomer, site.agents[0], succeeds=False)
+        await up_runs_on_the_same_servers(site)
+
+
+async def up_runs_on_the_same_servers(site):
+    options = (
+        f"--redis-url rediss://moorage-up@{HOST} --redis-password-file $password "
+        f"--kafka-bootstrap {HOST}:9092 --kafka-tls --kafka-mechanism SCRAM-SHA-512 "
+        "--kafka-username moorage-up --kafka-password-file $password "
+        f"--ca-file /etc/moorage/ca.crt --otlp-endpoint https://{HOST}:4318 --no-agent"
+    )
+    await site.moorage(
+        "password=/etc/moorage/secrets/moorage/service-password\n"
+        "moorage credentials issue service up --password-file $password\n"
+        f"moorage up --detach {options}"
+    )
+    assert "hello" in await site.sh("moorage services")
 
 
 def sleeping(site):
