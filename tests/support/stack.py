@@ -12,6 +12,7 @@ import psutil
 
 from moorage import Client
 from moorage_bus.settings import Endpoints
+from moorage_stack.access import own
 from moorage_stack.layout import Home
 from moorage_stack.roster import Roster
 
@@ -44,7 +45,7 @@ class Stack:
 
     def administrator(self):
         """Endpoints whose Kafka user may do anything."""
-        return self.endpoints()
+        return own.administrator(self.home, self.endpoints())
 
     def client(self, **options):
         at = self.endpoints()
