@@ -81,8 +81,6 @@ def agent(
     ] = False,
 ) -> None:
     """Join this host to a cluster, and run its tasks until interrupted."""
-    import logging
-
     import uvloop
 
     from moorage_agent.awsvpc.addresses import parse_servers, parse_subnet
@@ -91,7 +89,8 @@ def agent(
     from moorage_agent.host import StatedSize, attribute_value, parse_attributes
     from moorage_agent.link import Gateway
     from moorage_agent.serve import Options, serve_simulated, serve_this_host
-    from moorage_bus.settings import Endpoints
+    from moorage_bus import logs
+    from moorage_bus.settings import Endpoints, Settings
     from moorage_core.fields import NAME_PATTERN
 
     if simulate is None:
@@ -130,7 +129,7 @@ def agent(
     )
     size = StatedSize(cpu, memory, eni_slots, gpus)
     options = Options(gateway, cluster, size, attributes, on_oversubscription)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure("agent", Settings.from_env().log_format)
     if simulate is None:
         uvloop.run(serve_this_host(options, state_dir, choices))
     else:

@@ -117,7 +117,7 @@ def make_plan(home: Home, options: Options, ports: Ports, settings: dict[str, st
     programs = [server.prepare() for server in servers]
     programs += _services(home, options, ports, environment, listening)
     if options.agent:
-        programs.append(_agent(home, endpoints))
+        programs.append(_agent(home, endpoints, settings))
     granting = partial(own.grant_kafka_rights, own.administrator(home, endpoints))
     return Plan(programs, watched, endpoints, once_ready={"kafka": granting})
 
@@ -212,7 +212,7 @@ def _services(
             )
 
 
-def _agent(home: Home, endpoints: Endpoints) -> Program:
+def _agent(home: Home, endpoints: Endpoints, settings: Mapping[str, str]) -> Program:
     """The agent runs users' commands, so it is told nothing of Redis or Kafka."""
     health_file = str(home.health("agent"))
     wiring = {
@@ -221,6 +221,7 @@ def _agent(home: Home, endpoints: Endpoints) -> Program:
         "ca_file": endpoints.ca_file,
         "health_file": health_file,
         "home": str(home.root),
+        "log_format": settings.get(variable("log_format"), ""),
     }
     return Program(
         name="agent",

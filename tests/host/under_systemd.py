@@ -1,4 +1,4 @@
-"""The units of deploy/systemd under a real systemd, which they change. Only soak.sh collects this."""
+"""The units of deploy/systemd under a real systemd, which they change. Only for soak.sh."""
 
 import asyncio
 import json

@@ -66,7 +66,7 @@ async def command(held, *arguments, succeeds=True):
 
 async def may_write(held, topic):
     """With a plain client, and a record that no reader of these tests trips over."""
-    producer = kafka.AIOKafkaProducer(**kafka.client_options(held), request_timeout_ms=10_000)
+    producer = kafka.AIOKafkaProducer(**kafka.client_options(held))
     await producer.start()
     try:
         await producer.send_and_wait(topic, b'{"detail-type": ""}')
