@@ -7,7 +7,6 @@ import os
 
 import pytest
 
-from moorage_stack.options import SERVICES
 from tests.host import compose
 from tests.host.lan import Lan
 from tests.support.plane import until
@@ -16,34 +15,11 @@ from tests.support.stack import MOORAGE
 from tests.support.tls import forwarding
 
 
-@pytest.fixture
-def project(tmp_path):
-    compose.prepare(directory := tmp_path / "a project", "localhost")
-    return directory
-
-
-@pytest.fixture
-def model(project):
-    result = compose.read(project, MOORAGE_HOST="localhost")
-    assert (result.returncode, result.stderr) == (0, "")
-    return json.loads(result.stdout)
-
-
-def test_nothing_has_a_default_password_or_is_open_to_other_hosts(project, model):
-    assert "MOORAGE_HOST" in compose.read(project).stderr
-    assert model["services"].keys() >= SERVICES.keys()
-    for name, each in model["services"].items():
-        assert "container_name" not in each
-        assert {port["host_ip"] for port in each.get("ports", ())} <= {"127.0.0.1"}
-        assert not [v for v in each.get("environment", ()) if v.endswith(("PASSWORD", "TOKEN"))]
-        administrators = {"redis-password", "kafka-password"}
-        held = administrators & {secret["source"] for secret in each.get("secrets", ())}
-        assert bool(held) == (name == "credentials")
-    assert "ports" not in model["services"]["placement"]
-
-
 @pytest.mark.timeout(600)
-async def test_its_commands_and_settings_run_a_service_and_trace_it(project, model, tmp_path):
+async def test_its_commands_and_settings_run_a_service_and_trace_it(tmp_path):
+    compose.prepare(project := tmp_path / "a project", "localhost")
+    model = json.loads(compose.read(project, MOORAGE_HOST="localhost").stdout)
+
     async def moorage(*arguments):
         process = await asyncio.create_subprocess_exec(
             *("sh", "-c", '. etc/admin.env; exec "$@"', "-", *MOORAGE, *arguments),

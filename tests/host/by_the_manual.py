@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import ssl
 import sys
 
 import pytest
 
 from tests.host.lan import CHECKOUT, Lan
+from tests.support.dashboard import Viewer
 from tests.support.plane import until
 from tests.support.tls import certify
 
@@ -66,6 +68,7 @@ async def test_the_page_runs_a_service_on_two_hosts_over_tls(tmp_path):
         assert sorted(each.split()[-1] for each in greetings) == ["one", "two"]
         await site.moorage("moorage run hello --wait -- true")
         await nothing_answers_without_tls(site)
+        await the_dashboard_lets_the_administrator_in(site)
         await a_stranger_is_not_trusted(site, certify(tmp_path / "stranger", HOST).ca_file)
         units = "/etc/systemd/system/moorage.target /etc/systemd/system/moorage-agent.service"
         assert await site.sh(f"systemd-analyze verify {units}") == ""
@@ -101,6 +104,16 @@ async def up_runs_on_the_same_servers(site):
         f"moorage up --detach {options}"
     )
     assert "hello" in await site.sh("moorage services")
+
+
+async def the_dashboard_lets_the_administrator_in(site):
+    url, ticket = (await site.moorage("moorage open")).strip().split("/#login=")
+    assert url == f"https://{HOST}:7300"
+    trust = ssl.create_default_context(cafile=site.control.path("/etc/moorage/ca.crt"))
+    trust.check_hostname = False  # Only the machines know the name.
+    viewer = Viewer(url.replace(HOST, site.control.address), trust)
+    assert await viewer.log_in(ticket) is None
+    assert "hello" in str(await viewer.page("services"))
 
 
 def sleeping(site):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage import Client
 from moorage_agent.link import Gateway
 from moorage_agent.simulated import simulated_agent
-from moorage_bus import kafka
+from moorage_bus import kafka as bus
 from moorage_bus.gateway_client import GatewayClient
 from moorage_bus.settings import Endpoints
 from moorage_core import protocol
@@ -21,14 +21,15 @@ from moorage_core.commit import Change
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.kinds import Kind
 from moorage_ledger import Ledger
-from moorage_stack.access import issuing, redis_users, rights
-from tests.support.plane import until
+from moorage_stack.access import issuing, redis_users
+from tests.support.dashboard import logged_in
+from tests.support.plane import Plane, until
 from tests.support.sentinels import Sentinels
 from tests.support.specs import service
 from tests.support.stack import MOORAGE
 
-TOPICS = list(kafka.TOPICS)
-STREAMS = [kafka.TASK_STATE, kafka.CLUSTER_EVENTS]
+TOPICS = list(bus.TOPICS)
+STREAMS = [bus.TASK_STATE, bus.CLUSTER_EVENTS]
 
 
 def unique():
@@ -44,9 +45,10 @@ async def revoke(admin, name):
     await issuing.revoke(admin, name, pytest.fail)
 
 
-def client_of(held):
+def client_of(held, **options):
     login = {"username": held.kafka_username, "password": held.kafka_password}
-    return Client(held.kafka_bootstrap, mechanism=held.kafka_mechanism, timeout=30, **login)
+    options |= {"mechanism": held.kafka_mechanism, "timeout": 30}
+    return Client(held.kafka_bootstrap, **login, **options)
 
 
 async def command(held, *arguments, succeeds=True):
@@ -66,7 +68,7 @@ async def command(held, *arguments, succeeds=True):
 
 async def may_write(held, topic):
     """With a plain client, and a record that no reader of these tests trips over."""
-    producer = kafka.AIOKafkaProducer(**kafka.client_options(held))
+    producer = bus.AIOKafkaProducer(**bus.client_options(held))
     await producer.start()
     try:
         await producer.send_and_wait(topic, b'{"detail-type": ""}')
@@ -82,8 +84,8 @@ async def may_write(held, topic):
     [
         (Kind.SUBSCRIBER, STREAMS, []),
         (Kind.VIEWER, STREAMS, []),
-        (Kind.PUBLISHER, STREAMS, [kafka.DEPLOYMENTS]),
-        (Kind.OPERATOR, TOPICS, [kafka.DEPLOYMENTS]),
+        (Kind.PUBLISHER, STREAMS, [bus.DEPLOYMENTS]),
+        (Kind.OPERATOR, TOPICS, [bus.DEPLOYMENTS]),
     ],
 )
 async def test_kafka_holds_each_kind_to_its_topics(plane, kind, readable, writable):
@@ -95,10 +97,10 @@ async def test_kafka_holds_each_kind_to_its_topics(plane, kind, readable, writab
 
 
 async def may_read(held, topic):
-    async with kafka.consumer(held, timeout=30, fetch_max_wait_ms=10) as consumer:
+    async with bus.consumer(held, timeout=30, fetch_max_wait_ms=10) as consumer:
         if topic not in await consumer.topics():
             return False
-        await kafka.follow_from_now(consumer, topic)
+        await bus.follow_from_now(consumer, topic)
         try:
             await consumer.getmany(timeout_ms=300)
         except errors.TopicAuthorizationFailedError:
@@ -106,13 +108,19 @@ async def may_read(held, topic):
         return True
 
 
-async def test_services_run_a_publisher_deploys_and_a_subscriber_only_watches(plane):
-    admin, name = plane.endpoints, unique()
-    held = await issue(admin, Kind.SERVICE)
+async def up_with_least_privilege(plane):
+    held = await issue(plane.endpoints, Kind.SERVICE)
     logins = ("redis_url", "kafka_username", "kafka_password", "kafka_mechanism")
-    plane.endpoints = replace(admin, **{field: getattr(held, field) for field in logins})
+    plane.endpoints = replace(plane.endpoints, **{field: getattr(held, field) for field in logins})
     await plane.up()
     await plane.join()
+    return held
+
+
+async def test_services_run_a_publisher_deploys_and_a_subscriber_only_watches(plane):
+    admin, name = plane.endpoints, unique()
+    held = await up_with_least_privilege(plane)
+    await plane.up("quota", "preemption", "api")
     subscriber = client_of(await issue(admin, Kind.SUBSCRIBER, name))
     publisher = client_of(await issue(admin, Kind.PUBLISHER))
 
@@ -124,6 +132,8 @@ async def test_services_run_a_publisher_deploys_and_a_subscriber_only_watches(pl
         with pytest.raises(Unavailable, match="that group"):
             await anext(subscriber.task_changes(group_id="moorage.watchdog"))
     assert list((await plane.cluster()).services) == ["web"]
+    assert "web" in str(await (await logged_in(plane)).page("services"))
+    assert redis_users.Node(admin.redis_url).call("ACL", "LOG") == []
     for forbidden in ("FLUSHALL",), ("CONFIG", "SET", "appendfsync", "no"), ("SET", "theirs", "1"):
         with pytest.raises(redis_py.exceptions.NoPermissionError):
             redis_users.Node(held.redis_url).call(*forbidden)
@@ -163,6 +173,11 @@ async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, t
 
     for looking in ["tasks"], ["plan", spec], ["explain", "web"]:
         assert "web" in await command(viewer, *looking)
+    async with (
+        client_of(viewer, redis_url=viewer.redis_url) as client,
+        client.task_changes(snapshot=True) as changes,
+    ):
+        assert (await anext(changes)).service == "web"
     await command(viewer, "quota", "show", "--cluster", "theirs")
     for changing in ["drain", agent.instance_id], ["keys", "list"]:
         assert "refused" in await command(viewer, *changing, succeeds=False)
@@ -172,6 +187,7 @@ async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, t
             redis_users.Node(viewer.redis_url).call(*listing)
     await command(operator, "audit")
     await command(operator, "backup", tmp_path / "backup")
+    await command(operator, "restore", "--replace", tmp_path / "backup")
 
 
 async def test_agents_outlast_their_token_until_they_are_deregistered(plane):
@@ -264,7 +280,7 @@ async def test_when_redis_refuses_kafka_keeps_no_user(plane):
     async def refused():
         half = replace(operator, kafka_username="moorage-half", kafka_password=password)
         try:
-            async with kafka.administering(half):
+            async with bus.administering(half):
                 return False
         except Unavailable:
             return True
@@ -272,15 +288,16 @@ async def test_when_redis_refuses_kafka_keeps_no_user(plane):
     await until(refused)
 
 
-async def test_under_sentinels_every_node_learns_of_a_user_and_keeps_it(tmp_path):
+async def test_under_sentinels_every_node_learns_of_a_user_and_keeps_it(kafka, tmp_path):
     with Sentinels(tmp_path / "redis") as group:
-        password = "p" * 16
-        assert redis_users.set_user(group.url, "viewer", password, rights.REDIS[Kind.VIEWER]) == []
-        url = redis_users.url_for(Endpoints(redis_url=group.url), "viewer", password)
-        assert "sentinel_password" not in url
-        async with Ledger(url) as ledger:
-            assert await ledger.clusters() == ["default"]
-        nodes = [*group.servers, *group.sentinels]
-        assert all("user viewer" in (each.directory / "redis.conf").read_text() for each in nodes)
-        redis_users.remove(group.url, "viewer")
-        assert not any("viewer" in each.ask("ACL", "USERS") for each in nodes)
+        async with Plane(group, kafka, tmp_path) as plane:
+            admin, name = plane.endpoints, unique()
+            await up_with_least_privilege(plane)
+            await plane.complete(service("web", 1))
+            viewer = await issue(admin, Kind.VIEWER, name)
+            assert "sentinel_password" not in viewer.redis_url
+            assert "web" in await command(viewer, "tasks")
+            nodes = [*group.servers, *group.sentinels]
+            assert all(name in (each.directory / "redis.conf").read_text() for each in nodes)
+            await revoke(admin, name)
+            assert not any(issuing.user(name) in each.ask("ACL", "USERS") for each in nodes)

@@ -50,7 +50,7 @@ def acls(kind: Kind, name: str) -> list[Acl]:
 # Not @connection, whose CLIENT TRACKING tells the names of all keys.
 _GREET = ["+hello", "+ping", "+client|setinfo"]
 # The channel, ROLE and WAIT are for a Redis under Sentinels.
-_CONNECT = ["-@dangerous", *_GREET, "+select", "&moorage:*", "+publish", "+role", "+wait"]
+_CONNECT = ["-@dangerous", *_GREET, "+select", "&moorage:barrier", "+publish", "+role", "+wait"]
 # Every key but the account's, which hold the API's secrets. A pattern cannot say "but".
 _UNSECRET = ["[^{]*", "{[^t]*", "{t[^h]*", "{th[^e]*", "{the[!-~]*"]
 _READ = [
@@ -63,7 +63,7 @@ _WRITE = [
 ]
 REDIS = {
     Kind.VIEWER: _READ,
-    Kind.OPERATOR: [*_WRITE, "+keys"],
+    Kind.OPERATOR: [*_WRITE, "+keys", "+restore"],
     Kind.SERVICE: [*_WRITE, "+config|get"],
 }
 
