@@ -188,6 +188,7 @@ def _app(replica: Replica, partitions: int, scratch: str) -> faust.App:
         loop=asyncio.get_running_loop(),
         broker=[f"kafka://{address.strip()}" for address in endpoints.kafka_bootstrap.split(",")],
         broker_credentials=_credentials(endpoints),
+        broker_client_id=replica.id,
         web_enabled=False,
         datadir=scratch,
         store="memory://",
@@ -201,6 +202,9 @@ def _app(replica: Replica, partitions: int, scratch: str) -> faust.App:
         # A killed process keeps its partitions this long. It is the least that Kafka allows.
         broker_session_timeout=6,
         broker_heartbeat_interval=1.5,
+        # Faust's own would wait up to 20 minutes for a broker that hangs.
+        broker_request_timeout=15,
+        producer_request_timeout=15,
         stream_buffer_maxsize=512,
         producer_compression_type="lz4",
         producer_max_batch_size=2**18,

@@ -4,6 +4,7 @@ import contextlib
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 
 from moorage_bus import kafka
 
@@ -45,3 +46,14 @@ async def partition_of(endpoints, topic):
     async with administering(endpoints) as admin:
         [described] = await admin.describe_topics([topic])
     return described["partitions"][0]
+
+
+async def reader_of(endpoints, group, topic):
+    """The client id of the member that has the topic. None while the group rebalances."""
+    async with administering(endpoints) as admin:
+        [reply] = await admin.describe_consumer_groups([group])
+    [(_, _, state, _, _, members, *_)] = reply.groups
+    for _, client_id, _, _, assigned in members if state == "Stable" else ():
+        if dict(ConsumerProtocolMemberAssignment.decode(assigned).assignment).get(topic):
+            return client_id
+    return None

@@ -1,0 +1,122 @@
+"""For each part of a stack, a piece of work that cannot be done without it."""
+
+import asyncio
+import contextlib
+import json
+import time
+
+import aiohttp
+import msgspec
+
+from moorage import Unavailable
+from moorage._api import call
+from moorage_bus import kafka
+from moorage_core.events import TASK_STUCK
+from tests.support.plane import until
+from tests.support.specs import member, queue, service
+from tests.support.traffic import PATIENCE
+
+EVERY_PROOF = ["rollout", "eviction", "stuck_report", "trace", "description"]
+NEEDED_FOR = {
+    "deployment": ["rollout"],
+    "placement": ["rollout"],
+    "agent-gateway": ["rollout"],
+    "relay": ["rollout"],
+    "quota": ["eviction"],
+    "preemption": ["eviction"],
+    "watchdog": ["stuck_report", "trace"],
+    "api": ["description"],
+    "redis": EVERY_PROOF,
+    "kafka": EVERY_PROOF,
+    "jaeger": ["trace"],
+}
+
+
+class Proofs:
+    def __init__(self, traffic, api_urls=()):
+        self._traffic, self._api_urls = traffic, api_urls
+
+    async def prepare(self):
+        """Undoes the last proofs."""
+        traffic = self._traffic
+        await until(lambda: self._limit_tenant(2), PATIENCE)
+        if not traffic.tasks("tenant"):
+            await traffic.complete(lambda: member("tenant", 2, 256, of="shop"))
+        if traffic.tasks("giant", "WAITING"):
+            await traffic.complete(lambda: service("giant", 0, 8192))
+        await until(lambda: len(traffic.tasks("tenant", "RUNNING")) == 2, PATIENCE)
+        await until(lambda: not traffic.tasks("giant", "WAITING"), PATIENCE)
+
+    async def time(self, names, since):
+        """The seconds until each of these proofs was done."""
+
+        async def timed(name):
+            await getattr(self, name)()
+            return name, round(time.monotonic() - since, 1)
+
+        return dict(await asyncio.gather(*map(timed, names)))
+
+    async def rollout(self):
+        await self._traffic.roll()
+
+    async def eviction(self):
+        await until(lambda: self._limit_tenant(1), PATIENCE)
+        await until(lambda: len(self._traffic.tasks("tenant", "RUNNING")) == 1, PATIENCE)
+
+    async def _limit_tenant(self, tasks):
+        with contextlib.suppress(Unavailable):
+            tree = {"queues": [queue("shop", "1s", cpu=256 * tasks)]}
+            return await self._traffic.client.apply_quota(tree)
+        await asyncio.sleep(0.2)
+        return None
+
+    async def stuck_report(self):
+        traffic = self._traffic
+        await until(lambda: traffic.offer(service("giant", 1, 8192)), PATIENCE)
+        [task] = await until(lambda: traffic.tasks("giant", "WAITING"), PATIENCE)
+        async with kafka.consumer(traffic.endpoints, timeout=30) as consumer:
+            await kafka.follow_from_now(consumer, kafka.CLUSTER_EVENTS)
+            async with asyncio.timeout(PATIENCE):
+                async for record in consumer:
+                    about_it = record.key == task.task_arn.encode()
+                    if about_it and json.loads(record.value)["detail-type"] == TASK_STUCK:
+                        return
+
+    async def trace(self):
+        """Of a task that is created now."""
+        traffic, known = self._traffic, set(self._traffic.latest)
+
+        async def traced():
+            await asyncio.sleep(0.25)
+            new = [name for name in traffic.latest if name not in known]
+            for name in {*new[:1], *new[-20:][:1]}:
+                with contextlib.suppress(aiohttp.ClientError):
+                    url = f"{traffic.endpoints.jaeger_url}/api/traces/{name}"
+                    async with aiohttp.request("GET", url) as reply:
+                        spans = (await reply.json())["data"][0]["spans"] if reply.ok else []
+                    if any(span["operationName"] == "ASSIGNED" for span in spans):
+                        return True
+            return False
+
+        await until(traced, PATIENCE)
+
+    async def description(self):
+        """From whichever replica answers first, as behind a load balancer."""
+
+        async def described(url):
+            at = msgspec.structs.replace(self._traffic.endpoints, api_url=url)
+            with contextlib.suppress(Unavailable):
+                return (await call(at, "DescribeServices", {"services": ["anchor"]}))["services"]
+            await asyncio.sleep(0.2)
+            return None
+
+        asking = [
+            asyncio.create_task(until(lambda url=url: described(url), PATIENCE))
+            for url in self._api_urls
+        ]
+        try:
+            [anchor] = await next(asyncio.as_completed(asking))
+        finally:
+            for each in asking:
+                each.cancel()
+        assert anchor["runningCount"] == anchor["desiredCount"]
