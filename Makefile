@@ -28,7 +28,13 @@ test-host: install
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host
 
 soak: install
+	$(BIN)/python -m tests.simulator 0 1000
+	MOORAGE_TEST_FUZZ=20 $(BIN)/python -m pytest tests/simulation/test_fuzz.py --timeout 1800
+	$(BIN)/python -m tests.faults.campaign 1 2 3 4
+	$(BIN)/python -m pytest tests/faults/three_brokers.py
+	$(BIN)/python -m tests.bench.churn
 	tests/host/prepare.sh
+	tests/host/apart.sh $(BIN)/python -m pytest tests/host/by_the_manual.py tests/host/by_compose.py
 	MOORAGE_TEST_CYCLED=500 tests/host/apart.sh $(BIN)/python -m pytest tests/host -k no_slot
 	tests/host/soak.sh --ignore=tests/host/test_cluster.py
 
@@ -46,6 +52,8 @@ bench: install
 	$(BIN)/python -m tests.bench.planning
 	$(BIN)/python -m tests.bench.preemption
 	$(BIN)/python -m tests.bench.api
+	$(BIN)/python -m tests.bench.dashboard
+	$(BIN)/python -m tests.bench.explaining
 
 # This one needs root.
 bench-host: install

@@ -57,16 +57,16 @@ def crowded_cluster():
 
 def time_choosing():
     gc.set_threshold(*GC_THRESHOLD)
-    cluster = crowded_cluster()
+    crowded = crowded_cluster()
     departments = sorted({leaf.partition(".")[0] for leaf in LEAVES})
     stated = [*map(queue, departments), *(queue(each, None, {"cpu": 2048}) for each in LEAVES)]
     queues = {each.name: each for each in parse_quota({"queues": stated})[1]}
     cpu = dict.fromkeys(queues, 0)
-    for task in cluster.tasks.values():
+    for task in crowded.tasks.values():
         cpu["root"] += task.demand.cpu
         cpu[task.queue] += task.demand.cpu
 
-    print(f"Choosing victims among {len(cluster.tasks):,} tasks in {len(queues):,} queues")
+    print(f"Choosing victims among {len(crowded.tasks):,} tasks in {len(queues):,} queues")
     for label, names, share in (
         ("the root's CPU cut by a tenth", ["root"], 0.9),
         ("the root's CPU cut by half", ["root"], 0.5),
@@ -81,7 +81,7 @@ def time_choosing():
         times = []
         for _ in range(3):
             began = time.perf_counter()
-            selection = choose_victims(cluster, queues | overdue)
+            selection = choose_victims(crowded, queues | overdue)
             times.append(time.perf_counter() - began)
         assert not selection.unmet
         print(f"  {statistics.median(times):.2f} s  {label}: {len(selection.victims):,} victims")

@@ -41,7 +41,7 @@ for driver in $drivers; do
     iptables -I DOCKER-USER -i moor+ -j ACCEPT
     iptables -I DOCKER-USER -o moor+ -j ACCEPT
     grep . arguments | xargs -d '\n' python3 -m pytest tests/host -v --color=no --timeout 600 \
-        -o 'python_files=test_*.py without_root.py' || result=FAILED
+        -o 'python_files=test_*.py without_root.py under_systemd.py' || result=FAILED
 done
 echo "SOAK $result"
 END
