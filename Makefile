@@ -10,13 +10,14 @@ install: .venv/.installed
 	$(PYTHON) deploy/make_venv.py .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes -r requirements.lock
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	$(BIN)/python -m compileall -q libs services
 	touch $@
 
 demo: install
 	$(BIN)/moorage up --detach --demo
 
 test: install
-	$(BIN)/python -m pytest --ignore=tests/browser --ignore=tests/faults --ignore=tests/host
+	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/e2e tests/integration tests/simulation tests/unit
 
 # Needs Chromium on PATH.
 test-browser: install

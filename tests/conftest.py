@@ -17,6 +17,14 @@ logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the two workers of `make test`, only one starts Kafka and whole stacks."""
+    for item in items:
+        light = item.path.parent.name in ("simulation", "unit")
+        item.add_marker(pytest.mark.xdist_group("decisions" if light else "servers"))
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:

@@ -131,6 +131,6 @@ class Machine:
 
 async def _converse(socket, process):
     try:
-        await converse(socket, process.feed.mirror)
+        await converse(socket, process.feed.mirror, expected=lambda hello: True)
     except (TimeoutError, Unavailable):
         return
