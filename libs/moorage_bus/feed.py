@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 REST_SECONDS = 0.1
 HURRY_SECONDS = 5
+TURNS_TO_FETCH = 20
+"""Of the event loop. A process that is only short of CPU must not blame Kafka, and reload."""
 
 M = TypeVar("M", bound=Mirror)
 
@@ -123,7 +125,8 @@ class Feed(Generic[M]):
         behind: dict[str, int] = {}
         """Where each mirror stood at the last sweep, if the ledger was then ahead of it."""
         while True:
-            await asyncio.sleep(self._replica.settings.sweep_interval / 2)
+            for _ in range(turns := TURNS_TO_FETCH if behind else 1):
+                await asyncio.sleep(self._replica.settings.sweep_interval / 2 / turns)
             for cluster in self._replica.clusters:
                 with contextlib.suppress(Unavailable):
                     async with self._loading:

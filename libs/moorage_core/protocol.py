@@ -2,7 +2,7 @@
 
 An agent connects to `AGENT_ROUTE` with the join token as its bearer token, and says `Hello`. The
 gateway reconciles the ledger with the inventory in it, and answers `Welcome` or `TurnedAway`.
-Liveness is WebSocket ping and pong.
+Liveness is WebSocket ping and pong. The gateway's ping holds the seconds until its next, in digits.
 
 Nothing is resent on one connection. What a broken connection loses, the next `Hello` makes up for,
 since an agent lists every attempt that it was given until the gateway lets it forget one.

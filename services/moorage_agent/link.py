@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from moorage_agent.gateway_socket import GatewaySocket
 from moorage_bus import tls
 from moorage_core import protocol
 from moorage_core.errors import Invalid, Unavailable
@@ -29,9 +30,6 @@ from moorage_core.rejoining import CLUSTER_HEADER, KEY_HEADER
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT = 6
-"""Longer than the gateway's own, so a quiet link has one ping and not two. A frozen gateway is
-left after half as long again."""
 CONNECT_TIMEOUT = 10
 CLOSE_TIMEOUT = 0.5
 FIRST_BACKOFF, LAST_BACKOFF = 0.1, 2.0
@@ -63,7 +61,7 @@ class Gateway:
                 return await session.ws_connect(
                     url + protocol.AGENT_ROUTE,
                     headers={"Authorization": f"Bearer {self._token}", **identity},
-                    heartbeat=HEARTBEAT,
+                    autoping=False,
                     ssl=self._ssl,
                     max_msg_size=protocol.MAX_FRAME_BYTES,
                 )
@@ -113,7 +111,7 @@ class Link:
         hello = self._hello()
         identity = {CLUSTER_HEADER: hello.cluster, KEY_HEADER: hello.key}
         urls = random.sample(self._gateway.urls, len(self._gateway.urls))
-        async with aiohttp.ClientSession() as session:
+        async with aiohttp.ClientSession(ws_response_class=GatewaySocket) as session:
             while True:
                 for url in urls:
                     try:

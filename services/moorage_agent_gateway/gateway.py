@@ -20,6 +20,8 @@ from moorage_ledger import Reservations
 log = logging.getLogger(__name__)
 
 LINKS_PER_TURN = 500
+CHECKS_PER_SECOND = 20_000
+"""Of the deadlines of instances and tasks. Past that, ticks are further apart."""
 WRITE_OFFS_PER_TICK = 5
 """Instances. If a whole fleet seems lost, the fault is more likely the network's."""
 ATTACH_SHARE = 0.8
@@ -84,7 +86,8 @@ class Gateway(Mirror):
         await self._send_orders()
         await self._hear_agents()
         if (now := self.replica.ledger.now()) >= self._next_tick:
-            self._next_tick = after(now, TICK_SECONDS / 2)
+            records = len(self.cluster.instances) + len(self._not_yet_running)
+            self._next_tick = after(now, max(TICK_SECONDS / 2, records / CHECKS_PER_SECOND))
             await self._send_orders()  # Nothing is overdue that has yet to be sent.
             await self._keep_deadlines(now)
         if self._to_hear or self._to_send:

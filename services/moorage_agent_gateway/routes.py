@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 from moorage_agent_gateway.conversation import converse
 from moorage_agent_gateway.doorkeeper import Doorkeeper
 from moorage_agent_gateway.gateway import Gateway
+from moorage_agent_gateway.pulse import AgentSocket, Pulse
 from moorage_bus.feed import Feed
 from moorage_bus.gateway_client import (
     CENSUS_ROUTE,
@@ -32,9 +33,10 @@ Positions = dict[protocol.Name, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
 
 
 class Routes:
-    def __init__(self, replica: Replica, feed: Feed[Gateway]) -> None:
+    def __init__(self, replica: Replica, feed: Feed[Gateway], pulse: Pulse) -> None:
         self._replica = replica
         self._feed = feed
+        self._pulse = pulse
         self._doorkeeper = Doorkeeper(replica, feed)
         self._operator_token = replica.endpoints.require("operator_token")
 
@@ -49,16 +51,14 @@ class Routes:
 
     async def _agent(self, request: web.Request) -> web.WebSocketResponse:
         expected = await self._doorkeeper.admit_agent(request)
-        socket = web.WebSocketResponse(
-            heartbeat=self._replica.settings.agent_heartbeat,
-            max_msg_size=protocol.MAX_FRAME_BYTES,
-            compress=False,
-            timeout=1,
-        )
+        socket, transport = AgentSocket(), request.transport
+        if transport is None or transport.is_closing():
+            raise web.HTTPRequestTimeout  # The agent gave up while it was being admitted.
         await socket.prepare(request)
-        with contextlib.suppress(TimeoutError, ConnectionError, Unavailable):
-            await converse(socket, self._gateway_of, expected)
-        await socket.close()
+        with self._pulse.watching(socket, transport):
+            with contextlib.suppress(TimeoutError, ConnectionError, Unavailable):
+                await converse(socket, self._gateway_of, expected)
+            await socket.close()
         return socket
 
     async def _gateway_of(self, cluster: str) -> Gateway:

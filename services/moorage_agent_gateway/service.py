@@ -7,6 +7,7 @@ import resource
 from aiohttp import web
 
 from moorage_agent_gateway.gateway import Gateway
+from moorage_agent_gateway.pulse import Pulse
 from moorage_agent_gateway.routes import Routes
 from moorage_bus import tls
 from moorage_bus.feed import Feed
@@ -23,13 +24,15 @@ async def serve(replica: Replica) -> None:
     secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
     url = replica.settings.gateway_advertise or f"{'https' if secure else 'http'}://{listen}"
     feed = Feed(replica, functools.partial(Gateway, url=url))
+    pulse = Pulse(replica.settings.agent_heartbeat)
     runner = web.AppRunner(
-        Routes(replica, feed).application(), access_log=None, shutdown_timeout=0.1
+        Routes(replica, feed, pulse).application(), access_log=None, shutdown_timeout=0.1
     )
     await runner.setup()
     try:
         async with asyncio.TaskGroup() as group:
             group.create_task(feed.run())
+            group.create_task(pulse.run())
             await feed.started.wait()
             try:
                 await web.TCPSite(

@@ -55,14 +55,15 @@ class Stack:
     @contextmanager
     def simulating(self, count, *options):
         """That many more simulated m5.xlarge instances, once they have all joined."""
-        wanted = len(self.report("instances")) + count
+        path = self.home.log("simulated")
         command = [*MOORAGE, "agent", "--simulate", "m5.xlarge", "--count", str(count), *options]
+        before = path.stat().st_size if path.exists() else 0
         with (
-            self.home.log("simulated").open("ab") as log,
+            path.open("ab") as log,
             subprocess.Popen(command, env=self.environ, stdout=log, stderr=log) as agents,
         ):
             try:
-                wait_until(lambda: len(self.report("instances")) >= wanted)
+                wait_until(lambda: b"joined cluster" in path.read_bytes()[before:])
                 yield agents
             finally:
                 agents.kill()
