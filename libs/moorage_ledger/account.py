@@ -11,6 +11,10 @@ from moorage_core.lifecycle import Instant
 from moorage_ledger.connection import Connection
 
 _PREFIX = "moorage:{the account}:"
+ACCESS_KEYS, CREDENTIALS = f"{_PREFIX}keys", f"{_PREFIX}credentials"
+REVOKED = f"{_PREFIX}revoked"
+"""When each of those was last revoked, so that no restore brings it back."""
+SESSIONS, TICKETS = f"{_PREFIX}session:", f"{_PREFIX}ticket:"
 TOKEN_RETENTION = 24 * 3600
 DELETED_CLUSTER_RETENTION = 24 * 3600
 
@@ -22,6 +26,14 @@ class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
     name: str = ""
     read_only: bool = False
     created_at: Instant = 0
+
+
+async def revoke(redis: Connection, table: str, name: str) -> bool:
+    """False if the table has no such name."""
+    if not await redis.call("HEXISTS", table, name):
+        return False
+    await redis.at_once(("HDEL", table, name), ("HSET", REVOKED, name, redis.now()))
+    return True
 
 
 class Account:
@@ -36,34 +48,34 @@ class Account:
             read_only=read_only,
             created_at=self._redis.now(),
         )
-        await self._redis.call("HSET", _PREFIX + "keys", key.id, msgspec.msgpack.encode(key))
+        await self._redis.call("HSET", ACCESS_KEYS, key.id, msgspec.msgpack.encode(key))
         return key
 
     async def key(self, key_id: str) -> AccessKey | None:
-        blob = await self._redis.call("HGET", _PREFIX + "keys", key_id)
+        blob = await self._redis.call("HGET", ACCESS_KEYS, key_id)
         return msgspec.msgpack.decode(blob, type=AccessKey) if blob else None
 
     async def keys(self) -> list[AccessKey]:
-        blobs = await self._redis.call("HVALS", _PREFIX + "keys")
+        blobs = await self._redis.call("HVALS", ACCESS_KEYS)
         keys = (msgspec.msgpack.decode(blob, type=AccessKey) for blob in blobs)
         return sorted(keys, key=lambda key: key.created_at)
 
     async def revoke_key(self, key_id: str) -> bool:
-        return bool(await self._redis.call("HDEL", _PREFIX + "keys", key_id))
+        return await revoke(self._redis, ACCESS_KEYS, key_id)
 
     async def spend_ticket(self, name: str, remember_seconds: int) -> bool:
         """False if it was spent before."""
-        key = f"{_PREFIX}ticket:{name}"
+        key = TICKETS + name
         return bool(await self._redis.call("SET", key, "", "NX", "EX", remember_seconds))
 
     async def open_session(self, name: str, seconds: int) -> None:
-        await self._redis.call("SET", f"{_PREFIX}session:{name}", "", "EX", seconds)
+        await self._redis.call("SET", SESSIONS + name, "", "EX", seconds)
 
     async def has_session(self, name: str) -> bool:
-        return bool(await self._redis.call("EXISTS", f"{_PREFIX}session:{name}"))
+        return bool(await self._redis.call("EXISTS", SESSIONS + name))
 
     async def end_session(self, name: str) -> None:
-        await self._redis.call("DEL", f"{_PREFIX}session:{name}")
+        await self._redis.call("DEL", SESSIONS + name)
 
     async def tags(self, arns: Sequence[str]) -> list[dict[str, str]]:
         replies = await self._redis.at_once(*(("HGETALL", f"{_PREFIX}tags:{arn}") for arn in arns))

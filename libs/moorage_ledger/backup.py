@@ -11,11 +11,15 @@ import msgspec
 from moorage_core.commit import FORMAT, refuse_later
 from moorage_core.errors import Invalid, Unavailable
 from moorage_core.lifecycle import Instant
+from moorage_ledger import account
 from moorage_ledger.connection import Command, Connection
 
 _MAGIC = b"Moorage ledger\n"
 _KEYS_PER_READ = 1000
 _TRIAL_KEY = "moorage:trial"
+_JOINED = account.REVOKED, account.ACCESS_KEYS, account.CREDENTIALS
+_KEPT = (*_JOINED, account.SESSIONS, account.TICKETS, "moorage:replicas:")
+"""Who may get in, and who is running, do not go back in time with the rest."""
 
 
 class Entry(NamedTuple):
@@ -85,8 +89,12 @@ async def put_back(redis: Connection, backup: Backup, then: Iterable[Command]) -
             if "payload" in str(error):
                 raise Invalid("The backup is of a later Redis than this one. Upgrade it.") from None
             raise
+    kept = tuple(start.encode() for start in _KEPT)
+    replacing = (entry for entry in backup.entries if not entry.key.startswith(kept))
+    dumps = {entry.key: entry.dump for entry in backup.entries}
     await redis.at_once(
-        ("EVAL", _lua("erase"), 0),
-        *(("RESTORE", key, max(end, 0), dump, "ABSTTL") for key, end, dump in backup.entries),
+        ("EVAL", _lua("erase"), 0, *kept),
+        *(("RESTORE", key, max(end, 0), dump, "ABSTTL") for key, end, dump in replacing),
+        ("EVAL", _lua("access"), 0, *(dumps.get(key.encode(), b"") for key in _JOINED)),
         *then,
     )

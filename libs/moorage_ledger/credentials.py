@@ -6,9 +6,8 @@ import msgspec
 
 from moorage_core.kinds import Kind
 from moorage_core.lifecycle import Instant
+from moorage_ledger.account import CREDENTIALS, revoke
 from moorage_ledger.connection import Connection
-
-_KEY = "moorage:{the account}:credentials"
 
 
 class Credential(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,17 +29,18 @@ class Credentials:
     async def add(self, credential: Credential) -> bool:
         """False if its name is taken."""
         blob = msgspec.msgpack.encode(credential)
-        return bool(await self._redis.call("HSETNX", _KEY, credential.name, blob))
+        return bool(await self._redis.call("HSETNX", CREDENTIALS, credential.name, blob))
 
     async def replace(self, credential: Credential) -> None:
-        await self._redis.call("HSET", _KEY, credential.name, msgspec.msgpack.encode(credential))
+        blob = msgspec.msgpack.encode(credential)
+        await self._redis.call("HSET", CREDENTIALS, credential.name, blob)
 
     async def remove(self, name: str) -> None:
-        await self._redis.call("HDEL", _KEY, name)
+        await revoke(self._redis, CREDENTIALS, name)
 
     async def all(self) -> dict[str, Credential]:
         """By name, oldest first."""
-        blobs = await self._redis.call("HVALS", _KEY)
+        blobs = await self._redis.call("HVALS", CREDENTIALS)
         found = (msgspec.msgpack.decode(blob, type=Credential) for blob in blobs)
         return {each.name: each for each in sorted(found, key=lambda each: each.issued_at)}
 

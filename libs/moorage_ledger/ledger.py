@@ -112,7 +112,7 @@ class Ledger:
     async def is_in_use(self) -> bool:
         snapshots = [await self.cluster(name).snapshot() for name in await self.clusters()]
         held = any(each.services or each.tasks or each.trees for each in snapshots)
-        return held or bool(await self.catalogue.families("") or await self.account.keys())
+        return held or bool(await self.catalogue.families(""))
 
     async def restore(self, copy: backup.Backup) -> None:
         """To the services, which may be running, this is a rollback like any other."""

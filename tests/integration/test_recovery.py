@@ -12,8 +12,10 @@ from redis import Redis
 
 from moorage_core.commit import FORMAT, Change, Verdict
 from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.kinds import Kind
 from moorage_ledger import Ledger
 from moorage_ledger.backup import Backup
+from moorage_ledger.credentials import Credential
 from moorage_stack.servers import RedisServer
 from tests.integration.test_ledger import Books
 from tests.support.plane import STATUSES, until
@@ -220,6 +222,43 @@ async def test_a_backup_is_private_and_fills_an_empty_redis_but_not_one_in_use(
     with Redis.from_url(standby.url) as raw:
         assert raw.get("theirs") == b"stays"
         assert raw.ttl(f"moorage:{{default}}:stopped:{task.id}") > 0
+
+
+async def test_a_restore_undoes_no_revocation_and_forgets_nothing_issued(ledger, standby):
+    async def issue(name, token_hash="first"):
+        before = ledger.now()
+        await until(lambda: ledger.now() > before)
+        facts = {"kind": Kind.AGENT, "issued_at": ledger.now(), "token_hash": token_hash}
+        await ledger.credentials.replace(Credential(name=name, **facts))
+
+    async def access(of):
+        return await of.credentials.all(), await of.account.keys()
+
+    for name in "kept", "revoked", "replaced", "again":
+        await issue(name)
+    leaked = await ledger.account.create_key("leaked", read_only=False)
+    await ledger.account.open_session("ended", 600)
+    older = await ledger.back_up()
+
+    await ledger.account.revoke_key(leaked.id)
+    await ledger.account.create_key("new", read_only=False)
+    await ledger.account.end_session("ended")
+    await ledger.account.spend_ticket("spent", 600)
+    for name in "revoked", "again":
+        await ledger.credentials.remove(name)
+    for name in "replaced", "again", "new":
+        await issue(name, "second")
+    wanted, newer = await access(ledger), await ledger.back_up()
+
+    await ledger.restore(older)
+    assert await access(ledger) == wanted
+    assert not await ledger.account.has_session("ended")
+    assert not await ledger.account.spend_ticket("spent", 600)
+    async with Ledger(standby.url) as empty:
+        await empty.restore(older)
+        assert await empty.account.keys() == [leaked]
+        await empty.restore(newer)
+        assert await access(empty) == wanted
 
 
 async def test_a_bad_backup_is_refused_with_its_cause_and_changes_nothing(ledger, redis, tmp_path):

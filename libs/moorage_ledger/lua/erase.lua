@@ -1,9 +1,16 @@
--- Removes the ledger, but for the leases of the replicas that are running.
+-- Removes the ledger, but for the keys that outlast a restore.
 --
+-- Arguments  the beginnings of those keys
 -- Invariant  it touches no key that is not Moorage's
 
+local function is_kept(key)
+  for _, start in ipairs(ARGV) do
+    if string.sub(key, 1, #start) == start then return true end
+  end
+end
+
 for _, key in ipairs(redis.call('KEYS', 'moorage:*')) do
-  if not string.find(key, '^moorage:replicas:') then
+  if not is_kept(key) then
     redis.call('UNLINK', key)
   end
 end

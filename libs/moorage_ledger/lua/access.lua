@@ -1,0 +1,37 @@
+-- Joins a backup's access keys and credentials to those that the ledger has.
+--
+-- Arguments  the backup's DUMP of the revocations, of the access keys and of the credentials; or ''
+-- Invariant  of each name, whichever came last stands: its issue or its revocation
+
+local ACCOUNT, TRIAL = 'moorage:{the account}:', 'moorage:trial'
+local REVOKED = ACCOUNT .. 'revoked'
+
+local function issued_at(blob)
+  local record = cmsgpack.unpack(blob)
+  return record.issued_at or record.created_at
+end
+
+local function take_later(key, dump, time_of)
+  if dump == '' then return end
+  redis.call('RESTORE', TRIAL, 0, dump)
+  local fields = redis.call('HGETALL', TRIAL)
+  redis.call('DEL', TRIAL)
+  for i = 1, #fields, 2 do
+    local present = redis.call('HGET', key, fields[i])
+    if not present or time_of(present) < time_of(fields[i + 1]) then
+      redis.call('HSET', key, fields[i], fields[i + 1])
+    end
+  end
+end
+
+take_later(REVOKED, ARGV[1], tonumber)
+for n, key in ipairs({ ACCOUNT .. 'keys', ACCOUNT .. 'credentials' }) do
+  take_later(key, ARGV[n + 1], issued_at)
+  local fields = redis.call('HGETALL', key)
+  for i = 1, #fields, 2 do
+    local revoked_at = redis.call('HGET', REVOKED, fields[i])
+    if revoked_at and tonumber(revoked_at) >= issued_at(fields[i + 1]) then
+      redis.call('HDEL', key, fields[i])
+    end
+  end
+end
