@@ -25,7 +25,7 @@ async def call(endpoints: Endpoints, operation: str, request: Mapping[str, Any])
         "Content-Type": "application/x-amz-json-1.1",
         "X-Amz-Target": f"AmazonEC2ContainerServiceV20141113.{operation}",
     }
-    key = Credentials(endpoints.require("access_key_id"), endpoints.require("secret_access_key"))
+    key = Credentials(*endpoints.signing_key())
     SigV4Auth(key, "ecs", ecs.REGION).add_auth(signed := AWSRequest("POST", url, headers, body))
     timeout = aiohttp.ClientTimeout(total=_SECONDS, connect=3)
     try:

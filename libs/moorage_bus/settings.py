@@ -30,7 +30,18 @@ SECRETS = (
     "secret_access_key",
 )
 MAX_SECRET_BYTES = 4096
+_SOURCES = {
+    "redis_url": "a viewer's or an operator's credential",
+    "kafka_bootstrap": "any credential but an agent's",
+    "gateway_url": "an operator's or an agent's credential",
+    "operator_token": "an operator's credential",
+    "join_token": "an agent's credential",
+    "api_url": "an operator's credential",
+    "access_key_id": "a key from `moorage keys create`",
+    "secret_access_key": "a key from `moorage keys create`",
+}
 
+_LISTEN = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
 # Not `urlsplit`, which refuses a list of Sentinels with IPv6 addresses.
 _REDIS_URL = re.compile(
     r"(?P<scheme>[\w+]+)://(?:(?P<username>[^:/?@]*)(?::(?P<password>[^/?]*))?@)?(?P<rest>.*)"
@@ -39,6 +50,10 @@ _REDIS_URL = re.compile(
 
 def variable(field: str) -> str:
     return f"MOORAGE_{field.upper()}"
+
+
+_TELLING = {variable(field) for field in ("redis_url", "kafka_bootstrap", "kafka_username")}
+"""These tell one stack, and one credential, from another."""
 
 
 def _read(kind: type[S], environ: Mapping[str, str]) -> S:
@@ -95,6 +110,12 @@ def completed(redis_url: str, password: str, ca_file: str) -> str:
     return redis_url
 
 
+def shell_key() -> tuple[str, str] | None:
+    """The key that AWS's clients would use, as `moorage keys create` prints it, if it is ours."""
+    key_id, secret = os.environ.get("AWS_ACCESS_KEY_ID"), os.environ.get("AWS_SECRET_ACCESS_KEY")
+    return (key_id, secret) if key_id and key_id.startswith("MOOR") and secret else None
+
+
 class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
     """Where the servers are, and the credentials for them. An empty value means "none"."""
 
@@ -124,10 +145,16 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def discover(cls) -> Self:
-        """What the environment states, over what `moorage up` left in the home."""
-        path = endpoints_file(home_dir())
+        """What the environment states, over what `moorage up` left in the home.
+
+        The home adds nothing to another stack's addresses or to an issued credential: one command
+        would then reach two stacks, or have more rights than it was given.
+        """
+        path, stated = endpoints_file(home_dir()), _stated(os.environ)
         saved = json.loads(path.read_bytes()) if path.exists() else {}
-        return cls.from_env(saved | _stated(os.environ))
+        if any(stated[name] != saved.get(name) for name in _TELLING & stated.keys()):
+            saved = {}
+        return cls.from_env(saved | stated)
 
     def as_env(self) -> dict[str, str]:
         fields = msgspec.structs.asdict(self)
@@ -137,12 +164,19 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
 
     def require(self, field: str) -> str:
         value: str = getattr(self, field)
-        if not value:
-            raise Unavailable(
-                f"Moorage is not running in {home_dir()}. Start it with `moorage up`, "
-                f"or set {variable(field)} to reach one that runs elsewhere."
-            )
-        return value
+        if value:
+            return value
+        if self.redis_url or self.kafka_bootstrap or self.gateway_url or self.api_url:
+            source = f" It comes with {_SOURCES[field]}." if field in _SOURCES else ""
+            raise Unavailable(f"This needs {variable(field)}, which is not set.{source}")
+        raise Unavailable(
+            f"Moorage is not running in {home_dir()}. Start it with `moorage up`, "
+            f"or set {variable(field)} to reach one that runs elsewhere."
+        )
+
+    def signing_key(self) -> tuple[str, str]:
+        """The id and the secret with which a client signs for the API."""
+        return shell_key() or (self.require("access_key_id"), self.require("secret_access_key"))
 
     def __repr__(self) -> str:
         """Without the credentials, since a repr ends up in logs."""
@@ -182,6 +216,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     zipkin_endpoint: str = ""
     otlp_endpoint: str = ""
     health_file: str = ""
+
+    def __post_init__(self) -> None:
+        for field in "api_listen", "gateway_listen", "metrics_listen":
+            # A port alone must not pass, since an empty host means every interface.
+            match = _LISTEN.fullmatch(address := getattr(self, field))
+            if address and not (match and int(match["port"]) < 2**16):
+                raise Invalid(f"{variable(field)}: {address!r} is not HOST:PORT")
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> Self:

@@ -86,5 +86,12 @@ class Connection:
         except (redis.ConnectionError, redis.TimeoutError, TimeoutError) as error:
             cause = str(error) or "timed out"
             raise Unavailable(f"Redis does not answer ({cause}). Is Moorage up?") from error
+        except redis.exceptions.NoPermissionError as error:
+            # Of a transaction, redis-py quotes the whole command, which may be a script or a dump.
+            cause = str(error).rpartition("caused error: ")[2]
+            raise Unavailable(
+                f"Redis refused this user ({cause}). Its credential is of a kind that has no such "
+                "right; to change the ledger takes an operator's."
+            ) from error
         except redis.RedisError as error:
             raise Unavailable(f"Redis refused a command: {error}") from error

@@ -180,7 +180,9 @@ async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, t
         assert (await anext(changes)).service == "web"
     await command(viewer, "quota", "show", "--cluster", "theirs")
     for changing in ["drain", agent.instance_id], ["keys", "list"]:
-        assert "refused" in await command(viewer, *changing, succeeds=False)
+        said = await command(viewer, *changing, succeeds=False)
+        assert "refused" in said
+        assert "takes an operator's" in said
         await command(operator, *changing)
     for listing in ("SCAN", "0"), ("KEYS", "*"), ("RANDOMKEY",), ("CLIENT", "TRACKING", "ON"):
         with pytest.raises(redis_py.exceptions.NoPermissionError):
@@ -188,6 +190,22 @@ async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, t
     await command(operator, "audit")
     await command(operator, "backup", tmp_path / "backup")
     await command(operator, "restore", "--replace", tmp_path / "backup")
+
+
+async def test_an_operator_runs_a_task_with_the_key_that_keys_create_prints(
+    plane, tmp_path, monkeypatch
+):
+    await plane.up()
+    await plane.up("api")
+    await plane.join()
+    operator = await issue(plane.endpoints, Kind.OPERATOR)
+    (file := tmp_path / "job.json").write_text(json.dumps(service("job", 1)["taskDefinition"]))
+    assert "moorage keys create" in await command(operator, "run", file, succeeds=False)
+
+    for line in (await command(operator, "keys", "create")).splitlines():
+        monkeypatch.setenv(*line.removeprefix("export ").split("="))
+
+    assert "placed" in await command(operator, "run", file)
 
 
 async def test_agents_outlast_their_token_until_they_are_deregistered(plane):

@@ -41,6 +41,29 @@ def test_a_variable_stands_over_a_file_and_a_file_over_the_home(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
+    ("name", "value", "is_the_homes"),
+    [
+        ("MOORAGE_KAFKA_BOOTSTRAP", "kafka:9092", True),
+        ("MOORAGE_KAFKA_BOOTSTRAP", "production:9092", False),
+        ("MOORAGE_REDIS_URL", "redis://production", False),
+        ("MOORAGE_KAFKA_USERNAME", "moorage-billing", False),
+    ],
+)
+def test_the_home_adds_nothing_to_another_stack_or_credential(
+    tmp_path, monkeypatch, name, value, is_the_homes
+):
+    (tmp_path / "endpoints.json").write_text(json.dumps(SERVERS | {"MOORAGE_JOIN_TOKEN": "home"}))
+    monkeypatch.setenv("MOORAGE_HOME", str(tmp_path))
+    monkeypatch.setenv(name, value)
+    assert (Endpoints.discover().join_token == "home") == is_the_homes
+
+
+def test_a_credential_that_lacks_a_variable_is_not_told_that_moorage_is_down():
+    with pytest.raises(MoorageError, match=r"^This needs MOORAGE_REDIS_URL.* a viewer's"):
+        Endpoints(kafka_bootstrap="kafka:9092").require("redis_url")
+
+
+@pytest.mark.parametrize(
     ("stated", "whole"),
     [
         ("redis://host/0", "redis://:p%40ss@host/0"),
@@ -68,6 +91,10 @@ def test_a_redis_url_gets_only_what_it_lacks(stated, whole):
         ("relay", {"MOORAGE_KAFKA_TLS": "maybe"}, "^MOORAGE_KAFKA_TLS"),
         ("relay", {"MOORAGE_CA_FILE": __file__}, "no PEM certificate"),
         ("relay", {"MOORAGE_CA_FILE": f"{__file__}.crt"}, "No such file"),
+        ("relay", {"MOORAGE_METRICS_LISTEN": "9100"}, "^MOORAGE_METRICS_LISTEN: .* HOST:PORT"),
+        ("relay", {"MOORAGE_METRICS_LISTEN": "127.0.0.1:99999"}, "^MOORAGE_METRICS_LISTEN"),
+        ("api", {"MOORAGE_API_LISTEN": "127.0.0.1"}, "^MOORAGE_API_LISTEN"),
+        ("agent-gateway", {"MOORAGE_GATEWAY_LISTEN": "7400"}, "^MOORAGE_GATEWAY_LISTEN"),
         ("api", {}, "needs MOORAGE_ACCESS_KEY_ID"),
         ("agent-gateway", {"MOORAGE_OPERATOR_TOKEN": "x", "MOORAGE_TLS_KEY_FILE": "x"}, "together"),
     ],
