@@ -9,7 +9,8 @@ from moorage_core.errors import MoorageError
 
 T = TypeVar("T")
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, in ECS's shapes.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsEcsJson = Annotated[bool, typer.Option("--json", help="Print JSON, in ECS's shapes.")]
 AsJsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 OneCluster = Annotated[str, typer.Option(metavar="NAME", help="The cluster to show.")]
 AnyCluster = Annotated[
@@ -50,7 +51,7 @@ def deploy(
 def plan(
     files: Files,
     cluster: EventCluster = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show what deploying the files would start, stop and move. It changes nothing."""
     from moorage_cli.planning import plan_files
@@ -70,7 +71,7 @@ def drain(
     wait: Annotated[bool, typer.Option("--wait", help="Wait until no task is left.")] = False,
     timeout: Timeout = None,
     cluster: Annotated[str, typer.Option(metavar="NAME", help="Its cluster.")] = "default",
-    as_json: AsJson = False,
+    as_json: AsEcsJson = False,
 ) -> None:
     """Move the services' tasks off instances, and place no more there."""
     from moorage_cli import draining
@@ -96,7 +97,7 @@ def run_task(
     ] = False,
     timeout: Timeout = None,
     cluster: Annotated[str, typer.Option(metavar="NAME", help="Their cluster.")] = "default",
-    as_json: AsJson = False,
+    as_json: AsEcsJson = False,
 ) -> None:
     """Run tasks once, outside any service."""
     from moorage_cli.standalone import run_tasks
@@ -116,7 +117,7 @@ def stop(
     ],
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Becomes its stoppedReason.")] = "",
     cluster: Annotated[str, typer.Option(metavar="NAME", help="Its cluster.")] = "default",
-    as_json: AsJson = False,
+    as_json: AsEcsJson = False,
 ) -> None:
     """Ask tasks to stop."""
     from moorage_cli.standalone import stop_tasks
@@ -164,7 +165,7 @@ def tasks(
     service: AnyService = None,
     stopped: Annotated[bool, typer.Option("--all", help="Also those that have stopped.")] = False,
     cluster: OneCluster = "default",
-    as_json: AsJson = False,
+    as_json: AsEcsJson = False,
 ) -> None:
     """List tasks, each with the reason for its state."""
     from moorage_cli.listings import print_tasks
@@ -180,7 +181,7 @@ def explain(
         ),
     ],
     cluster: AnyCluster = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say why a task or a service is as it is, and what to do about it."""
     from moorage_cli.explaining import print_explanation
@@ -188,7 +189,7 @@ def explain(
     run(print_explanation(name, cluster, as_json))
 
 
-def services(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
+def services(cluster: OneCluster = "default", as_json: AsEcsJson = False) -> None:
     """List services, and what blocks them."""
     from moorage_cli.listings import print_services
 
@@ -198,7 +199,7 @@ def services(cluster: OneCluster = "default", as_json: AsJson = False) -> None:
 def instances(
     everything: Annotated[bool, typer.Option("--all", help="Also those whose agent left.")] = False,
     cluster: OneCluster = "default",
-    as_json: AsJson = False,
+    as_json: AsEcsJson = False,
 ) -> None:
     """List instances, and the room that is free on each."""
     from moorage_cli.listings import print_instances
@@ -233,7 +234,7 @@ def stats(
         str, typer.Argument(metavar="TASK", help="Its id, the start of its id, or its ARN.")
     ],
     cluster: AnyCluster = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show the CPU, throttling and memory of a task's containers."""
     from moorage_cli.task_stats import print_stats

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from moorage_cli import terminal
-from moorage_cli.commands import run
+from moorage_cli.commands import AsJson, run
 from moorage_core.errors import Invalid
 from moorage_core.kinds import Kind
 
@@ -19,7 +19,6 @@ app = typer.Typer(
     help="Issue and revoke credentials for Kafka, Redis and the gateway.", no_args_is_help=True
 )
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whose it is, as in ci-web.")]
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from moorage_cli import terminal
-from moorage_cli.commands import run
+from moorage_cli.commands import AsJson, run
 from moorage_core.errors import Invalid
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 app = typer.Typer(help="Create and revoke access keys for the ECS API.", no_args_is_help=True)
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _with_account(work: "Callable[[Account], Awaitable[T]]") -> T:
@@ -117,15 +115,12 @@ def open_dashboard(
 
 def _login_terms(url: str) -> tuple[str, str, str]:
     """The address and key that AWS's clients would use, if that key is Moorage's."""
-    from moorage_bus.settings import Endpoints
+    from moorage_bus.settings import Endpoints, shell_key
 
     endpoints = Endpoints.discover()
-    key_id = os.environ.get("AWS_ACCESS_KEY_ID", "")
-    secret = os.environ.get("AWS_SECRET_ACCESS_KEY", "")
-    if key_id.startswith("MOOR") and secret:
+    key_id, secret = endpoints.signing_key()
+    if shell_key():
         url = url or os.environ.get("AWS_ENDPOINT_URL", "")
-    else:
-        key_id, secret = endpoints.require("access_key_id"), endpoints.require("secret_access_key")
     url = url or endpoints.require("api_url")
     if not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", url):
         raise Invalid(f"{terminal.printable(url)} is not an address like https://moorage.example")

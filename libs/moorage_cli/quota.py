@@ -4,11 +4,9 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli.commands import OneCluster, run
+from moorage_cli.commands import AsJson, OneCluster, run
 
 app = typer.Typer(help="Limit what each team's tasks may use.", no_args_is_help=True)
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()

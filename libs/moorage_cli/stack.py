@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from moorage_cli import credentials
+from moorage_cli.commands import AsJson
 from moorage_core.errors import Unavailable
 
 if TYPE_CHECKING:
     from moorage_stack.layout import Home
     from moorage_stack.options import Options
     from moorage_stack.processes import Process
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def up(

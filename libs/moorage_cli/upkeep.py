@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli.commands import AnyCluster, run
+from moorage_cli.commands import AnyCluster, AsJson, run
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 File = Annotated[Path, typer.Argument(metavar="FILE", readable=False)]
 
 
