@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "{{ $value }} deployment events wait to be applied."
 
+      - alert: MoorageTasksStuck
+        expr: sum by (cluster) (moorage_stuck_tasks) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tasks of {{ $labels.cluster }} are stuck. The dashboard has each cause."
+
       - alert: MoorageTasksBlocked
         expr: sum by (cluster, reason) (moorage_waiting_tasks{reason!="NEW"}) > 0
         for: 10m

@@ -47,8 +47,9 @@ class Watched:
 
 async def test_metrics_and_logs_tell_of_placing_waiting_refusing_and_evicting(plane, capfd):
     await plane.up("relay", "quota")
-    names = ("deployment", "placement", "agent-gateway", "preemption")
-    _, placement, gateway, preemption = watched = [await Watched.start(plane, n) for n in names]
+    names = ("deployment", "placement", "agent-gateway", "preemption", "watchdog")
+    watched = [await Watched.start(plane, name) for name in names]
+    _, placement, gateway, preemption, watchdog = watched
     agent = await plane.join(size={"memory": 1024})
     assert await placement.get("/health") == (200, '{"healthy": true, "problem": null}')
 
@@ -66,6 +67,10 @@ async def test_metrics_and_logs_tell_of_placing_waiting_refusing_and_evicting(pl
     await client.apply_quota({"queues": []})
     await until(lambda: gateway.value("refusals_total"))
 
+    async def has_counted():
+        return any(sample.name == "moorage_stuck_tasks" for sample in await watchdog.samples())
+
+    await until(has_counted)
     exported = {sample.name for each in watched for sample in await each.samples()}
     assert set(re.findall(r"moorage_\w+", ALERTS.read_text())) <= exported
 
