@@ -48,7 +48,7 @@ async def main() -> None:
     connection = {
         "bootstrap_servers": os.environ["MOORAGE_KAFKA_BOOTSTRAP"],
         "security_protocol": "SASL_PLAINTEXT",
-        "sasl_mechanism": "PLAIN",
+        "sasl_mechanism": os.environ.get("MOORAGE_KAFKA_MECHANISM", "PLAIN"),
         "sasl_plain_username": os.environ["MOORAGE_KAFKA_USERNAME"],
         "sasl_plain_password": os.environ["MOORAGE_KAFKA_PASSWORD"],
     }
