@@ -103,7 +103,7 @@ def fail(change: Change, service: Service, now: Instant, last_failure: str) -> S
     )
     for request in service.pending:
         change.announce(Answer(request=request, service=name, result=Result.FAILED, reason=reason))
-    service = service.amend(pending=(), steady=False)
+    service = service.unsettled(now).amend(pending=())
     if earlier is None:
         return service.amend(rolling_out=False, failure=reason, blocker=reason)
     reason = f"ECS deployment circuit breaker: rolling back from {failed} to {earlier.definition}."

@@ -68,11 +68,12 @@ class Desk:
             )
         change, service = Change(), self.services.get(event.service_name)
         if request.digest and (receipt := self._receipts.get((event.service_name, request.id))):
-            _repeat(change, receipt, request, service)
+            _repeat(change, receipt, request, service, now)
         elif event.action == "delete":
-            _settle(change, request, service, _deleted(event, service))
+            _settle(change, request, service, _deleted(event, service), now)
         else:
-            _settle(change, request, service, self._applied(change, event, request, service, now))
+            wanted = self._applied(change, event, request, service, now)
+            _settle(change, request, service, wanted, now)
         return change
 
     def _applied(
@@ -188,7 +189,9 @@ def _deleted(event: DeploymentEvent, service: Service | None) -> Service:
     return service.amend(status=Status.DRAINING, desired=0, rolling_out=False, failure="")
 
 
-def _settle(change: Change, request: Request, before: Service | None, wanted: Service) -> None:
+def _settle(
+    change: Change, request: Request, before: Service | None, wanted: Service, now: Instant
+) -> None:
     """Answers the events that can be answered now, and leaves the rest with the service."""
     # One that is short of its desired state is not "unchanged": a retried release must not pass.
     if wanted == before and wanted.steady:
@@ -196,10 +199,12 @@ def _settle(change: Change, request: Request, before: Service | None, wanted: Se
         return
     if request.digest:
         change.receipts.append(Receipt(service=wanted.name, id=request.id, digest=request.digest))
-    _await(change, request, wanted, keep=MAX_PENDING if wanted == before else 1)
+    _await(change, request, wanted, now, keep=MAX_PENDING if wanted == before else 1)
 
 
-def _repeat(change: Change, receipt: Receipt, request: Request, service: Service | None) -> None:
+def _repeat(
+    change: Change, receipt: Receipt, request: Request, service: Service | None, now: Instant
+) -> None:
     if receipt.digest != request.digest:
         raise Invalid(f"id: {request.id} was used in the last 24 hours, for other content")
     if receipt.answer:
@@ -210,16 +215,16 @@ def _repeat(change: Change, receipt: Receipt, request: Request, service: Service
             )
         )
     elif service:
-        _await(change, request, service, keep=MAX_PENDING)
+        _await(change, request, service, now, keep=MAX_PENDING)
 
 
-def _await(change: Change, request: Request, service: Service, keep: int) -> None:
+def _await(change: Change, request: Request, service: Service, now: Instant, keep: int) -> None:
     pending = (*service.pending, request)
     for older in pending[:-keep]:
         _answer(change, older, service.name, Result.SUPERSEDED, f"superseded by {request.id}")
     # Forgetting the blocker has it announced again, for the sake of whoever waits for this event.
-    change.service = service.amend(
-        version=service.version + 1, pending=pending[-keep:], steady=False, blocker=""
+    change.service = service.unsettled(now).amend(
+        version=service.version + 1, pending=pending[-keep:], blocker=""
     )
 
 

@@ -149,6 +149,8 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     steady: bool = False
     steady_at: Instant = 0
+    unsteady_at: Instant = 0
+    """When it last ceased to be steady."""
     blocker: str = ""
     """What was last announced as keeping it from its desired state."""
     stalled: bool = False
@@ -182,6 +184,9 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     def amend(self, **changes: Any) -> "Service":
         """A copy at the same version, for building up one change in several steps."""
         return msgspec.structs.replace(self, **changes)
+
+    def unsettled(self, now: Instant) -> "Service":
+        return self.amend(steady=False, unsteady_at=now) if self.steady else self
 
 
 class Standalone(Service, frozen=True, omit_defaults=True, kw_only=True):

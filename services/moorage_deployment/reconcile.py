@@ -96,7 +96,7 @@ def _conclude(step: Step) -> None:
     settled = step.healthy == step.current.keys() and len(step.current) == service.desired
     if not settled or step.outdated or step.stopping or step.stall or step.unfinished:
         # An instance that let the service down gets another chance if nothing else will do.
-        step.service = service.amend(steady=False, avoid="" if settled else service.avoid)
+        step.service = service.unsettled(step.now).amend(avoid="" if settled else service.avoid)
         _announce_blocker(step)
     elif not service.steady:
         _complete(step)

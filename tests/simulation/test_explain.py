@@ -225,6 +225,23 @@ async def test_a_service_says_what_blocks_it_and_what_to_do(world):
     assert of_service(world).advice == ("Add an instance, or lower minimumHealthyPercent to 50",)
 
 
+@pytest.mark.parametrize("upset", ["scaled", "drained"])
+async def test_a_service_has_been_blocked_only_since_it_was_last_steady(world, upset):
+    await world.join("a", cpu=1024)
+    await world.deploy(service("web", 2, 512, **NO_FLOOR))
+    await world.wait(3600)
+    before = of_service(world).at
+
+    await (
+        world.deploy(service("web", 3, 512, **NO_FLOOR)) if upset == "scaled" else world.drain("a")
+    )
+    await world.settle()
+    found = of_service(world)
+    assert (found.state, found.since >= before) == ("BLOCKED", True)
+    await world.wait(3600)
+    assert of_service(world).since == found.since
+
+
 async def test_a_service_whose_tasks_crash_shows_the_last_failure(world):
     await world.join("a")
     world.crashes = lambda task: True

@@ -131,7 +131,8 @@ class Funnel:
         fleet, wanted = self.fleet, self.task.demand.amounts[index]
         size, free = int(fleet.capacity[index, row]), int(self.fit.free[index, row])
         if size < wanted:
-            return Lack(code, f"has only {words.amount(index, size)} in all")
+            whole = words.amount(index, size)
+            return Lack(code, f"has only {whole} in all" if size else f"has {whole}")
         said = f"lacks {words.amount(index, wanted - free)}: {free} of {size} free"
         tenants = self.tenants(row)
         held = sum(task.demand.amounts[index] for task in tenants)

@@ -33,6 +33,7 @@ def explain_service(
     retry_at = service.backoff.retry_at if service.backoff.retry_at > now else 0
     outages = situation.vitals.outages(now)
     search = {"service": "deployment", "tags": json.dumps({"service": service.name})}
+    changing_since = max(service.deployed_at, service.unsteady_at)
     return Explanation(
         kind="service",
         cluster=cluster.name,
@@ -41,7 +42,7 @@ def explain_service(
         definition=service.target.definition,
         at=when(now),
         state=_state(service),
-        since=when(service.steady_at if service.steady else service.deployed_at),
+        since=when(service.steady_at if service.steady else changing_since),
         stuck=service.stalled or any(trouble.example.stuck for trouble in troubles),
         code=finding.code,
         cause=finding.cause,
