@@ -11,6 +11,8 @@ async def print_changes(as_json: bool, **options: Any) -> None:
     """`options` are those of `Client.task_changes`."""
     async with Client().task_changes(**options) as changes:
         terminal.aside("Watching for changes to tasks. Ctrl-C stops.")
+        if options.get("snapshot") and not changes.snapshot_size:
+            terminal.aside("No task matches at present.")
         async for change in changes:
             if as_json:
                 terminal.json_line(change.raw)

@@ -1,6 +1,7 @@
 """The connection to Redis, and the ledger's clock."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
@@ -14,6 +15,8 @@ from moorage_core.lifecycle import Instant
 from moorage_ledger.primary import primary_at
 
 Command = Sequence[str | bytes | int]
+# Only the cause: the rest may quote a whole command, which can be a script or a dump.
+_DENIED = re.compile(r"[Nn]o permissions to (?:run the '.*?' command|access (?:a|the '.*?') \w+)")
 
 
 def _script(*files: str) -> Any:
@@ -86,12 +89,10 @@ class Connection:
         except (redis.ConnectionError, redis.TimeoutError, TimeoutError) as error:
             cause = str(error) or "timed out"
             raise Unavailable(f"Redis does not answer ({cause}). Is Moorage up?") from error
-        except redis.exceptions.NoPermissionError as error:
-            # Of a transaction, redis-py quotes the whole command, which may be a script or a dump.
-            cause = str(error).rpartition("caused error: ")[2]
-            raise Unavailable(
-                f"Redis refused this user ({cause}). Its credential is of a kind that has no such "
-                "right; to change the ledger takes an operator's."
-            ) from error
         except redis.RedisError as error:
+            if denied := _DENIED.search(str(error)):
+                raise Unavailable(
+                    f"Redis refused this user, who has {denied[0].lower()}. Beyond looking, "
+                    "a command takes an operator's credential, and `serve` a service's."
+                ) from error
             raise Unavailable(f"Redis refused a command: {error}") from error

@@ -46,7 +46,10 @@ def running_roster(home: Home) -> Roster:
             f"The supervisor in {home.root} has died, and left processes behind. "
             "`moorage up` starts afresh, and `moorage down` stops them."
         )
-    raise Unavailable(f"Moorage is not running in {home.root}. Start it with `moorage up`.")
+    raise Unavailable(
+        f"Moorage is not running in {home.root}. Start it with `moorage up`. Services that run "
+        "under systemd or Compose have no home: ask those, or each service's /health."
+    )
 
 
 def environment(home: Home) -> dict[str, str]:

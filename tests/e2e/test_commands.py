@@ -184,6 +184,9 @@ def test_watch_begins_with_a_snapshot_of_the_states_that_are_asked_for(shell):
     options = "--snapshot", "--state", "waiting", "--json"
     with shell.started(*MOORAGE, "watch", *options) as watch:
         assert json.loads(watch.stdout.readline())["detail"]["group"] == "service:demo-too-big"
+    with shell.started(*MOORAGE, "watch", "--snapshot", "--service", "none") as watch:
+        assert "Watching" in watch.stderr.readline()
+        assert "No task matches" in watch.stderr.readline()
     assert (
         "must be one of user, platform" in shell.moorage("watch", "--fault", "x", status=1).stderr
     )

@@ -137,6 +137,7 @@ async def test_services_run_a_publisher_deploys_and_a_subscriber_only_watches(pl
     for forbidden in ("FLUSHALL",), ("CONFIG", "SET", "appendfsync", "no"), ("SET", "theirs", "1"):
         with pytest.raises(redis_py.exceptions.NoPermissionError):
             redis_users.Node(held.redis_url).call(*forbidden)
+    assert "takes an operator's" in await command(held, "backup", "unwritten", succeeds=False)
 
 
 async def test_revoking_ends_what_open_connections_may_do(plane):
