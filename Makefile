@@ -10,13 +10,14 @@ install: .venv/.installed
 	$(PYTHON) deploy/make_venv.py .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes -r requirements.lock
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	$(BIN)/python -m compileall -q libs services
 	touch $@
 
 demo: install
 	$(BIN)/moorage up --detach --demo
 
 test: install
-	$(BIN)/python -m pytest --ignore=tests/browser --ignore=tests/faults --ignore=tests/host
+	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/e2e tests/integration tests/simulation tests/unit
 
 # Needs Chromium on PATH.
 test-browser: install
@@ -28,7 +29,13 @@ test-host: install
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host
 
 soak: install
+	$(BIN)/python -m tests.simulator 0 1000
+	MOORAGE_TEST_FUZZ=20 $(BIN)/python -m pytest tests/simulation/test_fuzz.py --timeout 1800
+	$(BIN)/python -m tests.faults.campaign 1 2 3 4
+	$(BIN)/python -m pytest tests/faults/three_brokers.py
+	$(BIN)/python -m tests.bench.churn
 	tests/host/prepare.sh
+	tests/host/apart.sh $(BIN)/python -m pytest tests/host/by_the_manual.py tests/host/by_compose.py
 	MOORAGE_TEST_CYCLED=500 tests/host/apart.sh $(BIN)/python -m pytest tests/host -k no_slot
 	tests/host/soak.sh --ignore=tests/host/test_cluster.py
 
@@ -46,6 +53,8 @@ bench: install
 	$(BIN)/python -m tests.bench.planning
 	$(BIN)/python -m tests.bench.preemption
 	$(BIN)/python -m tests.bench.api
+	$(BIN)/python -m tests.bench.dashboard
+	$(BIN)/python -m tests.bench.explaining
 
 # This one needs root.
 bench-host: install
