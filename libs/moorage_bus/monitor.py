@@ -8,7 +8,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from moorage_core.errors import MoorageError, Unavailable
+from moorage_bus.listening import listen
+from moorage_core.errors import Unavailable
 
 ANSWER_SECONDS = 2
 
@@ -77,11 +78,7 @@ class Monitor:
         await runner.setup()
         try:
             if address:
-                host, _, port = address.rpartition(":")
-                try:
-                    await web.TCPSite(runner, host.strip("[]"), int(port)).start()
-                except (OSError, ValueError) as error:
-                    raise MoorageError(f"Cannot listen on {address}: {error}") from None
+                await listen(runner, address)
             yield
         finally:
             await runner.cleanup()

@@ -11,12 +11,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from moorage_stack import logs, processes
 from moorage_stack.layout import Home
@@ -145,9 +144,11 @@ class Supervisor:
 
     def _reap_orphans(self) -> None:
         spawned = {child.popen.pid for child in self._children if child.popen}
-        for child in psutil.Process().children():
-            if child.pid not in spawned:
-                os.waitpid(child.pid, os.WNOHANG)
+        with suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if ended.si_pid in spawned:
+                    return  # Its own `tend` takes the exit status.
+                os.waitpid(ended.si_pid, 0)
 
     def _shut_down(self) -> None:
         log.info("stopping")

@@ -11,18 +11,17 @@ from moorage_agent_gateway.pulse import Pulse
 from moorage_agent_gateway.routes import Routes
 from moorage_bus import tls
 from moorage_bus.feed import Feed
+from moorage_bus.listening import listen
 from moorage_bus.replica import Replica
-from moorage_core.errors import MoorageError
 
 
 async def serve(replica: Replica) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # A socket for each agent.
 
-    listen = replica.settings.gateway_listen
-    host, _, port = listen.rpartition(":")
+    address = replica.settings.gateway_listen
     secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
-    url = replica.settings.gateway_advertise or f"{'https' if secure else 'http'}://{listen}"
+    url = replica.settings.gateway_advertise or f"{'https' if secure else 'http'}://{address}"
     feed = Feed(replica, functools.partial(Gateway, url=url))
     pulse = Pulse(replica.settings.agent_heartbeat)
     runner = web.AppRunner(
@@ -34,12 +33,7 @@ async def serve(replica: Replica) -> None:
             group.create_task(feed.run())
             group.create_task(pulse.run())
             await feed.started.wait()
-            try:
-                await web.TCPSite(
-                    runner, host.strip("[]"), int(port), backlog=4096, ssl_context=secure
-                ).start()
-            except (OSError, ValueError) as error:
-                raise MoorageError(f"Cannot listen on {listen}: {error}") from None
+            await listen(runner, address, secure)
             replica.ready = True
     finally:
         await runner.cleanup()

@@ -10,13 +10,13 @@ from moorage_api.front import Front
 from moorage_api.view import View
 from moorage_bus import tls
 from moorage_bus.feed import Feed
+from moorage_bus.listening import listen
 from moorage_bus.replica import Replica
-from moorage_core.errors import MoorageError
 
 
 async def serve(replica: Replica) -> None:
     secure = tls.server_context(replica.settings.tls_cert_file, replica.settings.tls_key_file)
-    listen, feed = replica.settings.api_listen, Feed(replica, View, leisurely=True)
+    feed = Feed(replica, View, leisurely=True)
     backend = Backend(replica, feed)
     app = Front(backend).application()
     Dashboard(backend).add_to(app)
@@ -26,11 +26,7 @@ async def serve(replica: Replica) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(feed.run())
             await feed.started.wait()
-            host, _, port = listen.rpartition(":")
-            try:
-                await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=secure).start()
-            except (OSError, ValueError) as error:
-                raise MoorageError(f"Cannot listen on {listen}: {error}") from None
+            await listen(runner, replica.settings.api_listen, secure)
             replica.ready = True
     finally:
         await runner.cleanup()

@@ -55,6 +55,7 @@ group.min.session.timeout.ms=1000
 group.coordinator.append.linger.ms=0
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=3000
+metadata.max.idle.interval.ms=0
 """
 
 LOGIN = (
@@ -76,6 +77,7 @@ JVM_OPTIONS = [
     "-Xms128m",
     "-Xmx512m",
     "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     # Without the optimising compiler the broker starts sooner, and leaves more of a small host.
     "-XX:TieredStopAtLevel=1",
