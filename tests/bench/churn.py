@@ -74,6 +74,12 @@ async def complete(client, events):
     assert {answer.result for answer in answers} == {"completed"}, answers
 
 
+def own_memory(process):
+    """Without pages of files, which the kernel may take back, and so hide a leak."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
+
+
 def report_memory(samples):
     """Returns the names of those that grew."""
     print(f"\n{'MiB, median':<18}" + "".join(f"  quarter {number}" for number in range(1, 5)))
@@ -137,7 +143,7 @@ def main(tasks):
             processes["agents"] = psutil.Process(agents.pid)
 
             def read_memory():
-                resident = {name: each.memory_info().rss for name, each in processes.items()}
+                resident = {name: own_memory(each) for name, each in processes.items()}
                 return resident | {"redis's data": store.info("memory")["used_memory"]}
 
             grown = report_memory(asyncio.run(churn(stack, rounds, read_memory)))
