@@ -19,7 +19,7 @@ fi
 
 rm -rf "$system/moorage"
 mkdir "$system/moorage"
-cp -r libs services tests examples pyproject.toml "$system/moorage"
+cp -r libs services tests examples deploy pyproject.toml "$system/moorage"
 cp -al .venv/lib/python3.11/site-packages "$system/moorage/packages" 2>/dev/null ||
     cp -a .venv/lib/python3.11/site-packages "$system/moorage/packages"
 printf '%s\n' "$@" > "$system/moorage/arguments"
