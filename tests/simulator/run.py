@@ -65,7 +65,7 @@ class Run(logging.Handler):
         return {
             "time.monotonic": self.loop.time,
             "secrets.token_hex": lambda size: self.noise.randbytes(size).hex(),
-            "aiohttp.ClientSession": contextlib.nullcontext,
+            "aiohttp.ClientSession": lambda **_: contextlib.nullcontext(),
             "moorage_agent.simulated.network._addresses": itertools.count(),
             "moorage_ledger.ledger.Connection": store.Connection,
             **{f"moorage_bus.kafka.{name}": getattr(broker, name) for name in names},
