@@ -7,14 +7,12 @@ from moorage_bus.mirror import TICK_SECONDS, Mirror
 from moorage_bus.replica import Replica
 from moorage_core.claims import next_claim, possible_claimants
 from moorage_core.commit import Change, Commit, Verdict
-from moorage_core.lifecycle import ASSIGNED, Instant, after
+from moorage_core.lifecycle import Instant, after
 from moorage_core.notices import QuotaChange
 from moorage_core.survey import Survey
 from moorage_preemption.overdue import Eviction, is_any_overdue
+from moorage_preemption.pace import Pace
 
-VICTIMS_PER_SECOND = 400
-VICTIMS_PER_SECOND_WHILE_PLACING = 100
-"""A stop and its replacement cost the services more than a placement does."""
 IDLE_SHARE = 4
 """After a search that found nothing, it rests this many times as long as that took."""
 
@@ -29,7 +27,7 @@ class Preemptor(Mirror):
         self._unmet: dict[str, str] = {}
         self._changed = True
         self._next_look: Instant = 0
-        self._placing_until: Instant = 0
+        self._pace = Pace()
 
     def reconsider(self) -> None:
         self._survey, self._eviction, self._changed = Survey(self.cluster), None, True
@@ -37,9 +35,7 @@ class Preemptor(Mirror):
     def notice(self, commit: Commit) -> None:
         self._survey.notice(commit)
         self._changed = True
-        arriving = any(service.pending and not service.blocker for service in commit.services)
-        if arriving or any(task.state is ASSIGNED for task in commit.tasks):
-            self._placing_until = after(self.replica.ledger.now(), 2)
+        self._pace.notice(commit, self.replica.ledger.now())
 
     async def work(self) -> None:
         now = self.replica.ledger.now()
@@ -60,7 +56,7 @@ class Preemptor(Mirror):
             await self._announce_unmet(self._eviction.unmet)
             if not (self._eviction and self._eviction.victims):
                 return False
-        rate = VICTIMS_PER_SECOND_WHILE_PLACING if now < self._placing_until else VICTIMS_PER_SECOND
+        rate = self._pace.victims_per_second(now)
         batch = self._eviction.next_batch(self.cluster, now, round(rate * TICK_SECONDS))
         if batch is None or await self.commit([batch]) != [Verdict.DONE]:
             self._eviction = None

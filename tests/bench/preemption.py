@@ -123,7 +123,7 @@ async def one_storm(preempting):
 
 def time_placing():
     rates, stopped = {False: [], True: []}, []
-    for preempting in (False, True, True, False, False, True):
+    for preempting in (False, True, True, False) * 4:  # A drift in speed then favours neither.
         rate, victims = uvloop.run(one_storm(preempting))
         rates[preempting].append(rate)
         stopped += [victims] * preempting

@@ -1,0 +1,29 @@
+from moorage_core.commit import Commit
+from moorage_core.lifecycle import after
+from moorage_preemption.pace import Pace
+from tests.support.records import NOW, assigned, waiting
+
+
+def pace_after(*placements):
+    """Each is (seconds from now, how many tasks were placed then)."""
+    pace = Pace()
+    for seconds, count in placements:
+        tasks = tuple(assigned(waiting("web"), "host") for _ in range(count))
+        at = after(NOW, seconds)
+        pace.notice(Commit(cluster="default", sequence=1, at=at, tasks=tasks), at)
+    return pace
+
+
+def test_evictions_give_way_to_placements_and_then_speed_up_again():
+    pace = pace_after((0, 300), (1, 300))
+    rates = [pace.victims_per_second(after(NOW, seconds)) for seconds in (1, 2.5, 3.5)]
+    assert rates == [20, 100, 400]
+
+
+def test_a_steady_trickle_of_placements_is_no_storm():
+    pace = pace_after(*((second, 100) for second in range(10)))
+    assert pace.victims_per_second(after(NOW, 9)) == 100
+
+
+def test_commits_that_place_nothing_slow_nothing():
+    assert pace_after((0, 0)).victims_per_second(NOW) == 400
