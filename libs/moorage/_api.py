@@ -18,13 +18,15 @@ from moorage_core import ecs
 from moorage_core.errors import Invalid, Unavailable
 
 _TIMEOUT_SECONDS = 30
+_ECS = "AmazonEC2ContainerServiceV20141113"
 
 
 async def call(endpoints: Endpoints, operation: str, request: Mapping[str, Any]) -> dict[str, Any]:
+    """`operation` is one of ECS's, or a whole target such as "Moorage.GetHistory"."""
     url, body = endpoints.require("api_url"), as_json(request, "request")
     headers = {
         "Content-Type": "application/x-amz-json-1.1",
-        "X-Amz-Target": f"AmazonEC2ContainerServiceV20141113.{operation}",
+        "X-Amz-Target": operation if "." in operation else f"{_ECS}.{operation}",
     }
     key = Credentials(*endpoints.signing_key())
     SigV4Auth(key, "ecs", ecs.REGION).add_auth(signed := AWSRequest("POST", url, headers, body))

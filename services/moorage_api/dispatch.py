@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 from botocore import xform_name
 
-from moorage_api import cloud_map, elb, query_protocol, secret_apis, shapes
+from moorage_api import cloud_map, elb, extensions, query_protocol, secret_apis, shapes
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, invalid
 from moorage_api.operations import (
@@ -127,8 +127,18 @@ class Dispatcher:
         reply = await cloud_map.API.answer(self._backend, name, _read_body(body))
         return shapes.write_reply(name, reply, cloud_map.API.service)
 
+    async def _answer_extension(self, request: web.Request, name: str) -> Json:
+        key, body = await self._authenticate(request, "ecs")
+        if (extension := extensions.OPERATIONS.get(name)) is None:
+            raise _unsupported(name)
+        if key.read_only and extension.writes:
+            raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
+        return await extension.answer(self._backend, _read_body(body))
+
     async def _answer(self, request: web.Request) -> Json:
         target = request.headers.get("X-Amz-Target", "")
+        if target.partition(".")[0] == extensions.TARGET:
+            return await self._answer_extension(request, target.partition(".")[2])
         if target.partition(".")[0] == cloud_map.TARGET:
             return await self._answer_cloud_map(request, target.partition(".")[2])
         secret_api = secret_apis.BY_TARGET.get(target.partition(".")[0])
@@ -138,8 +148,7 @@ class Dispatcher:
             return await secret_api.answer(self._backend, key, name, _read_body(body))
         name = target.removeprefix(TARGET)
         if name not in self._operations:
-            message = f"{ascii(name[:100])[1:-1]} is not supported by Moorage"
-            raise ApiError("UnsupportedFeatureException", message)
+            raise _unsupported(name)
         if key.read_only and not name.startswith(("Describe", "List")):
             raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
         stated = shapes.read_request(name, _read_body(body))
@@ -159,6 +168,11 @@ class Dispatcher:
         if not self._rate_limiter.take(key.id, time.monotonic()):
             raise ApiError("ThrottlingException", "Rate exceeded")
         return key, body
+
+
+def _unsupported(name: str) -> ApiError:
+    message = f"{ascii(name[:100])[1:-1]} is not supported by Moorage"
+    return ApiError("UnsupportedFeatureException", message)
 
 
 def _read_body(body: bytes) -> Json:

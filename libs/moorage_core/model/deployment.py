@@ -6,6 +6,7 @@ import msgspec
 
 from moorage_core.model.early_pulls import EarlyPull
 from moorage_core.model.lifecycle import Instant
+from moorage_core.model.strategy import StagedRelease
 
 
 class DeploymentState(StrEnum):
@@ -59,6 +60,9 @@ class Deployment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Those that old tasks are waiting for, before they stop to make way."""
     pull_seed: int = 0
     """The service's version when it first asked for one."""
+
+    staged: StagedRelease | None = None
+    """None for a rolling update with no hooks, and for a change that replaces no task."""
 
     @property
     def in_progress(self) -> bool:

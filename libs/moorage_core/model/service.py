@@ -16,6 +16,7 @@ from moorage_core.model.placement_rules import Rules
 from moorage_core.model.resources import Demand
 from moorage_core.model.routes import Routing
 from moorage_core.model.runtimes import TaskRuntime
+from moorage_core.model.strategy import Strategy
 from moorage_core.model.task import group_of
 
 CRASH_LOOP_ATTEMPTS = 3
@@ -179,6 +180,7 @@ class ServiceSpec(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     daemon: bool = False
     breaker: Breaker | None = None
     rebalances: bool = True
+    strategy: Strategy = Strategy()
     extra_fields: str = msgspec.field(default="{}", name="stored")
     """As JSON: its own rules and health times as stated, and the fields that are not acted on."""
 

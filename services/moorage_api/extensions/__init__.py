@@ -1,0 +1,20 @@
+"""Moorage's own operations, for what AWS has no call. The SDK and the commands use them.
+
+They are signed and sent as ECS's are, with the target `Moorage.NAME`.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from moorage_api.backend import Backend
+from moorage_core.ecs import Json
+
+TARGET = "Moorage"
+
+
+class Extension(NamedTuple):
+    answer: Callable[[Backend, Json], Awaitable[Json]]
+    writes: bool
+
+
+OPERATIONS: dict[str, Extension] = {}
