@@ -17,6 +17,7 @@ from moorage_core.admission.secret_checks import (
     secret_warnings,
     with_secret_versions,
 )
+from moorage_core.admission.strategy import with_strategy
 from moorage_core.errors import Invalid, did_you_mean
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Receipt
@@ -30,6 +31,7 @@ from moorage_core.rollout.pull_first import without_backoff
 from moorage_core.routing.aws_resources import AwsResources
 from moorage_core.spec.deployment_event import DeploymentEvent
 from moorage_core.spec.secret_values import Readings
+from moorage_core.spec.strategy import strategy_warnings
 
 MAX_REASON = 2000
 
@@ -118,6 +120,7 @@ class Admission:
         )
         if active and active.spec.daemon != event.daemon:
             raise Invalid("schedulingStrategy: cannot change; delete the service first")
+        wanted = with_strategy(wanted, target, active)
 
         change = Change(revision=revision if is_new else None)
         if apply.needs_deployment(event, active, wanted, target):
@@ -132,6 +135,7 @@ class Admission:
         warnings = [
             *shared_volumes.warnings(wanted, active, self.cluster),
             *definition_warnings(revision, target, self.cluster),
+            *strategy_warnings(wanted.spec.extra_fields, wanted.spec.strategy),
             *routing_warnings(wanted),
             *service_connect_warnings(wanted, self.cluster),
             *membership_warnings(wanted, revision, self.aws_resources),

@@ -44,6 +44,12 @@ def _turned_on(key: str) -> Callable[[Any], bool]:
     return lambda stated: isinstance(stated, dict) and bool(stated.get(key))
 
 
+def _has_lambda_hook(stated: Any) -> bool:
+    """A hook that states no type is one."""
+    hooks = [each for each in stated if isinstance(each, dict)] if isinstance(stated, list) else []
+    return any(str(each.get("targetType")).upper() != "PAUSE" for each in hooks)
+
+
 def _asks_for_aws_logs(stated: Any) -> bool:
     driver = str(stated.get("logDriver")).lower() if isinstance(stated, dict) else ""
     if driver == "awslogs":
@@ -318,19 +324,36 @@ DEPLOYMENT_CONFIGURATION = (
         "deploymentCircuitBreaker.thresholdConfiguration.type "
         "deploymentCircuitBreaker.thresholdConfiguration.value",
     ),
-    Row(WITHOUT_MEANING, "strategy", "Every release is `ROLLING`", when=_is_not("ROLLING")),
     Row(
-        WITHOUT_MEANING,
-        "bakeTimeInMinutes canaryConfiguration linearConfiguration lifecycleHooks "
-        "earlySuccessCriteria",
-        "Every release is a rolling update, with no hooks",
+        HONOURED,
+        "strategy bakeTimeInMinutes canaryConfiguration.canaryPercent "
+        "canaryConfiguration.canaryBakeTimeInMinutes linearConfiguration.stepPercent "
+        "linearConfiguration.stepBakeTimeInMinutes lifecycleHooks.targetType "
+        "lifecycleHooks.lifecycleStages lifecycleHooks.timeoutConfiguration.timeoutInMinutes "
+        "lifecycleHooks.timeoutConfiguration.action",
+        "See [Strategies and hooks](deployment-event.md#strategies-and-hooks)",
     ),
     Row(
+        REFUSED,
+        "lifecycleHooks",
+        "Moorage cannot call Lambda, so each hook needs `targetType: PAUSE`. "
+        "Run your check during the pause, and then `moorage promote`",
+        when=_has_lambda_hook,
+    ),
+    Row(REFUSED, "lifecycleHooks.hookTargetArn", "A `PAUSE` hook calls nothing"),
+    Row(
         WITHOUT_MEANING,
+        "lifecycleHooks.roleArn lifecycleHooks.hookDetails",
+        "A `PAUSE` hook calls nothing",
+    ),
+    Row(
+        REFUSED,
         "alarms",
-        "No alarm is watched, even if they are enabled",
+        "Moorage cannot read CloudWatch alarms, so `enable` must be false. "
+        "Have your own alert run `moorage rollback`",
         when=_turned_on("enable"),
     ),
+    Row(WITHOUT_MEANING, "earlySuccessCriteria", "A release completes when all its tasks are up"),
 )
 
 RUN_TASK = (

@@ -8,13 +8,14 @@ import pytest
 from moorage_api import shapes
 from moorage_core.spec.capabilities import as_admitted, required_capabilities
 from moorage_core.spec.definition_review import review
-from moorage_core.spec.deployment_event import DeploymentEvent
+from moorage_core.spec.deployment_event import DeploymentConfiguration, DeploymentEvent
 from moorage_core.spec.field_classes import HONOURED, REFUSED, TABLES, WITHOUT_MEANING
 from moorage_core.spec.field_use import findings
 from moorage_core.spec.host_needs import host_needs
 from moorage_core.spec.known_fields import declared_fields
 from moorage_core.spec.memberships import Memberships
 from moorage_core.spec.service_connect import ServiceConnect
+from moorage_core.spec.strategy import StrategyFields
 from moorage_core.spec.task_definition import TaskDefinition
 from tests.support.field_page import page
 
@@ -56,7 +57,11 @@ def test_the_table_has_every_leaf_of_botocores_shape_and_no_other(operation):
             "CreateService",
             declared_fields(DeploymentEvent)
             | declared_fields(Memberships)
-            | {"serviceConnectConfiguration": declared_fields(ServiceConnect)},
+            | {"serviceConnectConfiguration": declared_fields(ServiceConnect)}
+            | {
+                "deploymentConfiguration": declared_fields(DeploymentConfiguration)
+                | declared_fields(StrategyFields)
+            },
             ("tags", "taskDefinition", "clientToken", "deploymentController"),
         ),
     ],
