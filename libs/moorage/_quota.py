@@ -9,6 +9,7 @@ import msgspec
 
 from moorage._quota_request import request_change
 from moorage_core import ecs
+from moorage_core.ecs.listings import queue_figures
 from moorage_core.model.backlog import waiting_by_queue
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.queue import Queue as Record
@@ -81,10 +82,7 @@ async def read_queues(ledger: Ledger, name: str) -> tuple[Queue, ...]:
 
 def _described(cluster: Cluster, queues: tuple[Record, ...]) -> tuple[Queue, ...]:
     waiting = waiting_by_queue(cluster)
-    shapes = (
-        ecs.describe_queue(each, cluster.usage_of(each.name)) | {"waiting": waiting[each.name]}
-        for each in queues
-    )
+    shapes = (queue_figures(cluster, each, waiting) for each in queues)
     return tuple(
         msgspec.convert(
             shape | {"name": shape["queue"], "delay": shape["delaySeconds"], "raw": shape}, Queue

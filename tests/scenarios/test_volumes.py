@@ -7,10 +7,10 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from moorage_cli.commands.drain import data_warning
 from moorage_cli.commands.volumes import set_tie
 from moorage_core.errors import Invalid
 from moorage_core.explain import Situation, explain_service, explain_task
+from moorage_core.explain.of_drain import data_warning
 from moorage_core.model.commit import ReservationRequest, Verdict, decode_commit
 from moorage_core.model.lifecycle import ASSIGNED, STOPPED, WAITING, Fault, after
 from moorage_core.model.resources import Demand

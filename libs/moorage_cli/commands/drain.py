@@ -7,8 +7,7 @@ from moorage_cli import terminal
 from moorage_cli.ledger_access import open_ledger
 from moorage_core import ecs
 from moorage_core.errors import Invalid
-from moorage_core.explain.remedies import host_path_of
-from moorage_core.model import volumes
+from moorage_core.explain import of_drain
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.instance import Instance
@@ -34,7 +33,7 @@ async def drain_instances(
             instance = state.instances[name]
             status = _as_active(instance) if undo else f"draining; {_left_on(state, name)} left"
             say(f"{_label(instance)} is {status}")
-            if not undo and (warning := data_warning(state, instance)):
+            if not undo and (warning := of_drain.data_warning(state, instance)):
                 say(warning)
             for warning in () if undo else await host_path_warnings(cluster_ledger, state, name):
                 say(warning)
@@ -84,36 +83,10 @@ async def set_draining(ledger: Ledger, cluster: str, ids: Sequence[str], *, drai
             return
 
 
-def data_warning(cluster: Cluster, instance: Instance) -> str | None:
-    of_daemons = (
-        name for task in cluster.tasks_on(instance.id) for name in task.demand.written_volumes
-    )
-    if not (held := sorted({*instance.volumes, *of_daemons})):
-        return None
-    data = f"the data of {volumes.named(held)}"
-    warning = f"Warning: {instance.hostname} holds {data}, which a drain does not move."
-    if instance.volumes:
-        warning += " A task that mounts it keeps running there, and can start on no other host."
-    return warning
-
-
 async def host_path_warnings(ledger: ClusterLedger, cluster: Cluster, instance: str) -> list[str]:
-    """One for each service there whose `memberOf` may be what keeps it with a host path's data."""
-    pinned = {
-        task.service: task.definition
-        for task in cluster.tasks_on(instance)
-        if task.live
-        and (service := cluster.services.get(task.service))
-        and service.spec.target.rules.constraints.member_of
-        and not service.spec.daemon
-    }
+    pinned = of_drain.pinned_services(cluster, instance)
     revisions = await ledger.task_definitions.revisions(pinned.values())
-    return [
-        f"Warning: {name} mounts {path} on {cluster.instances[instance].hostname}. A drain moves "
-        "no data: on another host its task would start without it."
-        for name, definition in sorted(pinned.items())
-        if (path := host_path_of(revisions.get(definition)))
-    ]
+    return of_drain.host_path_warnings(cluster.instances[instance], pinned, revisions)
 
 
 def find_instance(name: str, instances: Sequence[Instance], cluster: str) -> Instance:
@@ -148,7 +121,5 @@ def _left_on(cluster: Cluster, instance: str) -> str:
 
 
 def _blockers(cluster: Cluster, instances: Sequence[str]) -> set[str]:
-    names = {name for each in instances for name in _services_of_tasks(cluster, each)}
-    blockers = {name: cluster.services[name].status.blocker for name in names if name}
-    lines = {f"{name}: blocked: {blocker}" for name, blocker in blockers.items() if blocker}
-    return lines | ({"Standalone tasks stay until they exit."} if "" in names else set())
+    blockers = of_drain.blockers(cluster, instances)
+    return {f"{name}: blocked: {why}" if name else why for name, why in blockers.items()}

@@ -5,10 +5,10 @@ from ipaddress import ip_address
 from moorage_cli import terminal
 from moorage_cli.ledger_access import read_cluster
 from moorage_core import ecs
+from moorage_core.ecs import listings
 from moorage_core.model import task_visibility
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.instance import INSTANCE_TYPE, LIMITS, Instance
-from moorage_core.model.lifecycle import STOPPED
 from moorage_core.model.resources import KINDS
 
 
@@ -17,7 +17,7 @@ async def print_instances(name: str, everything: bool, as_json: bool) -> None:
     instances = [
         each
         for each in cluster.instances.values()
-        if everything or each.registered or cluster.remaining_resources[each.id].reservations
+        if everything or listings.is_listed(cluster, each)
     ]
     instances.sort(key=lambda each: (each.registered_at, each.id))
     if as_json:
@@ -64,7 +64,7 @@ def _instance_row(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
     kind = instance.attributes.get(INSTANCE_TYPE, "")
     host = f"simulated {kind}" if instance.simulated else f"{instance.hostname} {instance.address}"
     unenforced = "limits not enforced" if instance.attributes.get(LIMITS) == "unenforced" else ""
-    tasks = sum(task.state is not STOPPED for task in cluster.tasks_on(instance.id))
+    tasks = listings.count_tasks_on(cluster, instance)
     remarks = (
         host.strip(),
         instance.zone,

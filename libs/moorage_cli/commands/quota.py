@@ -92,6 +92,8 @@ def _details(queue: Queue) -> Iterator[str]:
             yield f"{resource:6} {used}, with no max{guarantee}"
     if queue.overdue:
         yield "overdue: its deadline has passed, and it is still over"
+    if above := queue.raw["preemptedFor"]:
+        yield f"{above} is over its max, so tasks here may be stopped, whatever this queue's delay"
     for deadline in queue.deadlines:
         target = _listed(deadline.max)
         yield f"{_when(deadline.at)}: tasks are stopped to bring it down to {target}"

@@ -41,6 +41,8 @@ def _service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
         status = "being deleted"
     elif service.status.steady:
         status = ", ".join(concerns) or "steady"
+        if undone := service.deployment.rolled_back:
+            status += f"; rolled back from {undone.definition}"
     else:
         status = f"changing: {describe_progress(service, tasks, hosts)}"
     if reasons := task_visibility.summarize_unknown(tasks, hosts):

@@ -10,6 +10,7 @@ holders              who holds the capacity or quota that it lacks
 remedies             what would let it run
 why_here             for a placed task: how its instance stands under its placement rules
 why_stopped          for a stopped task: who stopped it
+of_drain             what a drain leaves behind, and what holds it up
 traffic              a service's addresses and names, and why a task gets no traffic
 """
 

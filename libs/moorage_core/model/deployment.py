@@ -33,6 +33,15 @@ class Proof(StrEnum):
     GIVEN = "given"
 
 
+class RolledBack(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The release that a rollback undid. It is shown until the service's next deployment."""
+
+    definition: str
+    reason: str
+    failed_task: str = ""
+    """The id of its last task that failed, if the circuit breaker tripped."""
+
+
 class Deployment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A service's latest deployment.
 
@@ -63,6 +72,7 @@ class Deployment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     staged: StagedRelease | None = None
     """None for a rolling update with no hooks, and for a change that replaces no task."""
+    rolled_back: RolledBack | None = None
 
     @property
     def in_progress(self) -> bool:

@@ -1,6 +1,6 @@
 """ECS's deployment circuit breaker: fails a deployment whose tasks keep failing, and rolls back."""
 
-from moorage_core.model.deployment import DeploymentState
+from moorage_core.model.deployment import DeploymentState, RolledBack
 from moorage_core.model.early_pulls import EarlyPull
 from moorage_core.model.events import Answer, DeploymentChange, Result
 from moorage_core.model.service import Service
@@ -52,7 +52,11 @@ def fail_deployment(view: ServiceView, last_failed: Task | EarlyPull) -> Actions
     )
     rollback = deployment.begin(service, last_good, view.now, failed, rollback_reason=why)
     yield Announce(rollback.event)
-    yield UpdateService(rollback.service)
+    task_id = last_failed.id if isinstance(last_failed, Task) else ""
+    undone = RolledBack(
+        definition=service.spec.target.definition, reason=reason, failed_task=task_id
+    )
+    yield UpdateService(rollback.service.with_deployment(rolled_back=undone))
 
 
 def _asks_for_rollback(service: Service) -> bool:

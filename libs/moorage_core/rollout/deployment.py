@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Container
 from typing import NamedTuple
 
-from moorage_core.model.deployment import Deployment, DeploymentState
+from moorage_core.model.deployment import Deployment, DeploymentState, RolledBack
 from moorage_core.model.events import DeploymentChange
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Backoff, Recheck, Service, Target
@@ -28,6 +28,9 @@ def begin(
         state=DeploymentState.ROLLING_BACK if rollback_reason else DeploymentState.IN_PROGRESS,
         created_at=now,
         proof=proof.initial(service, target),
+        rolled_back=RolledBack(definition=service.spec.target.definition, reason=rollback_reason)
+        if rollback_reason
+        else None,
     )
     event = DeploymentChange(
         service=service.name,
