@@ -8,6 +8,7 @@ Start at `_client`. Its methods lead to:
 - `_task_changes` and `_instance_changes`: the streams. They use `_topic_reader`, `_bookmark`,
   `_task_filter`, `_snapshot` and `_versions`, and `_events` parses what they read.
 - `_plan`, `_explain` and `_quota`: plans, explanations and queues.
+- `_history`: what has changed in a service.
 - `_api`: standalone tasks, through the ECS API.
 """
 
@@ -16,6 +17,7 @@ import logging
 from moorage._client import Client
 from moorage._deployment import Deployment
 from moorage._events import Answer, Container, Launch, PortBinding, ServiceAction, TaskChange
+from moorage._history import ChangedField, HistoryEntry
 from moorage._instance_changes import InstanceChange, InstanceChanges
 from moorage._plan import FieldChange, Move, Plan, PlannedTask
 from moorage._quota import Deadline, Queue, QuotaReport, Victim
@@ -25,12 +27,14 @@ from moorage_core.explain import Explanation
 
 __all__ = [
     "Answer",
+    "ChangedField",
     "Client",
     "Container",
     "Deadline",
     "Deployment",
     "Explanation",
     "FieldChange",
+    "HistoryEntry",
     "InstanceChange",
     "InstanceChanges",
     "Invalid",

@@ -13,8 +13,8 @@ kept                   the last commit that set capacity aside for a task, by in
 editions               the quota tree's spec generation
 alarms                 when each task that is starting or stopping will count as stuck
 stopped, stopped:TASK  the stopped tasks, until they expire
-events:SERVICE, deployments:SERVICE
-                       a service's recent events, and those that are about its deployments
+events:SERVICE, deployments:SERVICE, adjustments:SERVICE
+                       a service's history: see service_history.py
 receipt:SERVICE/ID     the answer to a deployment event, in case it is sent again
 alias-claims           like `PORT_CLAIMS`, for its services' aliases
 pauses                 the services whose reconciliation waits for a deployment event

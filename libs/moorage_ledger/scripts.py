@@ -10,7 +10,7 @@ from moorage_core.model.commit import FORMAT, Commit, Verdict, decode_commit
 from moorage_core.model.queue import UNLIMITED
 from moorage_core.model.resources import KINDS
 from moorage_core.recovery.generation import LEDGER_CLOSED
-from moorage_ledger import wire
+from moorage_ledger import service_history, wire
 from moorage_ledger.connection import Command, Connection
 from moorage_ledger.keys import cluster_key
 
@@ -127,6 +127,9 @@ class ClusterScripts:
             outbox_limit=OUTBOX_LIMIT,
             stopped_retention=self._stopped_retention,
             receipt_retention=RECEIPT_RETENTION * 1000,
+            history_retention=service_history.RETENTION,
+            recent_records=service_history.RECENT_RECORDS,
+            max_records=service_history.MAX_RECORDS,
             witnessed=self._seen.latest[self._cluster],
             had_a_ledger=self._redis.had_a_ledger,
         )

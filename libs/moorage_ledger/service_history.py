@@ -1,52 +1,138 @@
-"""Each service's recent events, in two lists: all "events", and those of its "deployments"."""
+"""What has happened to each service, in three lists. commit.lua adds to them, and trims them.
 
-from collections.abc import Iterable
+events       its last 100 events
+deployments  each deployment: the change that began it, and its events
+adjustments  the changes that began none, such as scalings. So these displace no deployment
+"""
+
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Literal
 
 import msgspec
 
-from moorage_core.model.events import DeploymentChange
+from moorage_core.model.events import DeploymentChange, ServiceAction
+from moorage_core.model.history import ChangeKind, Entry, HistoryRecord, SpecChange, entries
+from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Service
 from moorage_core.recovery.published import HistoryEntry
-from moorage_ledger.connection import Connection
+from moorage_ledger.connection import Command, Connection
 from moorage_ledger.keys import cluster_key
 
-HISTORY_LENGTH = 100
+RECENT_RECORDS = 100
+"""The length of the list of events. The other lists keep as many, however old."""
+RETENTION = 92 * 86_400_000
+"""In milliseconds."""
+MAX_RECORDS = 150_000
+"""In one list. A deployment has three."""
 
-HistoryName = Literal["events", "deployments"]
+_RECORDS_PER_READ = 300
 
-_decode_entry = msgspec.msgpack.Decoder(HistoryEntry).decode
+_Stored = tuple[Instant, ServiceAction | DeploymentChange | SpecChange]
+_decode = msgspec.msgpack.Decoder(_Stored).decode
+
+
+def lists_of(record: ServiceAction | DeploymentChange | SpecChange) -> tuple[str, ...]:
+    if isinstance(record, ServiceAction):
+        return ("events",)
+    if isinstance(record, DeploymentChange):
+        return "events", "deployments"
+    # A deletion ends the deployment that is in progress.
+    of_deployment = record.deployment or record.kind is ChangeKind.DELETE
+    return ("deployments",) if of_deployment else ("adjustments",)
 
 
 class ServiceHistory:
-    """commit.lua adds to the lists."""
-
     def __init__(self, redis: Connection, cluster: str) -> None:
         self._redis, self._cluster = redis, cluster
 
-    async def read(self, service: Service, history: HistoryName) -> list[HistoryEntry]:
-        """Newest first. Those of a deleted service of the same name are left out."""
-        entries = await self._entries(self._key(service.name, history))
-        return [(at, event) for at, event in entries if at >= service.created_at]
+    async def read(
+        self, service: Service, history: Literal["events", "deployments"]
+    ) -> list[HistoryEntry]:
+        """Its events, newest first. Those of a deleted service of the same name are left out."""
+        records = await self._read(service.name, history, lambda at, _: at < service.created_at)
+        return [
+            (at, each)
+            for at, each in records
+            if at >= service.created_at and not isinstance(each, SpecChange)
+        ]
 
-    async def restore(self, service: str, lost: Iterable[HistoryEntry]) -> None:
-        """Adds the entries of lost commits, while the ledger is closed. It is safe to repeat."""
-        entries = sorted(lost, key=itemgetter(0))
-        of_deployments = [(at, each) for at, each in entries if isinstance(each, DeploymentChange)]
-        await self._add_newer(self._key(service, "events"), entries)
-        await self._add_newer(self._key(service, "deployments"), of_deployments)
+    async def entries(
+        self, service: str, limit: int, before: tuple[Instant, int] | None = None
+    ) -> list[Entry]:
+        """Newest first, from the `Entry.position` given. It goes on past a deletion."""
+        found: list[Entry] = []
+        for history in "deployments", "adjustments":
+            records = await self._read(service, history, _after_entries(limit, before))
+            found += entries(_oldest_first(records))
+        found.sort(key=lambda each: each.position, reverse=True)
+        return [each for each in found if before is None or each.position < before][:limit]
 
-    async def _add_newer(self, key: str, oldest_first: Iterable[HistoryEntry]) -> None:
-        newest = next((at for at, _ in await self._entries(key)), 0)
-        newer = [msgspec.msgpack.encode((at, event)) for at, event in oldest_first if at > newest]
-        if newer:
-            await self._redis.at_once(
-                ("LPUSH", key, *newer[-HISTORY_LENGTH:]), ("LTRIM", key, 0, HISTORY_LENGTH - 1)
-            )
+    async def change_that_began(
+        self, service: str, deployment: str
+    ) -> tuple[Instant, SpecChange] | None:
+        def is_it(_: Instant, record: object) -> bool:
+            return isinstance(record, SpecChange) and record.deployment == deployment
 
-    async def _entries(self, key: str) -> list[HistoryEntry]:
-        return [_decode_entry(each) for each in await self._redis.call("LRANGE", key, 0, -1)]
+        for at, record in await self._read(service, "deployments", is_it):
+            if isinstance(record, SpecChange) and is_it(at, record):
+                return at, record
+        return None
 
-    def _key(self, service: str, history: HistoryName) -> str:
+    async def restore(self, service: str, lost: Iterable[_Stored], *, exists: bool) -> None:
+        """Adds the records of lost commits, while the ledger is closed. It is safe to repeat."""
+        oldest_first = sorted(lost, key=itemgetter(0))
+        for history in "events", "deployments", "adjustments":
+            if history == "events" and not exists:
+                continue
+            recent = await self._read(service, history, lambda *_: True)
+            newest = recent[0][0] if recent else 0
+            missing = [
+                msgspec.msgpack.encode((at, each))
+                for at, each in oldest_first
+                if history in lists_of(each) and at >= newest and (at, each) not in recent
+            ]
+            key = self._key(service, history)
+            length = RECENT_RECORDS if history == "events" else MAX_RECORDS
+            commands: list[Command] = [("LPUSH", key, *missing[-length:])] if missing else []
+            commands.append(("LTRIM", key, 0, length - 1))
+            commands.append(("PERSIST", key) if exists else ("PEXPIRE", key, RETENTION))
+            await self._redis.at_once(*commands)
+
+    async def _read(
+        self, service: str, history: str, is_enough: Callable[[Instant, object], bool]
+    ) -> list[_Stored]:
+        """Newest first, and at least as far as the first record that `is_enough`."""
+        key, start = self._key(service, history), 0
+        records: list[_Stored] = []
+        seen: set[bytes] = set()  # A record that is added meanwhile moves the others along.
+        while True:
+            blobs = await self._redis.call("LRANGE", key, start, start + _RECORDS_PER_READ - 1)
+            new = [_decode(blob) for blob in blobs if blob not in seen]
+            records += new
+            if len(blobs) < _RECORDS_PER_READ or any(is_enough(*each) for each in new):
+                return records
+            seen.update(blobs)
+            start += _RECORDS_PER_READ
+
+    def _key(self, service: str, history: str) -> str:
         return cluster_key(self._cluster, f"{history}:{service}")
+
+
+def _after_entries(
+    limit: int, before: tuple[Instant, int] | None
+) -> Callable[[Instant, object], bool]:
+    """True once the records have covered more than `limit` entries before that position."""
+    count = 0
+
+    def is_enough(at: Instant, record: object) -> bool:
+        nonlocal count
+        if isinstance(record, SpecChange) and (before is None or at < before[0]):
+            count += 1
+        return count > limit
+
+    return is_enough
+
+
+def _oldest_first(records: list[_Stored]) -> list[HistoryRecord]:
+    return [(at, each) for at, each in reversed(records) if not isinstance(each, ServiceAction)]

@@ -14,6 +14,7 @@ import msgspec
 from moorage_core.model import commit
 from moorage_core.model.claims import CLAIMING_TABLES, claims_of
 from moorage_core.model.events import DeploymentChange, Event, ServiceAction
+from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import RUNNING, STOPPED, STOPPING, Instant, State
 from moorage_core.model.queue import Amounts, charge_of
@@ -23,6 +24,7 @@ from moorage_core.model.task import Task
 from moorage_ledger import account_writes, quota_inbox
 from moorage_ledger.claims import encode_claims
 from moorage_ledger.connection import Command
+from moorage_ledger.service_history import lists_of
 
 MAX_TASKS_PER_SCRIPT = 500
 MAX_BYTES_PER_SCRIPT = 2**20
@@ -128,7 +130,14 @@ class AccountWrite(_Table):
 class EventWrite(_Table):
     record: bytes
     histories: list[str] = []
-    """The lists of a service's recent events to which it is added."""
+    """The lists of a service's history to which it is added."""
+
+
+class HistoryWrite(_Table):
+    record: bytes
+    histories: list[str]
+    creates: str | None = None
+    """The name of the service that it creates."""
 
 
 class ReceiptWrite(_Table):
@@ -179,12 +188,14 @@ class Change(_Table, kw_only=True):
     position: PositionWrite | None = None
 
     events: list[EventWrite] = []
+    history: list[HistoryWrite] = []
     receipts: list[ReceiptWrite] = []
     quota_reply: QuotaReplyWrite | None = None
 
     @property
     def published_bytes(self) -> int:
         size = len(self.new_revision.record) if self.new_revision else 0
+        size += sum(len(write.record) for write in self.history)
         for writes in self.tasks, self.records, self.known_revisions, self.account, self.events:
             for write in writes:
                 size += len(write.record)
@@ -227,6 +238,10 @@ class Request(_Table, kw_only=True):
     stopped_retention: int
     """In milliseconds, like `receipt_retention`."""
     receipt_retention: int
+    history_retention: int
+    recent_records: int
+    max_records: int
+    """See service_history.py for these three."""
 
     witnessed: int
     had_a_ledger: bool = False
@@ -284,6 +299,9 @@ def change(source: commit.Change) -> Change:
     _add_shared(result, source)
     for event in source.events:
         result.events.append(EventWrite(encode(event), _histories(event)))
+    for record in source.history:
+        creates = record.service if record.kind is ChangeKind.CREATE else None
+        result.history.append(HistoryWrite(encode(record), _histories(record), creates))
     for receipt in source.receipts:
         name = receipt_name(receipt.service, receipt.id)
         result.receipts.append(ReceiptWrite(name, encode(receipt)))
@@ -404,10 +422,10 @@ def _revision_write(revision: Revision) -> RevisionWrite:
     return RevisionWrite(revision.family, revision.number, revision.digest, encode(revision))
 
 
-def _histories(event: Event) -> list[str]:
-    if isinstance(event, DeploymentChange):
-        return [f"events:{event.service}", f"deployments:{event.service}"]
-    return [f"events:{event.service}"] if isinstance(event, ServiceAction) else []
+def _histories(record: Event | SpecChange) -> list[str]:
+    if not isinstance(record, ServiceAction | DeploymentChange | SpecChange):
+        return []
+    return [f"{name}:{record.service}" for name in lists_of(record)]
 
 
 Item = TypeVar("Item", Change, GroupReservation)

@@ -119,8 +119,8 @@ class Recovery:
         plan = dataclasses.replace(plan, cluster=Cluster(await ledger.snapshot()))
         if not await ledger.recovery.repair(repair.removals(plan), plan.generation):
             return None
-        for service in own.published.history.keys() & plan.cluster.services.keys():
-            await ledger.history.restore(service, own.published.history[service])
+        for service, records in own.published.history.items():
+            await ledger.history.restore(service, records, exists=service in plan.cluster.services)
         reopened = name == DEFAULT_CLUSTER or await ledger.recovery.reopen(plan.generation)
         return missing if reopened else None
 

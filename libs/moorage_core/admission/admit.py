@@ -8,6 +8,7 @@ import msgspec
 from moorage_core.admission import answers, apply, revisions, shared_volumes
 from moorage_core.admission.claims import Claims
 from moorage_core.admission.field_checks import check_fields, definition_warnings
+from moorage_core.admission.history import record_event
 from moorage_core.admission.memberships import membership_warnings
 from moorage_core.admission.patch import completed
 from moorage_core.admission.request import AdmissionRequest
@@ -72,12 +73,14 @@ class Admission:
         except Invalid as error:
             return _reject(incoming, error)
         change = decision.change
+        if change.revision:
+            self.definitions.add(change.revision)
         if change.service:
+            stored = self.services.get(change.service.name)
+            record_event(change, stored, self.definitions.named, incoming.request.id)
             self.services[change.service.name] = change.service
             if self.claims:
                 self.claims.note(self.cluster.name, change.service)
-        if change.revision:
-            self.definitions.add(change.revision)
         self.receipts |= {(each.service, each.id): each for each in change.receipts}
         return decision
 

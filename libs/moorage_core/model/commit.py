@@ -10,6 +10,7 @@ from moorage_core.errors import MoorageError
 from moorage_core.model import format_1
 from moorage_core.model.account_changes import AccountChange
 from moorage_core.model.events import Answer, Event
+from moorage_core.model.history import SpecChange
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.queue import Amounts, Tree, Usage
@@ -163,6 +164,7 @@ class Change:
 
     # What users are told
     events: list[Event] = field(default_factory=list)
+    history: list[SpecChange] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
     quota_reply: QuotaReply | None = None
 
@@ -228,6 +230,7 @@ class Commit(Records, frozen=True, kw_only=True):
     retired: tuple[str, ...] = ()
     deleted: tuple[RecordVersion, ...] = msgspec.field(default=(), name="expired")
     events: tuple[Event, ...] = msgspec.field(default=(), name="notices")
+    history: tuple[SpecChange, ...] = ()
     positions: tuple[Position, ...] = ()
     revisions: tuple[Revision, ...] = ()
     account: tuple[AccountChange, ...] = ()

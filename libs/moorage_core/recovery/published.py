@@ -6,6 +6,7 @@ from typing import Generic, TypeVar, cast
 from moorage_core.model.account_changes import ClusterCreated, ClusterDeleted
 from moorage_core.model.commit import Commit, Receipt
 from moorage_core.model.events import Answer, DeploymentChange, ServiceAction
+from moorage_core.model.history import SpecChange
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.queue import Tree
@@ -61,7 +62,8 @@ class Published:
         self.existence = Latest[ClusterCreated | ClusterDeleted]()
         """Whether the cluster was last created or deleted."""
         self.receipts = Latest[Receipt]()
-        self.history: dict[str, list[HistoryEntry]] = {}
+        self.history: dict[str, list[tuple[Instant, ServiceAction | DeploymentChange | SpecChange]]]
+        self.history = {}
         self.follows: dict[int, int] = {}
         """For each commit, by its number: the one that it follows."""
         self._omitted: dict[int, int] = {}
@@ -91,8 +93,8 @@ class Published:
         for change in commit.account:
             if isinstance(change, ClusterCreated | ClusterDeleted):
                 self.existence.put(change.name, change, sequence)
-        for event in commit.events:
-            if isinstance(event, ServiceAction | DeploymentChange):
+        for event in *commit.events, *commit.history:
+            if isinstance(event, ServiceAction | DeploymentChange | SpecChange):
                 self.history.setdefault(event.service, []).append((commit.at, event))
         for receipt in _receipts(commit) if commit.at >= self._answered_since else ():
             self.receipts.put(f"{receipt.service}/{receipt.id}", receipt, sequence)

@@ -14,6 +14,7 @@ from moorage_core.rollout import (
     completion,
     failures,
     health,
+    history,
     hold,
     image_digests,
     last_target,
@@ -47,6 +48,7 @@ def reconcile(service: Service, context: Context) -> Outcome:
     change = view.results.change
     if change.tasks or change.retire or view.service != service:
         change.service = view.service.amend(version=service.version + 1)
+        history.record_own_deployment(change, service)
         return Outcome(change)
     return Outcome(None, _again_at(view), view.results.wake_on_capacity)
 

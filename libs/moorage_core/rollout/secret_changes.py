@@ -13,6 +13,7 @@ from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Revision, Service, ServiceState
 from moorage_core.rollout.deployment import begin
+from moorage_core.rollout.history import record_own_deployment
 from moorage_core.spec.secret_references import Found, Reference
 from moorage_core.spec.secret_uses import SecretUse, secret_uses
 from moorage_core.spec.secret_values import Readings, first_problem
@@ -57,6 +58,7 @@ def redeploy(
         reason = f"{event.reason} It was begun because {references[0].title} has changed."
         change.announce(msgspec.structs.replace(event, reason=reason))
     change.service = revised.amend(version=service.version + 1)
+    record_own_deployment(change, service)
     return change
 
 

@@ -17,10 +17,11 @@
 local TASK_ID = 1 -- An index into a wire.TaskWrite.
 local CLEAR_ALARM, KEEP_ALARM = 0, -1
 local DELETED = -1 -- As a version. No change expects it, so a name is not reused in the same commit.
-local HISTORY_LENGTH = 100
+local MAX_EXPIRED = 30 -- How many old records one run takes from a history.
 
 -- What this run has staged, or has read.
 local retired, reservations, charges, alarms = {}, {}, {}, {}
+local histories = {} -- The keys of those that it adds to.
 local wrote_records = false
 
 -- Task definitions, and positions in `moorage.deployments`. All clusters share both.
@@ -339,14 +340,17 @@ end
 
 -- Records of any kind
 
--- A service or an instance is deleted with all that is stored under its name. The garbage collector
--- and recovery do that in runs which write nothing else of it, so no staged write brings it back.
+-- A service or an instance is deleted with all that is stored under its name, but for its history,
+-- which expires. The garbage collector and recovery do that in runs which write nothing else of it,
+-- so no staged write brings it back.
 local function delete(record)
   local table_name, name = record.table, record.name
   versions[table_name][name] = DELETED
   stage('HDEL', prefix .. table_name, name)
   if table_name == 'services' then
-    stage('DEL', prefix .. 'events:' .. name, prefix .. 'deployments:' .. name)
+    stage('DEL', prefix .. 'events:' .. name)
+    stage('PEXPIRE', prefix .. 'deployments:' .. name, request.history_retention)
+    stage('PEXPIRE', prefix .. 'adjustments:' .. name, request.history_retention)
   elseif table_name == 'instances' then
     stage('HDEL', prefix .. 'rooms', name)
     stage('HDEL', prefix .. 'kept', 'on:' .. name)
@@ -384,12 +388,49 @@ local function write_shared(change)
   end
 end
 
+local function add_to_histories(write)
+  for _, history in each(write.histories) do
+    stage('LPUSH', prefix .. history, ARRAY_OF_2 .. cmsgpack.pack(now) .. write.record)
+    histories[history] = true
+  end
+end
+
+-- How many of the oldest records have expired. It reads the list as it was before this run.
+local function count_expired(key)
+  local spare = math.min(redis.call('LLEN', key) - request.recent_records, MAX_EXPIRED)
+  for index = 1, spare do
+    local _, at = cmsgpack.unpack_one(redis.call('LINDEX', key, -index), #ARRAY_OF_2)
+    if at >= now - request.history_retention then
+      return index - 1
+    end
+  end
+  return math.max(spare, 0)
+end
+
+local function trim_history(history)
+  local key = prefix .. history
+  if string.find(history, '^events:') then
+    stage('LTRIM', key, 0, request.recent_records - 1)
+    return
+  end
+  local expired = count_expired(key)
+  if expired > 0 then
+    stage('LTRIM', key, 0, -1 - expired)
+  end
+  stage('LTRIM', key, 0, request.max_records - 1)
+end
+
 local function write_events(change)
   for _, event in each(change.events) do
     publish('notices', event.record)
-    for _, history in each(event.histories) do
-      stage('LPUSH', prefix .. history, ARRAY_OF_2 .. cmsgpack.pack(now) .. event.record)
-      stage('LTRIM', prefix .. history, 0, HISTORY_LENGTH - 1)
+    add_to_histories(event)
+  end
+  for _, write in each(change.history) do
+    publish('history', write.record)
+    add_to_histories(write)
+    if write.creates then -- It continues the history of any deleted service of its name.
+      stage('PERSIST', prefix .. 'deployments:' .. write.creates)
+      stage('PERSIST', prefix .. 'adjustments:' .. write.creates)
     end
   end
   for _, receipt in each(change.receipts) do
@@ -436,6 +477,9 @@ for index, change in each(request.changes) do
 end
 stage_claims(PORT_CLAIMS, 'ports')
 stage_claims(prefix .. 'alias-claims', 'aliases')
+for history in pairs(histories) do
+  trim_history(history)
+end
 for id, alarm in pairs(alarms) do
   if alarm == CLEAR_ALARM then
     stage_batched('ZREM', 'alarms', id)

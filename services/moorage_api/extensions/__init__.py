@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from moorage_api.backend import Backend
+from moorage_api.extensions import history
 from moorage_core.ecs import Json
 
 TARGET = "Moorage"
@@ -17,4 +18,6 @@ class Extension(NamedTuple):
     writes: bool
 
 
-OPERATIONS: dict[str, Extension] = {}
+OPERATIONS: dict[str, Extension] = {
+    "GetServiceHistory": Extension(history.get_service_history, writes=False),
+}

@@ -1,0 +1,145 @@
+"""A service's history: the records that the ledger keeps, and the entries that are read from them.
+
+A `SpecChange` says what changed. If it began a deployment, that deployment's `DeploymentChange`
+events say how it ended. Earlier releases stored only those events.
+"""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage_core.model.events import DeploymentChange
+from moorage_core.model.lifecycle import Instant
+from moorage_core.model.service import ServiceSpec
+
+Value = str | int | float | bool | None
+
+
+class ChangeKind(StrEnum):
+    """The values are public."""
+
+    CREATE = "create"
+    RELEASE = "release"
+    """It replaces the tasks with different ones."""
+    RESTART = "restart"
+    """It replaces them with tasks of the same definition."""
+    ROLLBACK = "rollback"
+    SCALE = "scale"
+    UPDATE = "update"
+    """Any other change. It replaces no task."""
+    DELETE = "delete"
+
+
+class Ending(StrEnum):
+    """The values are public."""
+
+    IN_PROGRESS = "in progress"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    ROLLED_BACK = "rolled back"
+    SUPERSEDED = "superseded"
+    APPLIED = "applied"
+    """It began no deployment."""
+
+
+class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True):
+    field: str
+    """A path, such as taskDefinition.containerDefinitions[web].image."""
+    before: Value = None
+    after: Value = None
+    """Both are None if the value is not shown, since a secret could have been written there."""
+
+
+class SpecChange(msgspec.Struct, frozen=True, omit_defaults=True, tag=True, kw_only=True):
+    service: str
+    version: int
+    """The service's, with this change."""
+    kind: ChangeKind
+    event: str | None = None
+    """The id of the deployment event. None if Moorage made the change by itself."""
+    fields: tuple[FieldChange, ...] = ()
+    more_fields: int = 0
+    """How many others changed."""
+    definition: str
+    desired: int
+
+    # Only for one that began a deployment.
+    deployment: str | None = None
+    spec: ServiceSpec | None = None
+    images: dict[str, str] = {}
+    """By container. Empty if it went back to a definition that an earlier change names."""
+
+
+HistoryRecord = tuple[Instant, SpecChange | DeploymentChange]
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    at: Instant
+    change: SpecChange | None
+    """None for a deployment that an earlier release recorded."""
+    kind: ChangeKind
+    deployment: str | None = None
+    cause: str = ""
+    """Why it began, if no one simply asked for it."""
+    ending: Ending
+    ended_at: Instant | None = None
+    reason: str = ""
+    """Why it failed, was rolled back or was superseded."""
+
+    @property
+    def position(self) -> tuple[Instant, int]:
+        """Orders a service's entries."""
+        return self.at, self.change.version if self.change else 0
+
+
+def entries(oldest_first: Iterable[HistoryRecord]) -> list[Entry]:
+    """Newest first. The end of a deployment whose beginning is not among them is left out."""
+    records = list(oldest_first)
+    changes = {each.deployment: each for _, each in records if isinstance(each, SpecChange)}
+    deployments: list[Entry] = []
+    others: list[Entry] = []
+    for at, record in records:
+        last = deployments[-1] if deployments else None
+        if isinstance(record, SpecChange):
+            if record.deployment is None:
+                others.append(Entry(at=at, change=record, kind=record.kind, ending=Ending.APPLIED))
+            if record.kind is ChangeKind.DELETE and last and last.ending is Ending.IN_PROGRESS:
+                deployments[-1] = _ended(last, Ending.SUPERSEDED, at, "The service was deleted.")
+        elif record.state == "IN_PROGRESS":
+            begun = _begun(at, record, changes.get(record.deployment))
+            if last:
+                deployments[-1] = _followed_by(last, begun)
+            deployments.append(begun)
+        elif last and last.deployment == record.deployment:
+            if record.state == "FAILED":
+                deployments[-1] = _ended(last, Ending.FAILED, at, record.reason)
+            else:
+                deployments[-1] = _ended(last, Ending.COMPLETED, at)
+    return sorted(deployments + others, key=lambda each: each.position)[::-1]
+
+
+def _begun(at: Instant, event: DeploymentChange, change: SpecChange | None) -> Entry:
+    guessed = ChangeKind.ROLLBACK if event.rolls_back else ChangeKind.RELEASE
+    usual = f"ECS deployment {event.deployment} in progress."
+    return Entry(
+        at=at,
+        change=change,
+        kind=change.kind if change else guessed,
+        deployment=event.deployment,
+        cause=event.reason.removeprefix(usual).strip(),
+        ending=Ending.IN_PROGRESS,
+    )
+
+
+def _followed_by(earlier: Entry, later: Entry) -> Entry:
+    if later.kind is ChangeKind.ROLLBACK and earlier.ending in (Ending.IN_PROGRESS, Ending.FAILED):
+        return _ended(earlier, Ending.ROLLED_BACK, later.at, earlier.reason or later.cause)
+    if earlier.ending is Ending.IN_PROGRESS:
+        return _ended(earlier, Ending.SUPERSEDED, later.at, "Replaced by a newer deployment.")
+    return earlier
+
+
+def _ended(entry: Entry, ending: Ending, at: Instant, reason: str = "") -> Entry:
+    return replace(entry, ending=ending, ended_at=at, reason=reason)
