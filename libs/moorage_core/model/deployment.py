@@ -12,7 +12,7 @@ from moorage_core.model.strategy import StagedRelease
 class DeploymentState(StrEnum):
     IN_PROGRESS = "IN_PROGRESS"
     ROLLING_BACK = "ROLLING_BACK"
-    """In progress, and begun by the circuit breaker to return to the last good revision."""
+    """In progress, and begun by a gate or an operator to return to the last good revision."""
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
     """The circuit breaker tripped, and did not roll back."""
@@ -73,6 +73,15 @@ class Deployment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     staged: StagedRelease | None = None
     """None for a rolling update with no hooks, and for a change that replaces no task."""
     rolled_back: RolledBack | None = None
+    withdrawn: tuple[str, ...] = ()
+    """The template hashes of staged releases that failed or were superseded.
+
+    Their tasks get no traffic while any other task is ready.
+    """
+
+    @property
+    def keeps_old_tasks(self) -> bool:
+        return self.staged is not None and self.staged.keeps_old_tasks
 
     @property
     def in_progress(self) -> bool:

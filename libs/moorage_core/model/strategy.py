@@ -15,7 +15,7 @@ class StrategyName(StrEnum):
 
 
 class Stage(StrEnum):
-    """ECS's lifecycle stages, in order. The three of production traffic repeat for each step."""
+    """ECS's lifecycle stages, in order. PRE_ and PRODUCTION_TRAFFIC_SHIFT repeat for each step."""
 
     PRE_SCALE_UP = "PRE_SCALE_UP"
     SCALE_UP = "SCALE_UP"
@@ -73,3 +73,19 @@ class StagedRelease(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=Tru
     percent: float = 0
     """The share of requests that the new revision is to get now."""
     pause: Pause | None = None
+    hooks_passed: int = 0
+    """Of this stage's hooks, which pause one after another."""
+    bake_ends: Instant = 0
+    """Set once the proxies serve a step, and in BAKE_TIME."""
+
+    @property
+    def keeps_old_tasks(self) -> bool:
+        """Whether they stay at full size, and get the requests that `percent` leaves."""
+        if self.strategy.steps:
+            return self.stage is not Stage.CLEAN_UP
+        return self.stage is Stage.PRE_SCALE_UP
+
+    @property
+    def gets_test_traffic(self) -> bool:
+        """Whether test listeners lead to the new revision."""
+        return self.stage not in (Stage.PRE_SCALE_UP, Stage.SCALE_UP, Stage.POST_SCALE_UP)

@@ -1,12 +1,11 @@
 """ECS's deployment circuit breaker: fails a deployment whose tasks keep failing, and rolls back."""
 
-from moorage_core.model.deployment import DeploymentState, RolledBack
+from moorage_core.model.deployment import DeploymentState
 from moorage_core.model.early_pulls import EarlyPull
-from moorage_core.model.events import Answer, DeploymentChange, Result
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
-from moorage_core.rollout import deployment
-from moorage_core.rollout.actions import Actions, Announce, UpdateService
+from moorage_core.rollout import decisions
+from moorage_core.rollout.actions import Actions
 from moorage_core.rollout.backoff import cause_of
 from moorage_core.rollout.view import ServiceView
 
@@ -35,28 +34,9 @@ def trips(service: Service) -> bool:
 
 def fail_deployment(view: ServiceView, last_failed: Task | EarlyPull) -> Actions:
     service = view.service
-    name, failed, reason = service.name, service.deployment.id, _reason(service, last_failed)
-    yield Announce(DeploymentChange(service=name, deployment=failed, state="FAILED", reason=reason))
-    for request in service.status.pending:
-        yield Announce(Answer(request=request, service=name, result=Result.FAILED, reason=reason))
-    service = service.unsettled(view.now).with_status(pending=()).with_deployment(proof_ends=0)
-
-    last_good = service.status.last_good
-    if last_good is None or not _asks_for_rollback(service):
-        service = service.with_deployment(state=DeploymentState.FAILED, failure=reason)
-        yield UpdateService(service.with_status(blocker=reason))
-        return
-    why = f"ECS deployment circuit breaker: rolling back from {failed} to {last_good.definition}."
-    service = service.with_spec(extra_fields=service.status.last_extra_fields).with_status(
-        blocker=""
-    )
-    rollback = deployment.begin(service, last_good, view.now, failed, rollback_reason=why)
-    yield Announce(rollback.event)
-    task_id = last_failed.id if isinstance(last_failed, Task) else ""
-    undone = RolledBack(
-        definition=service.spec.target.definition, reason=reason, failed_task=task_id
-    )
-    yield UpdateService(rollback.service.with_deployment(rolled_back=undone))
+    by = "ECS deployment circuit breaker" if _asks_for_rollback(service) else ""
+    task = last_failed.id if isinstance(last_failed, Task) else ""
+    yield from decisions.fail(service, _reason(service, last_failed), view.now, by, task).actions()
 
 
 def _asks_for_rollback(service: Service) -> bool:
@@ -72,10 +52,8 @@ def _reason(service: Service, last_failed: Task | EarlyPull) -> str:
             cause = service.status.backoff.cause  # It says why an exit with 0 counted as a failure.
     if not _asks_for_rollback(service):
         outcome = "Rollback is off, so nothing more is launched until the next deployment."
-    elif service.status.last_good:
-        outcome = f"Rolling back to {service.status.last_good.definition}."
     else:
-        outcome = "There is no completed deployment to go back to, so nothing more is launched."
+        outcome = decisions.describe_rollback(service)
     return (
         f"ECS deployment circuit breaker: {service.deployment.consecutive_failures} {what} "
         f"{service.spec.target.definition} failed; the last with: {cause.removesuffix('.')}. "

@@ -95,6 +95,8 @@ def _completed(service: Service, now: Instant) -> Service:
         state=DeploymentState.STOPPED if deleted else DeploymentState.COMPLETED,
         proof=Proof.NEEDED if service.deployment.proof is Proof.NEEDED else Proof.NOT_NEEDED,
         proof_ends=0,
+        staged=None,
+        withdrawn=(),
     )
     return service.with_status(
         steady=True,

@@ -8,9 +8,12 @@ from moorage_core.model.deployment import Deployment, DeploymentState, RolledBac
 from moorage_core.model.events import DeploymentChange
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Backoff, Recheck, Service, Target
+from moorage_core.model.strategy import Stage, StagedRelease
 from moorage_core.rollout import image_digests, proof
 from moorage_core.rollout.actions import Actions, UpdateTask
 from moorage_core.rollout.view import ServiceView
+
+MOST_WITHDRAWN = 10
 
 
 class Begun(NamedTuple):
@@ -31,6 +34,10 @@ def begin(
         rolled_back=RolledBack(definition=service.spec.target.definition, reason=rollback_reason)
         if rollback_reason
         else None,
+        staged=None if rollback_reason else _first_stage(service, target, now),
+        withdrawn=tuple(
+            each for each in withdrawn_on_leaving(service) if each != target.template_hash
+        ),
     )
     event = DeploymentChange(
         service=service.name,
@@ -51,6 +58,25 @@ def begin(
         stalled=False,
     )
     return Begun(begun, event)
+
+
+def _first_stage(service: Service, target: Target, now: Instant) -> StagedRelease | None:
+    """`service` still has the previous deployment. A change that replaces no task carries it on."""
+    previous, spec = service.deployment, service.spec
+    if not previous.id or service.is_last_good(target.template_hash):
+        return None
+    if target.template_hash == spec.target.template_hash and not previous.failure:
+        return previous.staged
+    if spec.daemon or not (spec.strategy.steps or spec.strategy.hooks):
+        return None
+    return StagedRelease(strategy=spec.strategy, stage=Stage.PRE_SCALE_UP, since=now)
+
+
+def withdrawn_on_leaving(service: Service) -> tuple[str, ...]:
+    """`Deployment.withdrawn`, once the latest deployment has failed or been superseded."""
+    latest = service.deployment
+    own = (service.spec.target.template_hash,) if latest.keeps_old_tasks else ()
+    return (*latest.withdrawn, *own)[-MOST_WITHDRAWN:]
 
 
 def rechecks(old: Target, new: Target) -> frozenset[Recheck]:
