@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage_cli import terminal
 from moorage_cli.terminal import Line
-from moorage_core.explain import RouteView, Traffic
+from moorage_core.explain import RevisionWeight, RouteView, Traffic
 
 
 def describe_traffic(traffic: Traffic) -> list[tuple[str, list[Line]]]:
@@ -14,6 +14,7 @@ def describe_traffic(traffic: Traffic) -> list[tuple[str, list[Line]]]:
         ("Problem", [*traffic.problems]),
         ("Name", [*traffic.names]),
         ("Alias", [*traffic.aliases]),
+        ("Weights", [*map(_weight, traffic.weights)]),
         ("Targets", [_summary(traffic), *_targets(traffic)]),
     ]
 
@@ -26,6 +27,12 @@ def _route(route: RouteView, has_problems: bool) -> str:
     if route.served:
         return f"{route.address}  {leads}"
     return f"{route.address}  {leads}; not served{'' if has_problems else ' yet'}"
+
+
+def _weight(weight: RevisionWeight) -> str:
+    ready = terminal.count(weight.ready, "ready task")
+    age = "new" if weight.is_new else "old"
+    return f"{weight.percent:g}% to {weight.definition} ({age}, {ready})"
 
 
 def _summary(traffic: Traffic) -> str:

@@ -30,6 +30,8 @@ class Contents:
         """For each cluster that has been put in full: the commit that these contents are of."""
         self.certificates: set[str] = set()
         """The secrets that the written tables name."""
+        self.releases: dict[Source, str] = {}
+        """The `release_key` of each service whose release is judged by its failed requests."""
         self._names: dict[Source, Iterable[str]] = {}
         self._members: dict[str, dict[Source, list[Member]]] = {}
         self._hosts: Hosts = {}

@@ -10,13 +10,14 @@ from moorage_core.model.lifecycle import NOT_YET_RUNNING, Instant, after
 from moorage_core.model.load_balancing import Listener, TargetGroup
 from moorage_core.model.record_kinds import kind_of
 from moorage_core.model.service import Service, ServiceState
-from moorage_core.routing import dead_hosts
+from moorage_core.routing import dead_hosts, error_rates
 from moorage_core.routing.listener_table import listener_table
 from moorage_core.routing.names import names_of
 from moorage_core.routing.service_table import service_table
 from moorage_core.routing.table import Table
 from moorage_ingress.confirmations import Confirmations
 from moorage_ingress.contents import LISTENERS, Source
+from moorage_ingress.gate import Gate
 from moorage_ingress.publisher import Publisher
 
 LARGE_SERVICE = 200
@@ -40,6 +41,7 @@ class IngressController(Controller):
         super().__init__(replica, snapshot)
         self._publisher, self._contents = publisher, publisher.contents
         self._confirmations = Confirmations(self.cluster, self._contents)
+        self._gate = Gate(self.cluster)
         self._changed: set[str] = set()
         """The services whose routes or names may have changed."""
         self._to_consider: set[str] = set()
@@ -68,6 +70,7 @@ class IngressController(Controller):
     def resync(self) -> None:
         cluster = self.cluster
         self._confirmations = Confirmations(cluster, self._contents)
+        self._gate = Gate(cluster)
         self._changed.update(cluster.services, cluster.records(RouteStatus), self._put_at)
         self._changed_hosts.update(cluster.instances, self._addresses)
         self._addresses.update((each.id, each.address) for each in cluster.instances.values())
@@ -113,7 +116,8 @@ class IngressController(Controller):
             self._to_consider.update(s.service for s in tables if s.cluster == name and s.service)
         self._silent = {each for n in notes for each in n.silent if each in self.cluster.instances}
         has_dead_hosts = self._silent or self.cluster.records(UnreachableHost)
-        if self._to_consider or self._confirmations or has_dead_hosts:
+        self._gate.see(notes)
+        if self._to_consider or self._confirmations or has_dead_hosts or self._gate:
             self.wake()
 
     async def work(self) -> None:
@@ -151,6 +155,9 @@ class IngressController(Controller):
         table = service_table(cluster, service) if service and is_active else Table()
         self._contents.put_table(source, table)
         self._contents.put_names(source, names_of(cluster, service) if service else {})
+        self._contents.releases.pop(source, None)
+        if service and is_active and error_rates.is_gated(service):
+            self._contents.releases[source] = error_rates.release_key(cluster.name, service)
         self._to_consider.add(name)
         self._deferred_until.pop(name, None)
         if service is None:
@@ -177,6 +184,9 @@ class IngressController(Controller):
             self._to_consider.add(name)
             if confirmation != Change():
                 changes.append(confirmation)
+        for status in self._gate.take_failing(notes, now):
+            if self.replica.owns(f"{cluster.name}/{status.name}"):
+                changes.append(Change(records=[status]))
         for instance in filter(
             self.replica.owns, {*self._silent, *cluster.records(UnreachableHost)}
         ):

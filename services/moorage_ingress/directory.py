@@ -14,6 +14,7 @@ import msgspec
 from moorage_controller.home import home_dir
 from moorage_controller.settings import Settings, variable
 from moorage_core.errors import MoorageError
+from moorage_core.model.ingress_status import Requests
 from moorage_core.routing.dead_hosts import Host
 
 Hosts = dict[str, Host]
@@ -49,6 +50,14 @@ class RequestCount(msgspec.Struct, frozen=True, array_like=True):
     service: str
     code: str
     count: float
+
+
+class ReleaseCount(msgspec.Struct, frozen=True, array_like=True):
+    """One item of the answer to `POST /releases`, which has what is new since the last."""
+
+    release: str
+    is_new: bool
+    requests: Requests
 
 
 class Directory:

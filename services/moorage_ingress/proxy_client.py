@@ -3,7 +3,13 @@
 import aiohttp
 import msgspec
 
-from moorage_ingress.directory import Certificates, Directory, ProxyState, RequestCount
+from moorage_ingress.directory import (
+    Certificates,
+    Directory,
+    ProxyState,
+    ReleaseCount,
+    RequestCount,
+)
 
 ANSWER_SECONDS = 3
 
@@ -32,6 +38,10 @@ class ProxyClient:
     async def requests(self) -> list[RequestCount] | None:
         reply = await self._call("GET", "/requests")
         return msgspec.json.decode(reply, type=list[RequestCount]) if reply else None
+
+    async def releases(self) -> list[ReleaseCount] | None:
+        reply = await self._call("POST", "/releases")
+        return msgspec.json.decode(reply, type=list[ReleaseCount]) if reply else None
 
     async def _call(self, method: str, path: str, body: bytes | None = None) -> bytes | None:
         try:

@@ -14,8 +14,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from moorage_controller.replica import RETRY_SECONDS, Replica
 from moorage_core.errors import Unavailable
-from moorage_core.model.ingress_status import Progress, ProxyNote
+from moorage_core.model.ingress_status import Interval, Progress, ProxyNote
 from moorage_core.model.lifecycle import after
+from moorage_core.routing.error_rates import merged
 from moorage_ingress.certificates import CertificateReader
 from moorage_ingress.contents import Contents
 from moorage_ingress.directory import Directory, ProxyState
@@ -31,6 +32,7 @@ START_SECONDS = 10
 BATCH_SECONDS = 0.05
 IDLE_SECONDS = 0.5
 CERTIFICATE_SECONDS = 2
+COUNT_SECONDS = 0.5
 
 
 class Publisher:
@@ -46,6 +48,7 @@ class Publisher:
         self._proxy = ProxyClient(directory)
         self._certificates = CertificateReader(replica)
         self._certificates_due = 0.0
+        self._counts_due = 0.0
         self._zone: Zone | None = None
         self._woken = asyncio.Event()
         self._note = ProxyNote(at=0, host=_advertised_host(replica))
@@ -66,6 +69,9 @@ class Publisher:
     async def announce(self) -> None:
         """Until this replica has caught up, its proxy may be serving routes of any age."""
         if self._directory.lock("ingress"):
+            notes = await self._replica.ledger.proxies.notes()
+            if earlier := notes.get(self._directory.proxy_id()):
+                self._note = replace(self._note, releases=earlier.releases)
             await self._exchange_notes()
 
     async def run(self) -> None:
@@ -75,6 +81,7 @@ class Publisher:
             try:
                 if self._directory.lock("ingress"):
                     await self._publish()
+                    await self._count_releases()
                 await self._exchange_notes()
             except Unavailable:  # The replica reports that.
                 await asyncio.sleep(RETRY_SECONDS)
@@ -106,6 +113,20 @@ class Publisher:
             self._answered_at = time.monotonic()
             self._unserved[state.reading] = written
             self._note_state(state)
+
+    async def _count_releases(self) -> None:
+        """It asks the proxy only while a release is under way."""
+        wanted = set(self.contents.releases.values())
+        if not (wanted or self._note.releases) or time.monotonic() < self._counts_due:
+            return
+        self._counts_due = time.monotonic() + COUNT_SECONDS
+        releases = {key: each for key, each in self._note.releases.items() if key in wanted}
+        counts, now = await self._proxy.releases(), self._replica.ledger.now()
+        for each in counts or ():
+            if each.release in wanted:
+                added = Interval(now, **{"new" if each.is_new else "old": each.requests})
+                releases[each.release] = merged((*releases.get(each.release, ()), added), now)
+        self._note = replace(self._note, releases=releases)
 
     def _write(self) -> bool:
         try:

@@ -4,16 +4,19 @@ A target group's health check and delay are copied into the service's target. A 
 them reaches the service with its next release, so that scaling it never replaces its tasks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
+
+from msgspec.structs import replace
 
 from moorage_core.errors import Invalid
 from moorage_core.model.endpoint import DNS_TTL
-from moorage_core.model.load_balancing import HealthCheck, TargetGroup
+from moorage_core.model.load_balancing import Forward, HealthCheck, TargetGroup
 from moorage_core.model.routes import Membership, Routing, TargetCheck
 from moorage_core.model.service import Revision, Service
 from moorage_core.routing.aws_resources import AwsResources
 from moorage_core.spec.memberships import (
+    AdvancedConfiguration,
     LoadBalancer,
     ServiceRegistry,
     read_memberships,
@@ -30,7 +33,15 @@ def joined(fields: dict[str, Any], definition: TaskDefinition, resources: AwsRes
         path = f"loadBalancers[{index}]"
         if item.target_group_arn in groups:
             raise Invalid(f"{path}.targetGroupArn: is given twice")
-        groups[item.target_group_arn] = _of_group(item, path, definition, resources)
+        group = groups[item.target_group_arn] = _of_group(item, path, definition, resources)
+        if advanced := item.advanced_configuration:
+            path += ".advancedConfiguration"
+            groups[group.arn] = replace(
+                group, test_rule=_test_rule(advanced, group, path, resources)
+            )
+            if arn := advanced.alternate_target_group_arn:
+                _check_alternate(arn, groups, group, f"{path}.alternateTargetGroupArn", resources)
+                groups[arn] = replace(group, arn=arn, is_alternate=True)
     return Routing(
         target_groups=tuple(groups[arn] for arn in sorted(groups)),
         registries=tuple(
@@ -58,7 +69,9 @@ def _of_group(
             f"{field}: there is no target group {item.target_group_arn[:200]}. "
             "`aws elbv2 create-target-group` makes one, or use `ingress` instead"
         )
-    if group.arn not in resources.load_balancers_by_group:
+    advanced = item.advanced_configuration or AdvancedConfiguration()
+    either = {group.arn, advanced.alternate_target_group_arn}
+    if either.isdisjoint(resources.load_balancers_by_group):
         raise Invalid(
             f"{field}: the target group {group.name} does not have an associated load balancer. "
             "Have a listener or a rule forward to it first"
@@ -71,6 +84,42 @@ def _of_group(
         )
     port = _container_port(item.container_name, item.container_port, path, definition)
     return _as_it_is_now(group, port, definition, field)
+
+
+def _check_alternate(
+    arn: str, taken: Container[str], primary: Membership, field: str, resources: AwsResources
+) -> None:
+    if arn in taken:
+        raise Invalid(f"{field}: is given twice")
+    if (group := resources.target_groups.get(arn)) is None:
+        raise Invalid(f"{field}: there is no target group {arn[:200]}")
+    if group.target_type != (needed := resources.target_groups[primary.arn].target_type):
+        raise Invalid(f"{field}: must have the target type {needed}, as targetGroupArn has")
+
+
+def _test_rule(
+    advanced: AdvancedConfiguration, group: Membership, path: str, resources: AwsResources
+) -> str:
+    """Checks both rules. A listener stands for its default rule, as a network one must."""
+
+    def rule_of(arn: str, field: str) -> str:
+        listener = resources.listeners.get(arn)
+        if listener is None and arn not in resources.rules:
+            raise Invalid(f"{path}.{field}: there is no listener or rule {arn[:200]}")
+        rule = listener.rules[-1] if listener else resources.rules[arn][1]
+        weights = rule.action.weights if isinstance(rule.action, Forward) else {}
+        if not (weights.get(group.arn) or weights.get(advanced.alternate_target_group_arn)):
+            raise Invalid(
+                f"{path}.{field}: must forward to targetGroupArn or alternateTargetGroupArn"
+            )
+        return rule.arn
+
+    production, test = advanced.production_listener_rule, advanced.test_listener_rule
+    production = production and rule_of(production, "productionListenerRule")
+    test = test and rule_of(test, "testListenerRule")
+    if test and test == production:
+        raise Invalid(f"{path}.testListenerRule: must differ from productionListenerRule")
+    return test
 
 
 def _as_it_is_now(
@@ -165,8 +214,11 @@ def _about_group(
     if (group := resources.target_groups.get(membership.arn)) is None:
         yield f"{membership.arn} is gone, so the next release is refused"
         return
+    if membership.is_alternate:
+        return
     try:
-        changed = membership != _as_it_is_now(group, membership.container_port, definition, "")
+        now = _as_it_is_now(group, membership.container_port, definition, "")
+        changed = membership != replace(now, test_rule=membership.test_rule)
     except Invalid:
         changed = True
     if changed:

@@ -23,6 +23,7 @@ from moorage_core.explain.explanation import (
     HeldUpTasks,
     Holder,
     NearMiss,
+    RevisionWeight,
     RouteView,
     TimelineEntry,
     Traffic,
@@ -30,7 +31,7 @@ from moorage_core.explain.explanation import (
 from moorage_core.explain.of_service import explain_service
 from moorage_core.explain.of_task import explain_task
 from moorage_core.explain.situation import SERVICES, ControlPlaneHealth, Situation, is_stuck
-from moorage_core.explain.traffic import traffic_of
+from moorage_core.explain.traffic import traffic_of, weights_of
 
 __all__ = [
     "SERVICES",
@@ -43,6 +44,7 @@ __all__ = [
     "HeldUpTasks",
     "Holder",
     "NearMiss",
+    "RevisionWeight",
     "RouteView",
     "Situation",
     "TimelineEntry",
@@ -52,4 +54,5 @@ __all__ = [
     "explain_task",
     "is_stuck",
     "traffic_of",
+    "weights_of",
 ]

@@ -105,6 +105,16 @@ class TargetView(_Part, frozen=True, kw_only=True):
     """Why it gets no traffic, or gets it although it is not healthy."""
 
 
+class RevisionWeight(_Part, frozen=True, kw_only=True):
+    definition: str
+    is_new: bool
+    """Whether it is the one that the service is to run."""
+    percent: float
+    """Its share of the requests at the proxies."""
+    ready: int
+    """How many of its tasks could take them."""
+
+
 class Traffic(_Part, frozen=True, kw_only=True):
     """How a service is reached."""
 
@@ -119,6 +129,8 @@ class Traffic(_Part, frozen=True, kw_only=True):
     in_rotation: int
     targets: tuple[TargetView, ...]
     """Those that are out of rotation come first. It may have only some of the `tasks`."""
+    weights: tuple[RevisionWeight, ...] = ()
+    """The new revision's first. Empty unless tasks of another revision are live too."""
 
 
 class Explanation(_Part, frozen=True, kw_only=True):

@@ -3,10 +3,11 @@
 `moorage routes`, `moorage explain` and the dashboard all show this.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from moorage_core.explain.explanation import RouteView, TargetView, Traffic
+from moorage_core.explain.explanation import RevisionWeight, RouteView, TargetView, Traffic
 from moorage_core.model import load_balancing
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.ingress_status import RouteStatus
@@ -14,8 +15,9 @@ from moorage_core.model.lifecycle import RUNNING, STOPPED
 from moorage_core.model.routes import Routing
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
-from moorage_core.routing.endpoints import NotReady, endpoint_of, in_rotation, why_not_ready
+from moorage_core.routing.endpoints import NotReady, endpoint_of, in_rotation, usable, why_not_ready
 from moorage_core.routing.names import name_of
+from moorage_core.routing.weights import split
 
 ANY_HOST = "*"
 """Stands for the proxy's host until the ingress service has said which that is."""
@@ -83,7 +85,33 @@ def traffic_of(
         tasks=len(tasks),
         in_rotation=len(serving),
         targets=tuple(_target(task, cluster, task.id in serving) for task in shown[:most_targets]),
+        weights=weights_of(service, cluster),
     )
+
+
+def weights_of(service: Service, cluster: Cluster) -> tuple[RevisionWeight, ...]:
+    """Each live revision's share of the requests now. Empty if there is only the service's own."""
+    target = service.spec.target
+    live = {t.template_hash: t.definition for t in cluster.tasks_of(service.group) if t.live}
+    if not has_traffic(service) or live.keys() <= {target.template_hash}:
+        return ()
+    new, old, percent = split(service, usable(cluster, service))
+    if percent is None:
+        percent = 100 * len(new) / max(len(new) + len(old), 1)
+    ready = Counter(task.template_hash for task in old)
+    others = (
+        RevisionWeight(
+            definition=live[each],
+            is_new=False,
+            percent=round((100 - percent) * ready[each] / max(len(old), 1), 1),
+            ready=ready[each],
+        )
+        for each in sorted(live.keys() - {target.template_hash}, key=live.__getitem__)
+    )
+    own = RevisionWeight(
+        definition=target.definition, is_new=True, percent=round(percent, 1), ready=len(new)
+    )
+    return own, *others
 
 
 def traffic_to(task: Task, cluster: Cluster) -> Traffic | None:
@@ -106,7 +134,7 @@ def _routes(
         name = group.arn.split("/")[1]
         leading_here = list(_leading_to(group.arn, listeners))
         wanted += [(each, group.container_port, name) for each in leading_here]
-        if not leading_here:
+        if not (leading_here or group.is_alternate):
             unlisted.append(RouteView(None, group.container_port, name, served=False))
     with_host = {str(each) for each, *_ in wanted if each.host}
     without_host = [each for each in served if each not in with_host]
@@ -135,6 +163,8 @@ def _target(task: Task, cluster: Cluster, serving: bool) -> TargetView:
             why += "; it gets traffic all the same, because no other task is ready"
     elif endpoint is None:
         health, why = "unavailable", "its host's address is not known; give its agent --address"
+    elif not serving:
+        why = "the release gives its revision no share of the requests"
     elif task.still_serves:
         why = f"it is to stop, and serves until its replacement is ready: {task.reason}"
     elif task.simulated:

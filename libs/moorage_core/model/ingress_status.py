@@ -5,6 +5,38 @@ import msgspec
 from moorage_core.model.lifecycle import Instant
 
 
+class Requests(msgspec.Struct, frozen=True, array_like=True):
+    total: int = 0
+    failed: int = 0
+    """Those of them that got a status from 500 to 599."""
+
+    def __add__(self, other: "Requests") -> "Requests":
+        return Requests(self.total + other.total, self.failed + other.failed)
+
+    @property
+    def share(self) -> float:
+        return self.failed / self.total if self.total else 0
+
+
+class Interval(msgspec.Struct, frozen=True, array_like=True):
+    """The requests that a release's two revisions answered, from `start` to the next interval."""
+
+    start: Instant
+    new: Requests = Requests()
+    old: Requests = Requests()
+
+
+class FailingRelease(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures by which a new revision was found clearly worse than the old one."""
+
+    deployment: str
+    seconds: int
+    new: Requests
+    old: Requests
+    concurrent: bool
+    """False if the old revision's requests are from before the shift."""
+
+
 class RouteStatus(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     name: str
     """The service's."""
@@ -19,6 +51,10 @@ class RouteStatus(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     """Why some of its routes do not work, such as a port that another program holds."""
     tolerated: bool = False
     """Whether those are only of ingress hosts that are down, while another serves every route."""
+    shift: str = ""
+    """The last `routing.weights.shift_of` the service that they all had."""
+    failing: FailingRelease | None = None
+    """The rollout rolls that deployment back."""
 
     @property
     def is_broken(self) -> bool:
@@ -63,3 +99,5 @@ class ProxyNote(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Instances whose agent is disconnected, and which used to answer its probes."""
     answering: frozenset[str] = frozenset()
     """Instances whose agent is disconnected, but which answer its probes."""
+    releases: dict[str, tuple[Interval, ...]] = {}
+    """By `routing.error_rates.release_key`: what its proxy has counted, the oldest first."""

@@ -60,6 +60,10 @@ class Membership(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     check: TargetCheck | None = None
     delay: float = 0
     """These two are a target group's, as they were at the service's last release."""
+    is_alternate: bool = False
+    """Whether it is another group's `alternateTargetGroupArn`. Both have the same targets."""
+    test_rule: str = ""
+    """The ARN of the listener's rule that leads to a release's new tasks before the shift."""
 
 
 class Routing(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -6,6 +6,7 @@ when it fails a check, when `draining` begins its stop, or when `dead_hosts` fin
 Which tasks get traffic:
 
 - `endpoints`: the rule, and why a task is out.
+- `weights`: how a canary, linear or blue/green release divides it between two revisions.
 - `draining`: how a task leaves the proxies and DNS before it gets SIGTERM.
 - `dead_hosts`: how a host that has died loses its traffic.
 - `old_ports`: how old tasks keep a route while a release changes its `containerPort`.
@@ -22,4 +23,5 @@ How a rollout learns that it is served:
 
 - `proxy_notes`: whether all the proxies have a service, and its addresses and problems there.
 - `confirmation`: when that is committed.
+- `error_rates`: whether the new revision fails clearly more requests than the old one.
 """

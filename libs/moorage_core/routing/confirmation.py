@@ -11,7 +11,8 @@ from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import RUNNING, WAITING, Health, Instant
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
-from moorage_core.routing.endpoints import digest, in_rotation
+from moorage_core.routing.endpoints import digest, usable
+from moorage_core.routing.weights import shift_of
 
 
 def ready_at(task: Task) -> Instant:
@@ -29,11 +30,14 @@ def status_of(
     cluster: Cluster, service: Service, addresses: Iterable[str] = (), problems: Iterable[str] = ()
 ) -> RouteStatus:
     """Its next version, which is true once the proxies have the service as it is in `cluster`."""
-    stored, tasks = cluster.records(RouteStatus).get(service.name), in_rotation(cluster, service)
+    stored, tasks = cluster.records(RouteStatus).get(service.name), usable(cluster, service)
+    failing = stored.failing if stored else None
     return RouteStatus(
         name=service.name,
         version=stored.version + 1 if stored else 1,
         digest=digest(service, tasks),
+        shift=shift_of(service),
+        failing=failing if failing and failing.deployment == service.deployment.id else None,
         served_until=max(map(ready_at, tasks), default=0),
         addresses=tuple(addresses),
         problems=tuple(problems),
@@ -46,6 +50,8 @@ def is_worth_committing(status: RouteStatus, cluster: Cluster, service: Service)
     if (status.addresses, status.problems) != (stored.addresses, stored.problems):
         return True
     if status.is_broken != stored.is_broken:
+        return True
+    if status.shift and status.shift != stored.shift and is_awaited(service):
         return True
     proxied = service.spec.target.routing.is_proxied
     if status.digest == stored.digest or service.status.steady:

@@ -12,6 +12,7 @@ from moorage_core.model.ingress_status import UnreachableHost
 from moorage_core.model.lifecycle import RUNNING, Health, Listening
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
+from moorage_core.routing import weights
 from moorage_core.routing.old_ports import old_ports
 
 
@@ -37,6 +38,12 @@ def why_not_ready(task: Task, cluster: Cluster) -> NotReady | None:
 
 
 def in_rotation(cluster: Cluster, service: Service) -> list[Task]:
+    """The usable tasks, without those of a revision whose share of the requests is 0."""
+    tasks = usable(cluster, service)
+    return weights.split(service, tasks).by_proxy if weights.shifting(service) else tasks
+
+
+def usable(cluster: Cluster, service: Service) -> list[Task]:
     """The ready tasks. If there are none, then those that were ready once, as behind an ELB.
 
     When every task fails, the fault may be the check's or the network's, and trying is better than
@@ -72,11 +79,15 @@ def endpoint_of(task: Task, cluster: Cluster) -> Endpoint | None:
 
 
 def endpoints(cluster: Cluster, service: Service) -> list[Endpoint]:
-    found = (endpoint_of(task, cluster) for task in in_rotation(cluster, service))
+    """Of the tasks under its names."""
+    tasks = usable(cluster, service)
+    if weights.shifting(service):
+        tasks = weights.split(service, tasks).by_name
+    found = (endpoint_of(task, cluster) for task in tasks)
     return [each for each in found if each]
 
 
-def digest(service: Service, tasks_in_rotation: Iterable[Task]) -> str:
-    """Changes whenever the proxies or the name servers must change for this service."""
-    content = (service.spec.target.routing, sorted(task.id for task in tasks_in_rotation))
+def digest(service: Service, usable_tasks: Iterable[Task]) -> str:
+    """Changes with its routes and its tasks. `weights.shift_of` covers their shares."""
+    content = (service.spec.target.routing, sorted(task.id for task in usable_tasks))
     return hashlib.sha256(msgspec.msgpack.encode(content)).hexdigest()[:16]

@@ -32,6 +32,7 @@ def _rule(port: int, rule: Rule) -> table.Rule:
         priority=_AFTER_THE_LAST_PRIORITY - rule.priority if rule.priority else 0,
         hosts=tuple(host.lower() for host in rule.hosts),
         path_patterns=rule.paths,
+        name=rule.arn,
     )
     if isinstance(action, Forward):
         shares = tuple(table.Share(arn, weight) for arn, weight in action.weights.items() if weight)

@@ -8,9 +8,10 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.routes import Route
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
-from moorage_core.routing.endpoints import endpoint_of, in_rotation
+from moorage_core.routing import error_rates, weights
+from moorage_core.routing.endpoints import endpoint_of, usable
 from moorage_core.routing.old_ports import old_http2
-from moorage_core.routing.table import Backend, Listener, Rule, Server, Share, Table
+from moorage_core.routing.table import Backend, Listener, Revision, Rule, Server, Share, Table
 
 _EXACT_HOST = 1_000
 """More than the length of any host name."""
@@ -21,10 +22,16 @@ def service_table(cluster: Cluster, service: Service) -> Table:
     routing = service.spec.target.routing
     if not routing.is_proxied:
         return Table()
-    tasks = sorted(in_rotation(cluster, service), key=lambda task: task.id)
+    split = weights.split(service, sorted(usable(cluster, service), key=lambda task: task.id))
+    sides = _sides(cluster, service, split)
 
     def backend(name: str, container_port: int, route: Route | None = None) -> Backend:
-        servers, http2 = tuple(servers_of(cluster, tasks, container_port)), False
+        http2 = False
+        servers = tuple(
+            server
+            for revision, tasks in sides
+            for server in servers_of(cluster, tasks, container_port, revision)
+        )
         if route and route.protocol != "tcp":
             http2 = route.http2
             servers = tuple(
@@ -43,7 +50,33 @@ def service_table(cluster: Cluster, service: Service) -> Table:
             backends[name] = backend(name, route.container_port, route)
         rules.append(rule_of(route, name))
     listeners = dict.fromkeys(map(_listener, routing.routes))
-    return Table(listeners=tuple(listeners), rules=tuple(rules), backends=tuple(backends.values()))
+    test_rules = {}
+    for group in routing.target_groups if weights.new_gets_test_traffic(service) else ():
+        if group.test_rule and split.new:
+            name = test_rules[group.test_rule] = f"{cluster.name}/{service.name} {group.test_rule}"
+            servers = tuple(servers_of(cluster, split.new, group.container_port))
+            backends[name] = replace(backends[group.arn], name=name, servers=servers)
+    return Table(
+        listeners=tuple(listeners),
+        rules=tuple(rules),
+        backends=tuple(backends.values()),
+        test_rules=test_rules,
+    )
+
+
+def _sides(
+    cluster: Cluster, service: Service, split: weights.Split
+) -> list[tuple[Revision | None, list[Task]]]:
+    """The tasks that get requests. Only a release keeps its two revisions apart."""
+    if not (weights.shifting(service) or error_rates.is_gated(service)):
+        return [(None, split.by_proxy)]
+    release, percent = error_rates.release_key(cluster.name, service), split.percent
+    rest = None if percent is None else 100 - percent
+    sides = (
+        (Revision(release=release, is_new=False, percent=rest), split.old),
+        (Revision(release=release, is_new=True, percent=percent), split.new),
+    )
+    return [(revision, tasks) for revision, tasks in sides if revision.percent != 0]
 
 
 def _listener(route: Route) -> Listener:
@@ -63,7 +96,9 @@ def rule_of(route: Route, backend: str) -> Rule:
     )
 
 
-def servers_of(cluster: Cluster, tasks: Iterable[Task], container_port: int) -> Iterable[Server]:
+def servers_of(
+    cluster: Cluster, tasks: Iterable[Task], container_port: int, revision: Revision | None = None
+) -> Iterable[Server]:
     """A task that has no port for this traffic is left out."""
     for task in tasks:
         endpoint = endpoint_of(task, cluster)
@@ -74,4 +109,5 @@ def servers_of(cluster: Cluster, tasks: Iterable[Task], container_port: int) -> 
                 address=endpoint.address,
                 port=endpoint.ports[container_port],
                 simulated=task.simulated,
+                revision=revision,
             )

@@ -3,6 +3,8 @@
 Each source of routes, such as one service, gives a `Table` of its own. `by_port` joins them.
 """
 
+import math
+from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
@@ -17,6 +19,16 @@ class Listener(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Secrets. The first that works also serves the clients that ask for none of their names."""
 
 
+class Revision(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The new or the old side of a release, whose requests are weighted and counted apart."""
+
+    release: str
+    """See `error_rates.release_key`."""
+    is_new: bool
+    percent: float | None = None
+    """Of its service's requests. None if each server gets the same."""
+
+
 class Server(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """One port of one task."""
 
@@ -27,10 +39,12 @@ class Server(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     simulated: bool = False
     http2: bool | None = None
     """In place of its backend's, while a release changes that."""
+    revision: Revision | None = None
+    """Set while a release is under way."""
 
 
 class Backend(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """Servers that share requests equally. Backends of one name are joined into one."""
+    """Servers that share requests equally, but for a release. Those of one name are joined."""
 
     name: str
     servers: tuple[Server, ...] = ()
@@ -81,6 +95,8 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     answer: FixedAnswer | None = None
     redirect: Redirect | None = None
     """Either of these takes the place of `forward`."""
+    name: str = ""
+    """The ARN of a listener's rule."""
 
 
 class Table(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -88,6 +104,8 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     rules: tuple[Rule, ...] = ()
     backends: tuple[Backend, ...] = ()
     """Its rules may also name those of other tables. One that no table has is empty."""
+    test_rules: dict[str, str] = {}
+    """By the name of another table's rule: the backend to which it is to forward instead."""
 
 
 class PortTable(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -104,7 +122,9 @@ def by_port(tables: Iterable[Table]) -> dict[int, PortTable]:
     listeners: dict[int, Listener] = {}
     rules: dict[int, list[Rule]] = {}
     backends: dict[str, Backend] = {}
+    test_rules: dict[str, str] = {}
     for table in tables:
+        test_rules |= table.test_rules
         accepted = set()
         for listener in table.listeners:
             first = listeners.setdefault(listener.port, listener)
@@ -120,13 +140,41 @@ def by_port(tables: Iterable[Table]) -> dict[int, PortTable]:
             known = backends.get(backend.name)
             backends[backend.name] = _joined(known, backend) if known else backend
 
+    def for_testing(rule: Rule) -> Rule:
+        if not (rule.forward and (name := test_rules.get(rule.name))):
+            return rule
+        group = backends.get(rule.forward[0].backend)
+        backends[name] = msgspec.structs.replace(backends[name], http2=bool(group and group.http2))
+        return msgspec.structs.replace(rule, forward=(Share(name),))
+
     def table_of(listener: Listener) -> PortTable:
-        own = rules.get(listener.port, [])
+        own = [for_testing(each) for each in rules.get(listener.port, [])]
         names = dict.fromkeys(share.backend for rule in own for share in rule.forward)
         named = tuple(backends.get(name) or Backend(name=name) for name in names)
         return PortTable(listener=listener, rules=tuple(own), backends=named)
 
     return {port: table_of(listener) for port, listener in listeners.items()}
+
+
+def weighted(servers: Iterable[Server]) -> list[tuple[Revision | None, list[Server], int]]:
+    """The servers of each revision, with its weight. One with no server here gets no share.
+
+    A service weighs as much as its servers, if it has a target group in common with others.
+    """
+    groups: dict[Revision | None, list[Server]] = {}
+    for server in servers:
+        groups.setdefault(server.revision, []).append(server)
+    sizes = Counter[str]()
+    for revision, members in groups.items():
+        sizes[revision.release if revision else ""] += len(members)
+    weights = [
+        len(members) * 1000
+        if revision is None or revision.percent is None
+        else max(round(sizes[revision.release] * revision.percent * 10), 1)
+        for revision, members in groups.items()
+    ]
+    common = math.gcd(*weights)
+    return [(*each, n // common) for each, n in zip(groups.items(), weights, strict=True)]
 
 
 def _joined(first: Backend, second: Backend) -> Backend:

@@ -15,10 +15,17 @@ from moorage_core.spec.ingress import Port
 FIELDS = "loadBalancers", "serviceRegistries"
 
 
+class AdvancedConfiguration(Document):
+    alternate_target_group_arn: Text = ""
+    production_listener_rule: Text = ""
+    test_listener_rule: Text = ""
+
+
 class LoadBalancer(Document):
     target_group_arn: Text = ""
     container_name: Text = ""
     container_port: Port | None = None
+    advanced_configuration: AdvancedConfiguration | None = None
 
 
 class ServiceRegistry(Document):

@@ -18,7 +18,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage_core.routing.dead_hosts import servers_to_use
-from moorage_core.routing.table import Backend, FixedAnswer, PortTable, Rule, Server
+from moorage_core.routing.table import (
+    Backend,
+    FixedAnswer,
+    PortTable,
+    Revision,
+    Rule,
+    Server,
+    weighted,
+)
 
 Json = dict[str, Any]
 
@@ -46,6 +54,12 @@ class OwnPorts(NamedTuple):
     simulated_tcp: int
 
 
+class CountedRevision(NamedTuple):
+    release: str
+    is_new: bool
+    instances: frozenset[str]
+
+
 @dataclass
 class Configuration:
     content: Json = field(default_factory=dict)
@@ -53,6 +67,8 @@ class Configuration:
     """The cluster and the service of each router that leads to just one."""
     services: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The same, for Traefik's services behind the routers that lead to several."""
+    revisions: dict[str, CountedRevision] = field(default_factory=dict)
+    """For each of Traefik's services that has one side of a release."""
 
 
 def host_and_port(host: str, port: int) -> str:
@@ -164,24 +180,48 @@ class _Http:
         elif len(shares) == 1:
             router |= {"service": self._service(shares[0][0]), "middlewares": ["retry"]}
         else:
-            weighted = [
+            parts = [
                 {"name": self._service(backend, counted=len(owners) > 1), "weight": weight}
                 for backend, weight in shares
             ]
-            self._services[name] = {"weighted": {"services": weighted}}
+            self._services[name] = {"weighted": {"services": parts}}
             router |= {"service": name, "middlewares": ["retry"]}
 
     def _service(self, backend: Backend, counted: bool = False) -> str:
         name = _name("c" if counted else "s", backend.name)
-        if name not in self._services:
-            simulated = f"http://127.0.0.1:{self._own.simulated_http}"
-            self._services[name] = _balancer(
-                f"{'h2c' if backend.speaks_http2(server) else 'http'}://{at}" if at else simulated
-                for server, at in _addresses(backend)
-            )
-            if counted and backend.service:
-                self.result.services[name] = backend.cluster, backend.service
+        if name in self._services:
+            return name
+        if not any(server.revision for server in backend.servers):
+            self._add_balancer(name, backend, backend.servers, counted)
+            return name
+        parts = []
+        for revision, servers, weight in weighted(backend.servers):
+            part = _name("v", f"{name} {_label(revision)}")
+            self._add_balancer(part, backend, servers, counted)
+            parts.append({"name": part, "weight": weight})
+            if revision:
+                hosts = frozenset(server.instance for server in servers)
+                self.result.revisions[part] = CountedRevision(
+                    revision.release, revision.is_new, hosts
+                )
+        self._services[name] = {"weighted": {"services": parts}}
         return name
+
+    def _add_balancer(
+        self, name: str, backend: Backend, servers: Iterable[Server], counted: bool
+    ) -> None:
+        simulated = f"http://127.0.0.1:{self._own.simulated_http}"
+        self._services[name] = _balancer(
+            f"{'h2c' if backend.speaks_http2(server) else 'http'}://{at}" if at else simulated
+            for server, at in _addresses(servers)
+        )
+        if counted and backend.service:
+            self.result.services[name] = backend.cluster, backend.service
+
+
+def _label(revision: Revision | None) -> str:
+    """It leaves out the weight, so that Traefik's counters run on through a shift."""
+    return f"{revision.release} {revision.is_new}" if revision else ""
 
 
 def _balancer(urls: Iterable[str]) -> Json:
@@ -193,24 +233,28 @@ def _tcp(rules: Iterable[Rule], backends: dict[str, Backend], own: OwnPorts) -> 
     """With no server, the port still accepts connections, and Traefik closes them."""
     rule = max(rules, key=lambda each: each.priority, default=None)
     services: Json = {}
-    weighted = []
+    simulated, shares = f"127.0.0.1:{own.simulated_tcp}", []
     for share in rule.forward if rule else ():
-        simulated, name = f"127.0.0.1:{own.simulated_tcp}", _name("s", share.backend)
-        servers = [{"address": at or simulated} for _, at in _addresses(backends[share.backend])]
-        if servers and share.weight:
-            services[name] = {"loadBalancer": {"servers": servers, "serversTransport": "all"}}
-            weighted.append({"name": name, "weight": share.weight})
+        name, parts = _name("s", share.backend), []
+        for revision, members, weight in weighted(backends[share.backend].servers):
+            if servers := [{"address": at or simulated} for _, at in _addresses(members)]:
+                part = _name("v", f"{name} {_label(revision)}")
+                services[part] = {"loadBalancer": {"servers": servers, "serversTransport": "all"}}
+                parts.append({"name": part, "weight": weight})
+        if parts and share.weight:
+            services[name] = {"weighted": {"services": parts}}
+            shares.append({"name": name, "weight": share.weight})
     closed = {"loadBalancer": {"serversTransport": "all"}}
-    services["all"] = {"weighted": {"services": weighted}} if weighted else closed
+    services["all"] = {"weighted": {"services": shares}} if shares else closed
     routers = {"all": {"rule": 'HostSNI("*")', "service": "all"}}
     # By default, one side's end of its data would cut the other's reply.
     transports = {"all": {"dialTimeout": "3s", "terminationDelay": "-1s"}}
     return {"tcp": {"routers": routers, "services": services, "serversTransports": transports}}
 
 
-def _addresses(backend: Backend) -> Iterable[tuple[Server, str | None]]:
+def _addresses(servers: Iterable[Server]) -> Iterable[tuple[Server, str | None]]:
     """None for a simulated task. An agent states the addresses, so they too are checked."""
-    for server in backend.servers:
+    for server in servers:
         if server.simulated:
             yield server, None
         elif _is_address(server.address):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -14,11 +14,19 @@ import msgspec
 
 from moorage_controller.settings import Settings
 from moorage_core.routing.table import PortTable
-from moorage_ingress.directory import Certificates, Directory, Hosts, ProxyState, RequestCount
+from moorage_ingress.directory import (
+    Certificates,
+    Directory,
+    Hosts,
+    ProxyState,
+    ReleaseCount,
+    RequestCount,
+)
 from moorage_ingress.proxy import configuration
 from moorage_ingress.proxy.private_files import PrivateFiles
 from moorage_ingress.proxy.probes import Probes
-from moorage_ingress.proxy.request_counts import RequestCounts
+from moorage_ingress.proxy.release_counts import ReleaseCounts
+from moorage_ingress.proxy.request_counts import RequestCounts, increases
 from moorage_ingress.proxy.traefik import Traefik
 
 log = logging.getLogger(__name__)
@@ -81,6 +89,7 @@ class Ports:
         self._reading = 1
         self._progressed = asyncio.Event()
         self._counts = RequestCounts()
+        self._release_counts = ReleaseCounts()
         self._counting = asyncio.Lock()
 
     def read(self) -> None:
@@ -163,14 +172,26 @@ class Ports:
         return min(lacking, default=self._reading)
 
     async def requests(self) -> list[RequestCount]:
-        async def count(traefik: Traefik) -> None:
-            if exposition := await traefik.metrics():
-                self._counts.add(exposition, traefik.wanted, traefik.samples)
-
-        async with self._counting:
-            await asyncio.gather(*map(count, self._traefiks.values()))
+        await self._count(self._traefiks.values())
         backends = (each for table in self._tables.values() for each in table.backends)
         return self._counts.of({(each.cluster, each.service) for each in backends})
+
+    async def releases(self) -> list[ReleaseCount]:
+        await self._count([each for each in self._traefiks.values() if each.wanted.revisions])
+        return self._release_counts.take()
+
+    async def _count(self, traefiks: Iterable[Traefik]) -> None:
+        async def count(traefik: Traefik) -> None:
+            if not (exposition := await traefik.metrics()):
+                return
+            for each in increases(exposition, traefik.samples):
+                self._counts.add(each, traefik.wanted)
+                if revision := traefik.wanted.revisions.get(each.name):
+                    self._release_counts.add(revision, each.code, each.requests, doubted)
+
+        async with self._counting:
+            doubted = self.probes.doubted()
+            await asyncio.gather(*map(count, traefiks))
 
     async def close(self) -> None:
         self._tables.clear()

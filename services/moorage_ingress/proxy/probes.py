@@ -65,6 +65,11 @@ class Probes:
         silent = [name for name in names if name in self.silent and name in self._has_answered]
         return silent, [name for name in names if self._misses.get(name) == 0]
 
+    def doubted(self) -> set[str]:
+        """The hosts that missed their last probe, or whose agent is disconnected."""
+        missed = {name for name, misses in self._misses.items() if misses}
+        return missed | {name for name, host in self._hosts.items() if host.disconnected}
+
     async def run(self) -> None:
         while True:
             began = time.monotonic()

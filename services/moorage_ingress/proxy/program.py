@@ -107,10 +107,14 @@ async def _answering(directory: Directory, ports: Ports) -> AsyncIterator[None]:
     async def requests(_: web.Request) -> web.Response:
         return web.Response(body=msgspec.json.encode(await ports.requests()))
 
+    async def releases(_: web.Request) -> web.Response:
+        return web.Response(body=msgspec.json.encode(await ports.releases()))
+
     application = web.Application(client_max_size=2**30)
     application.router.add_post("/sync", sync)
     application.router.add_put("/certificates", certificates)
     application.router.add_get("/requests", requests)
+    application.router.add_post("/releases", releases)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     path = directory.path / "proxy.sock"
