@@ -12,6 +12,7 @@ from moorage_core.model.lifecycle import RUNNING, Instant, after
 from moorage_core.model.service import Service
 from moorage_core.model.service_names import ServiceNames
 from moorage_core.routing.for_agents import service_names
+from moorage_core.routing.weights import shift_of
 
 SECONDS_BETWEEN_CHANGES = 0.1
 BYTES_PER_MESSAGE = 2**19
@@ -119,7 +120,8 @@ class NameFeed:
 
 
 def _settings_of(service: Service) -> object:
-    return service.state, service.spec.target.ports, service.spec.target.routing
+    target, shift = service.spec.target, (shift_of(service), service.deployment.withdrawn)
+    return service.state, target.ports, target.routing, shift
 
 
 def _alike(name: str, cluster: Cluster) -> Iterator[str]:

@@ -20,7 +20,7 @@ from moorage_core.model.endpoint import DNS_TTL
 from moorage_core.model.lifecycle import RUNNING, STOPPING, Health, Instant, after
 from moorage_core.model.service import Service
 from moorage_core.model.task import MAX_REASON, STOP_GRACE, Task
-from moorage_core.routing.endpoints import why_not_ready
+from moorage_core.routing.endpoints import in_rotation, why_not_ready
 
 CONFIRMATION_TIMEOUT = 5
 """Seconds after which the delay begins, whether or not the proxies have confirmed."""
@@ -95,7 +95,7 @@ def _is_last_target(task: Task, cluster: Cluster, service: Service) -> bool:
     routing = service.spec.target.routing
     if service.spec.daemon or not (routing.is_proxied or routing.aliases):
         return False
-    ready = (each for each in cluster.tasks_of(service.group) if not why_not_ready(each, cluster))
+    ready = (each for each in in_rotation(cluster, service) if not why_not_ready(each, cluster))
     return [each.id for each in ready] == [task.id]
 
 

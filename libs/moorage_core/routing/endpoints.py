@@ -40,7 +40,7 @@ def why_not_ready(task: Task, cluster: Cluster) -> NotReady | None:
 def in_rotation(cluster: Cluster, service: Service) -> list[Task]:
     """The usable tasks, without those of a revision whose share of the requests is 0."""
     tasks = usable(cluster, service)
-    return weights.split(service, tasks).by_proxy if weights.shifting(service) else tasks
+    return weights.split(service, tasks).by_proxy if weights.holds_back(service) else tasks
 
 
 def usable(cluster: Cluster, service: Service) -> list[Task]:
@@ -81,7 +81,7 @@ def endpoint_of(task: Task, cluster: Cluster) -> Endpoint | None:
 def endpoints(cluster: Cluster, service: Service) -> list[Endpoint]:
     """Of the tasks under its names."""
     tasks = usable(cluster, service)
-    if weights.shifting(service):
+    if weights.holds_back(service):
         tasks = weights.split(service, tasks).by_name
     found = (endpoint_of(task, cluster) for task in tasks)
     return [each for each in found if each]

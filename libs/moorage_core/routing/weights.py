@@ -4,10 +4,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from moorage_core.model.service import Service
-from moorage_core.model.strategy import Stage, StagedRelease
+from moorage_core.model.strategy import StagedRelease
 from moorage_core.model.task import Task
-
-_BEFORE_TEST_TRAFFIC = Stage.PRE_SCALE_UP, Stage.SCALE_UP, Stage.POST_SCALE_UP
 
 
 class Split(NamedTuple):
@@ -37,8 +35,15 @@ def shifting(service: Service) -> StagedRelease | None:
     return staged if staged and staged.strategy.steps else None
 
 
+def holds_back(service: Service) -> bool:
+    """Whether a task may be ready, and yet get no traffic."""
+    return bool(service.deployment.withdrawn or shifting(service))
+
+
 def split(service: Service, usable: Collection[Task]) -> Split:
     """A revision with no usable task gets no share, whatever the release asks for."""
+    if withdrawn := service.deployment.withdrawn:
+        usable = [task for task in usable if task.template_hash not in withdrawn] or usable
     template_hash, staged = service.spec.target.template_hash, shifting(service)
     new = [task for task in usable if task.template_hash == template_hash]
     old = [task for task in usable if task.template_hash != template_hash]
@@ -49,7 +54,7 @@ def split(service: Service, usable: Collection[Task]) -> Split:
 
 def new_gets_test_traffic(service: Service) -> bool:
     staged = shifting(service)
-    return staged is not None and staged.stage not in _BEFORE_TEST_TRAFFIC
+    return staged is not None and staged.gets_test_traffic
 
 
 def shift_of(service: Service) -> str:

@@ -295,7 +295,14 @@ SERVICE = (
         "See [Load balancers and Cloud Map](load-balancers.md)",
     ),
     Row(WITHOUT_MEANING, "loadBalancers.loadBalancerName", "The target group decides"),
-    Row(WITHOUT_MEANING, "loadBalancers.advancedConfiguration", "Every release is `ROLLING`"),
+    Row(
+        HONOURED,
+        "loadBalancers.advancedConfiguration.alternateTargetGroupArn "
+        "loadBalancers.advancedConfiguration.productionListenerRule "
+        "loadBalancers.advancedConfiguration.testListenerRule",
+        "See [Blue/green](load-balancers.md#bluegreen)",
+    ),
+    Row(WITHOUT_MEANING, "loadBalancers.advancedConfiguration.roleArn", "There is no IAM"),
     Row(WITHOUT_MEANING, "vpcLatticeConfigurations gatewayConnectors", _NO_BALANCER),
     Row(WITHOUT_MEANING, "monitoring", "Nothing is sent to CloudWatch"),
 )
