@@ -98,7 +98,7 @@ def judge(deployment: str, counted: Iterable[Interval], now: Instant) -> Failing
                 return figures(period)
 
     if alone and now - shared[-1].start <= BASELINE_MS:
-        period = [each for each in intervals if each.new.total]
+        period = tuple(each for each in intervals if each.new.total)
         baseline = [intervals[index] for index in with_old]
         if _is_worse_than_before(period, baseline):
             return figures(period, baseline)
