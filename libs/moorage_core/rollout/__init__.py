@@ -8,6 +8,7 @@ phase reads the service's `view` and yields typed `actions`. Only `apply` change
     strategies/          how a deployment replaces old tasks
     deployment, proof, circuit_breaker, completion
                          how a deployment begins, proves itself, fails and completes
+    decisions            how an operator or a gate promotes it, or rolls it back
     image_digests        how a release keeps to one digest of each image
     pull_first           how an old task that must stop first waits for the new images
     routes               how it waits for the proxies and the name servers
@@ -25,4 +26,5 @@ The words used here:
     move                 a replacement on a chosen instance, for a task that is in the wrong place
     last good revision   the one whose deployment completed last
     fallback task        a task of that revision, started while a newer deployment cannot go on
+    staged release       one with traffic steps or pause hooks. Its old tasks stay until CLEAN_UP
 """

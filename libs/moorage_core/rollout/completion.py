@@ -19,6 +19,7 @@ def conclude(view: ServiceView) -> Actions:
     all_up = tasks.healthy == tasks.current.keys() and len(tasks.current) == service.spec.desired
     any_leaving = tasks.outdated or tasks.being_replaced or tasks.stopping
     busy = not all_up or any_leaving or results.stall or results.postponed
+    busy = busy or service.deployment.keeps_old_tasks
     if busy or not (yield from routes.may_complete(view)):
         # With all tasks up, the instance that last failed one may be the only place for a move.
         avoid = "" if all_up else service.status.avoid

@@ -24,11 +24,15 @@ def is_fallback(task: Task, service: Service) -> bool:
     return task.cause == FALLBACK and task.deployment == service.deployment.id
 
 
+def stop_unplaceable(view: ServiceView) -> Actions:
+    for task in [task for task in view.tasks.outdated.values() if task.state is WAITING]:
+        if task.cause == FALLBACK and task.nominated_instance and not _still_fits(view, task):
+            yield Stop(task, FALLBACK, reason="Its place was taken")
+
+
 def keep_service_up(view: ServiceView) -> Actions:
     service = view.service
-    for task in [task for task in view.tasks.outdated.values() if task.state is WAITING]:
-        if is_fallback(task, service) and not _still_fits(view, task):
-            yield Stop(task, FALLBACK, reason="Its place was taken")
+    yield from stop_unplaceable(view)
     if fallback := fallback_of(service):
         yield from _start_missing(view, fallback, at_most=service.spec.desired)
         if service.deployment.failure and service.deployment.unproven:
@@ -83,7 +87,7 @@ def _start_missing(view: ServiceView, fallback: Service, at_most: int) -> Action
         return
 
     target = fallback.spec.target
-    for instance in _instances_for(view, fallback, old, missing):
+    for instance in instances_for(view, fallback, old, missing):
         if view.left_under_ceiling <= 0 and view.left_in_batch > 1:
             # A new task that cannot be placed gives up its place under the ceiling.
             for waiting in tasks.waiting()[:1]:
@@ -92,7 +96,7 @@ def _start_missing(view: ServiceView, fallback: Service, at_most: int) -> Action
             yield Start(target=target, nominated_instance=instance, cause=FALLBACK)
 
 
-def _instances_for(view: ServiceView, fallback: Service, old: list[Task], count: int) -> list[str]:
+def instances_for(view: ServiceView, fallback: Service, old: list[Task], count: int) -> list[str]:
     """First those on which a FAILED deployment had reserved capacity, and then the best others."""
     service, fleet = view.service, view.fleet
     reserved = []

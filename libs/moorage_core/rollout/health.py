@@ -67,8 +67,10 @@ def replace_unhealthy(view: ServiceView) -> Actions:
     spec, tasks = view.service.spec, view.tasks
     yield from notice_unhealthy(view)
     yield from map(MarkForReplacement, to_be_replaced(view))
+    keeps_old = view.service.deployment.keeps_old_tasks
+    kept = len(tasks.healthy & tasks.outdated.keys()) if keeps_old else 0
     for task in list(tasks.being_replaced.values()):
-        replaced = len(tasks.healthy) + len(tasks.being_replaced) > spec.desired
+        replaced = len(tasks.healthy) - kept + len(tasks.being_replaced) > spec.desired
         drained = view.is_on_draining(task) and not task.demand.tied_volumes
         if replaced or (drained and _count_running(view) > spec.floor):
             yield from _stop(view, task)

@@ -6,6 +6,7 @@ Deploy tools fail a release on an event with the word "unable", so only real blo
 from moorage_core.model import volumes
 from moorage_core.model.instance import Instance
 from moorage_core.model.service import Service
+from moorage_core.model.strategy import Stage, StagedRelease
 from moorage_core.model.task import Task
 from moorage_core.rollout import causes
 from moorage_core.scheduler.feasibility import Blocker, Fit
@@ -68,6 +69,24 @@ def too_few_would_fit(service: Service, doing: str, attainable: int, fit: Fit) -
         f"unable to {doing}: {as_it_is}with every old task stopped, only {attainable} of "
         f"{service.spec.desired} would fit. To go on, {_add_capacity(blocker)}, "
         "or lower desiredCount"
+    )
+
+
+def both_do_not_fit(service: Service, staged: StagedRelease, placed: int, blocker: Blocker) -> str:
+    spec, remedies = service.spec, [_add_capacity(blocker), "roll back"]
+    if staged.stage is Stage.SCALE_UP:
+        remedies.insert(1, "deploy it with the strategy ROLLING")
+    return (
+        f"unable to roll out {spec.target.definition}: {blocker}; and {staged.strategy.name} runs "
+        f"both revisions at full size, but only {placed} of {spec.desired} new tasks fit beside "
+        f"the old ones. To go on, {', or '.join(remedies)}"
+    )
+
+
+def old_tasks_lacking(old: Service, count: int, blocker: Blocker) -> str:
+    return (
+        f"unable to keep {old.spec.target.definition} at full size during the release, with "
+        f"{count} of {old.spec.desired} tasks: {blocker}. To restore them, {_add_capacity(blocker)}"
     )
 
 

@@ -19,23 +19,29 @@ from moorage_core.rollout import (
 )
 from moorage_core.rollout.actions import Actions
 from moorage_core.rollout.moves import Moves
-from moorage_core.rollout.strategies import rolling
+from moorage_core.rollout.strategies import old_revision, rolling, staged
 from moorage_core.rollout.view import ServiceView
 
 
 def reconcile_replicas(view: ServiceView, blamed_instances: Collection[str]) -> Actions:
-    tasks = view.tasks
+    if view.service.deployment.staged:
+        yield from staged.advance(view)
+    tasks, keeps_old = view.tasks, view.service.deployment.keeps_old_tasks
 
     # 1. Stop the tasks that are no longer needed.
     yield from health.replace_unhealthy(view)
     yield from drain.stop_unstarted(view)
     yield from rebalance.finish_moves(view)
     yield from scale.scale_in(view)
-    yield from rolling.stop_replaced(view)
+    if not keeps_old:
+        yield from rolling.stop_replaced(view)
+    elif (yield from old_revision.keep_at_full_size(view)):
+        return
 
     # 2. Start the tasks that are missing, first on capacity that is reserved for them.
     yield from reserved_capacity.hand_over(view, blamed_instances)
-    yield from fallback.keep_service_up(view)
+    if not keeps_old:
+        yield from fallback.keep_service_up(view)
     yield from scale.scale_out(view)
     if view.has_written_tasks or any(map(_is_being_placed, tasks.current.values())):
         return
@@ -43,7 +49,9 @@ def reconcile_replicas(view: ServiceView, blamed_instances: Collection[str]) -> 
     # 3. Where no replacement can start first, stop a task first.
     if tasks.being_replaced and not tasks.reserving and (view.missing() > 0 or tasks.waiting()):
         yield from health.stop_one_first(view, list(tasks.being_replaced.values()))
-    if tasks.outdated and not view.has_written_tasks:
+    if keeps_old:
+        yield from old_revision.report_if_both_do_not_fit(view)
+    elif tasks.outdated and not view.has_written_tasks:
         yield from rolling.stop_old_tasks_first(view)
 
     # 4. Move the tasks that are in the wrong place.

@@ -11,6 +11,7 @@ from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import Fault, Instant
 from moorage_core.model.queue import charge_of
 from moorage_core.model.service import Service
+from moorage_core.model.strategy import Stage
 from moorage_core.model.task import Task
 from moorage_core.rollout.context import Context, Policy
 from moorage_core.rollout.task_sets import TaskSets, classify
@@ -90,15 +91,20 @@ class ServiceView:
 
     @property
     def may_launch(self) -> bool:
-        """Not after its deployment has failed, nor during a backoff."""
-        service = self.service
+        """Not after its deployment has failed, nor during a backoff or a pause before it begins."""
+        service, staged = self.service, self.service.deployment.staged
+        if staged and staged.stage is Stage.PRE_SCALE_UP:
+            return False
         return not service.deployment.failure and self.now >= service.status.backoff.retry_at
 
     @property
     def left_under_ceiling(self) -> int:
+        """While a staged release keeps the old tasks, the bounds are of each revision alone."""
         tasks = self.tasks
-        live = len(tasks.current) + len(tasks.outdated) + len(tasks.being_replaced)
-        return self.service.spec.ceiling - live - len(tasks.stopping)
+        left = self.service.spec.ceiling - len(tasks.current) - len(tasks.being_replaced)
+        if self.service.deployment.keeps_old_tasks:
+            return left - sum(t.template_hash == tasks.template_hash for t in tasks.stopping)
+        return left - len(tasks.outdated) - len(tasks.stopping)
 
     @property
     def left_in_quota(self) -> int:
@@ -123,6 +129,9 @@ class ServiceView:
         healthy, unconfirmed = self.tasks.healthy, self.tasks.unconfirmed
         if len(tasks) > self.left_in_batch:
             return False
+        if tasks and self.service.deployment.keeps_old_tasks:
+            own = self.tasks.outdated if tasks[0].id in self.tasks.outdated else self.tasks.current
+            healthy, unconfirmed = own.keys() & healthy, own.keys() & unconfirmed
         if lost := sum(task.id in healthy for task in tasks):
             return len(healthy) - lost >= keeping
         # An unconfirmed task cannot make up for a healthy one, but it can for another like it.

@@ -36,7 +36,8 @@ def stop_replaced(view: ServiceView) -> Actions:
     about_to_stop = len(tasks.moves_under_way().keys() | draining)
     surplus = len(tasks.healthy) - about_to_stop - service.spec.desired
     if (count := min(surplus, view.left_in_batch, len(old))) > 0:
-        order = _least_trusted_first(view, old) if count < len(old) else old
+        new = [task for task in tasks.current.values() if task.id in tasks.healthy]
+        order = least_trusted_first(view, old, new) if count < len(old) else old
         for task in list(islice(order, count)):
             yield Stop(task, cause)
 
@@ -66,9 +67,8 @@ def _draining_and_covered_by_fallbacks(view: ServiceView) -> set[str]:
     return {task.id for task in tasks.current.values() if view.is_on_draining(task)} & tasks.healthy
 
 
-def _least_trusted_first(view: ServiceView, old: list[Task]) -> Iterator[Task]:
+def least_trusted_first(view: ServiceView, old: list[Task], new: list[Task]) -> Iterator[Task]:
     """Tasks of a release that never completed go before those of the last good revision."""
-    new = [task for task in view.tasks.current.values() if task.id in view.tasks.healthy]
     good = [task for task in old if view.service.is_last_good(task.template_hash)]
     if untrusted := [task for task in old if not view.service.is_last_good(task.template_hash)]:
         yield from in_stop_order(view, untrusted, others=new + good)
