@@ -10,10 +10,17 @@ from msgspec.structs import replace
 from moorage_controller.replica import Replica
 from moorage_controller.settings import Endpoints, Settings
 from moorage_core.model.commit import Change, Verdict
-from moorage_core.model.ingress_status import Progress, ProxyNote, RouteStatus, UnreachableHost
+from moorage_core.model.ingress_status import (
+    Interval,
+    Progress,
+    ProxyNote,
+    Requests,
+    RouteStatus,
+    UnreachableHost,
+)
 from moorage_core.model.lifecycle import RUNNING, after
 from moorage_core.model.routes import Route, Routing
-from moorage_core.routing import draining
+from moorage_core.routing import draining, error_rates
 from moorage_core.routing.proxy_notes import all_have
 from moorage_ingress import controller as controller_module
 from moorage_ingress import publisher as publisher_module
@@ -25,6 +32,7 @@ from tests.support.clusters import service, task
 from tests.support.plane import until
 from tests.support.proxy import Proxy
 from tests.support.records import NOW, instance
+from tests.support.releases_under_way import revisions
 
 NAME = "web.default.moorage.internal"
 
@@ -32,6 +40,7 @@ NAME = "web.default.moorage.internal"
 class Ingress:
     def __init__(self, controller, publisher, directory):
         self.controller, self.publisher, self.zone = controller, publisher, Zone(directory.zone)
+        self.path = directory.path
 
     async def commit(self, **change):
         assert await self.controller.commit([Change(**change)]) == [Verdict.DONE]
@@ -86,6 +95,24 @@ async def test_a_dead_proxy_delays_confirmations_and_is_then_a_problem(ingress, 
     await ledger.proxies.exchange("other", other)
     await until(lambda: not cluster.records(RouteStatus)["web"].is_broken)
     assert cluster.records(RouteStatus)["web"].problems == status.problems
+
+
+async def test_a_release_is_judged_by_all_hosts_counts_which_outlast_a_restart(ingress):
+    _, web = revisions()
+    await ingress.run(web, ("a", "127.0.0.2", 80))
+    replica, key = ingress.controller.replica, error_rates.release_key("default", web)
+    now = replica.ledger.now()
+    counts = tuple(Interval(after(now, -2 * n), Requests(2, 2), Requests(8, 0)) for n in range(5))
+    note = ProxyNote(at=after(now, 600), host="b", releases={key: counts})
+    with Directory(ingress.path.parent / "restarted") as directory:
+        await replica.ledger.proxies.exchange(directory.proxy_id(), note)
+        restarted = Publisher(replica, directory)
+        await restarted.announce()
+        await restarted.close()
+    await replica.ledger.proxies.exchange("other", note)
+
+    status = await until(lambda: ingress.controller.cluster.records(RouteStatus).get("web"))
+    assert (status.failing.new, status.failing.old) == (Requests(20, 20), Requests(80, 0))
 
 
 async def test_changes_to_a_large_service_are_gathered_and_delay_no_other(ingress, monkeypatch):
