@@ -8,6 +8,7 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.ingress_status import Interval, ProxyNote, RouteStatus
 from moorage_core.model.lifecycle import Instant
 from moorage_core.routing import error_rates
+from moorage_core.routing.endpoints import in_rotation
 
 
 class Gate:
@@ -42,5 +43,10 @@ class Gate:
             if stored.failing and stored.failing.deployment == service.deployment.id:
                 continue
             counted = (each for note in notes for each in note.releases.get(key, ()))
-            if failing := error_rates.judge(service.deployment.id, counted, now):
+            serving = {task.template_hash for task in in_rotation(cluster, service)}
+            all_shifted = serving == {service.spec.target.template_hash}
+            failing = error_rates.judge(
+                service.deployment.id, counted, now, all_shifted=all_shifted
+            )
+            if failing:
                 yield replace(stored, version=stored.version + 1, failing=failing)

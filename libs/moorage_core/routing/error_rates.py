@@ -68,8 +68,13 @@ def merged(intervals: Iterable[Interval], now: Instant) -> tuple[Interval, ...]:
     return tuple(sums[start] for start in sorted(sums))
 
 
-def judge(deployment: str, counted: Iterable[Interval], now: Instant) -> FailingRelease | None:
-    """The figures, if they show that the new revision is clearly worse."""
+def judge(
+    deployment: str, counted: Iterable[Interval], now: Instant, *, all_shifted: bool = False
+) -> FailingRelease | None:
+    """The figures, if they show that the new revision is clearly worse.
+
+    `all_shifted` says that no old task is in rotation any more.
+    """
     intervals = merged(counted, now)
     failing = [index for index, each in enumerate(intervals) if each.new.failed]
     with_old = [index for index, each in enumerate(intervals) if each.old.total]
@@ -87,17 +92,17 @@ def judge(deployment: str, counted: Iterable[Interval], now: Instant) -> Failing
             concurrent=baseline is None,
         )
 
-    shared, alone = intervals[: with_old[-1] + 1], intervals[with_old[-1] + 1 :]
+    shared = intervals[: with_old[-1] + 1] if all_shifted else intervals
     for first in reversed(failing):
         period = shared[first:]
         if (new := _without_bursts(period)).failed >= FEWEST_FAILURES:
-            old, expected = _total(each.old for each in period), _expected_share(period)
-            if not _matters(new, max(old.share, expected)):
+            old, weighted = _total(each.old for each in period), _old_weighted_like_new(period)
+            if not _matters(new, max(old.share, weighted.share)):
                 break  # Its latest failures are no worse, so older ones are of no account.
-            if _is_significant(new, old):
+            if _is_significant(new, old) and _is_significant(new, weighted):
                 return figures(period)
 
-    if alone and now - shared[-1].start <= BASELINE_MS:
+    if all_shifted and now - shared[-1].start <= BASELINE_MS:
         period = tuple(each for each in intervals if each.new.total)
         baseline = [intervals[index] for index in with_old]
         if _is_worse_than_before(period, baseline):
@@ -142,14 +147,18 @@ def _without_bursts(period: Iterable[Interval]) -> Requests:
     return _total(worst_first[IGNORED_INTERVALS:])
 
 
-def _expected_share(period: Sequence[Interval]) -> float:
-    """The share that the new revision would fail if it did as the old one in each interval.
+def _old_weighted_like_new(period: Sequence[Interval]) -> Requests:
+    """The old revision's requests, with each interval weighing as much as it does for the new one.
 
-    The plain sums would mislead if an outage came just as the new revision's weight rose.
+    The plain sums would mislead if an outage came just as the new revision's weight rose. The total
+    is the effective sample size, which is small if the old revision then had few requests.
     """
     both = [each for each in period if each.old.total and each.new.total]
-    requests = sum(each.new.total for each in both)
-    return sum(each.new.total * each.old.share for each in both) / requests if requests else 0
+    if not (weights := sum(each.new.total for each in both)):
+        return Requests()
+    share = sum(each.new.total * each.old.share for each in both) / weights
+    total = round(weights**2 / sum(each.new.total**2 / each.old.total for each in both))
+    return Requests(total, round(total * share))
 
 
 def _matters(new: Requests, old_share: float) -> bool:

@@ -24,7 +24,7 @@ def verdict(*phases, rate=100, seed=0):
                 for total, fails in ((new, new_fails), (old, old_fails))
             )
             kept = merged((*kept, Interval(now, *counts)), now := now + INTERVAL_MS)
-            if failing := judge("ecs-svc/1", kept, now):
+            if failing := judge("ecs-svc/1", kept, now, all_shifted=weight == 1):
                 return failing, (now - NOW) // 1000
     return None
 
