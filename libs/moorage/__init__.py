@@ -9,6 +9,7 @@ Start at `_client`. Its methods lead to:
   `_task_filter`, `_snapshot` and `_versions`, and `_events` parses what they read.
 - `_plan`, `_explain` and `_quota`: plans, explanations and queues.
 - `_history`: what has changed in a service.
+- `_logs` and `_log_lines`: tasks' output.
 - `_api`: standalone tasks, through the ECS API.
 """
 
@@ -19,6 +20,7 @@ from moorage._deployment import Deployment
 from moorage._events import Answer, Container, Launch, PortBinding, ServiceAction, TaskChange
 from moorage._history import ChangedField, HistoryEntry
 from moorage._instance_changes import InstanceChange, InstanceChanges
+from moorage._log_lines import LogLine
 from moorage._plan import FieldChange, Move, Plan, PlannedTask
 from moorage._quota import Deadline, Queue, QuotaReport, Victim
 from moorage._task_changes import TaskChanges
@@ -39,6 +41,7 @@ __all__ = [
     "InstanceChanges",
     "Invalid",
     "Launch",
+    "LogLine",
     "MoorageError",
     "Move",
     "Plan",

@@ -1,14 +1,17 @@
 """The SDK's entry point."""
 
 import asyncio
+import logging
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from moorage._deployment import Deployment
 from moorage._events import Launch
 from moorage._explain import explain
 from moorage._instance_changes import InstanceChanges
+from moorage._log_lines import LogLine
 from moorage._plan import Plan, plan_deployment
 from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
@@ -152,6 +155,39 @@ class Client:
 
         request = {"cluster": cluster, "task": task, "reason": reason}
         return dict((await call(Endpoints.discover(), "StopTask", request))["task"])
+
+    async def logs(
+        self,
+        name: str,
+        *,
+        cluster: str | None = None,
+        container: str = "",
+        lines: int = 100,
+        since: datetime | timedelta | None = None,
+        follow: bool = False,
+    ) -> AsyncGenerator[LogLine]:
+        """The output of a task, or of all tasks of a service, in order of time.
+
+        It begins with each container's last `lines`, or else with all that was written `since`.
+        With `follow` it goes on until the task has stopped, or for a service without end. Output
+        that cannot be read, or is no longer kept, is logged as a warning.
+        """
+        from moorage._logs import LogReader
+
+        if isinstance(since, timedelta):
+            since = datetime.now(UTC) - since
+        reader = LogReader(
+            Endpoints.discover(),
+            logging.getLogger("moorage").warning,
+            container=container,
+            lines=lines,
+            since=max(round(since.timestamp() * 1000), 0) if since else None,
+            follow=follow,
+        )
+        await reader.open(name, cluster)
+        async for batch in reader.batches():
+            for line in batch:
+                yield line
 
     async def explain(self, name: str, *, cluster: str | None = None) -> Explanation:
         """Explains the state of a task or a service. It only reads Redis, so no service need be up.

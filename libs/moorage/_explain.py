@@ -6,6 +6,7 @@ from moorage_core.errors import Invalid, did_you_mean
 from moorage_core.explain import Explanation, Situation, explain_service, explain_task
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.service import ServiceState
+from moorage_core.model.task import Task
 from moorage_ledger import ClusterLedger, Ledger, queries
 from moorage_ledger.activity import Activity
 
@@ -32,12 +33,12 @@ async def explain(ledger: Ledger, name: str, cluster: str | None, jaeger_url: st
             )
             return explain_service(service, situation, history, stopped)
     if kind != "service" and (found := await _find_task(ledgers, name)):
-        cluster_ledger, task_id = found
+        cluster_ledger, task = found
         situation = await _situation(ledger, cluster_ledger, jaeger_url)
-        if task := situation.cluster.tasks.get(task_id):
-            return explain_task(task, situation)
-        for stored in await cluster_ledger.tasks([task_id]):
-            return explain_task(stored.record, situation)
+        current = situation.cluster.tasks.get(task.id) or await queries.task(
+            cluster_ledger, task.id
+        )
+        return explain_task(current or task, situation)
     services = [known for each in ledgers for known in await queries.service_names(each)]
     hint = did_you_mean(name, services) or ". Stopped tasks are forgotten after a while."
     if "deployment" in (await queries.read_control_plane_health(ledgers[0])).down:
@@ -68,11 +69,13 @@ async def _find_service(ledgers: list[ClusterLedger], name: str) -> ClusterLedge
     return candidates[0] if candidates else None
 
 
-async def _find_task(ledgers: list[ClusterLedger], name: str) -> tuple[ClusterLedger, str] | None:
+async def _find_task(ledgers: list[ClusterLedger], name: str) -> tuple[ClusterLedger, Task] | None:
     if not _ID_PREFIX.fullmatch(prefix := name.lower()):
         return None
-    found = [(each, task) for each in ledgers for task in await queries.task_ids(each, prefix)]
+    found = [
+        (each, task) for each in ledgers for task in await queries.tasks_beginning(each, prefix)
+    ]
     if len(found) > 1:
-        some = ", ".join(sorted(task[: len(prefix) + 8] for _, task in found)[:_CANDIDATES])
+        some = ", ".join(sorted(task.id[: len(prefix) + 8] for _, task in found)[:_CANDIDATES])
         raise Invalid(f"{len(found)} tasks begin with {name}, such as {some}. Give more of the id.")
     return found[0] if found else None

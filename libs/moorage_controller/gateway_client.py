@@ -10,22 +10,12 @@ from moorage_controller import tls
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.model.agent_protocol import Census, Logs, Stats, TaskUsage
-from moorage_core.model.lifecycle import State
 
-TASK_ROUTE = "/v1/tasks/{prefix}"
 LOGS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/logs"
 STATS_ROUTE = "/v1/clusters/{cluster}/tasks/{task}/stats"
 CENSUS_ROUTE = "/v1/clusters/{cluster}/census"
-MAX_LOG_LINES = 100_000
 
 T = TypeVar("T")
-
-
-class FoundTask(msgspec.Struct, frozen=True):
-    cluster: str
-    id: str
-    state: State
-    containers: tuple[str, ...]
 
 
 class GatewayClient:
@@ -50,12 +40,6 @@ class GatewayClient:
         urls, token = endpoints.require("gateway_url"), endpoints.require("operator_token")
         return cls(urls, token, ca_file=endpoints.ca_file, ca_certificate=endpoints.ca_certificate)
 
-    async def find(self, prefix: str, cluster: str | None) -> FoundTask:
-        """The one task whose id has that prefix, in that cluster or in any."""
-        return await self.get(
-            TASK_ROUTE.format(prefix=prefix), {"cluster": cluster or ""}, FoundTask
-        )
-
     async def logs(self, cluster: str, task: str, container: str, lines: int) -> dict[str, str]:
         """The last lines of each container by name, or of the one named."""
         found = await self.output(cluster, task, container, lines)
@@ -68,10 +52,16 @@ class GatewayClient:
         container: str,
         lines: int,
         after: Mapping[str, int] | None = None,
+        since: int = 0,
     ) -> Logs:
         """The last lines; or, given the `ends` of an earlier answer, what has followed it."""
         positions = msgspec.json.encode(after).decode()
-        query = {"container": container, "lines": str(lines), "after": positions}
+        query = {
+            "container": container,
+            "lines": str(lines),
+            "after": positions,
+            "since": str(since),
+        }
         return await self.get(LOGS_ROUTE.format(cluster=cluster, task=task), query, Logs)
 
     async def usage(self, cluster: str, task: str) -> TaskUsage:

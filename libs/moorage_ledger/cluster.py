@@ -27,6 +27,7 @@ from moorage_ledger.recovery import ClusterRecovery
 from moorage_ledger.scripts import ClusterScripts, Outcome, SeenCommits
 from moorage_ledger.service_history import ServiceHistory
 from moorage_ledger.stored import Stored, decode_records, decode_stored, decode_table, decode_tables
+from moorage_ledger.task_archive import TaskArchive
 from moorage_ledger.task_definitions import TaskDefinitions, placeholder
 
 Reservations = dict[str, dict[str, Demand]]
@@ -52,6 +53,7 @@ class ClusterLedger:
         self._scripts = ClusterScripts(redis, name, seen, stopped_retention)
         self.task_definitions = task_definitions
         self.alarms = Alarms(redis, name)
+        self.archive = TaskArchive(redis, name)
         self.history = ServiceHistory(redis, name)
         self.outbox = Outbox(redis, name, self._scripts)
         self.pauses = Pauses(redis, self._key("pauses"))

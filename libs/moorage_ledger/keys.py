@@ -15,6 +15,8 @@ alarms                 when each task that is starting or stopping will count as
 stopped, stopped:TASK  the stopped tasks, until they expire
 events:SERVICE, deployments:SERVICE, adjustments:SERVICE
                        a service's history: see service_history.py
+stopped:archive:jobs, stopped:archive:services
+                       short copies of those, for as long as agents keep their logs
 receipt:SERVICE/ID     the answer to a deployment event, in case it is sent again
 alias-claims           like `PORT_CLAIMS`, for its services' aliases
 pauses                 the services whose reconciliation waits for a deployment event

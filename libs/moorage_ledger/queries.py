@@ -1,18 +1,20 @@
 """Reads for listings and explanations. All but `set_stuck_after` work with a viewer's rights."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from moorage_core.explain import SERVICES, ControlPlaneHealth
 from moorage_core.model.cluster import Cluster
-from moorage_core.model.lifecycle import WAITING
+from moorage_core.model.lifecycle import WAITING, Instant
 from moorage_core.model.service import Revision
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Hosts, current_hosts
 from moorage_ledger.cluster import ClusterLedger
 from moorage_ledger.keys import GENERATION_KEY, REPLICAS
+from moorage_ledger.task_archive import ID_PREFIX
 
 _STUCK_AFTER_KEY = "moorage:stuck-after"
 RECENTLY_STOPPED = 2000
+_TASKS_PER_PAGE = 500
 
 
 async def read_control_plane_health(ledger: ClusterLedger) -> ControlPlaneHealth:
@@ -67,6 +69,32 @@ async def task_ids(ledger: ClusterLedger, prefix: str) -> set[str]:
             cursor, entries = await ledger._redis.call(*scan)
             found.update(dict(entries))
     return {name.decode() for name in found}
+
+
+async def task(ledger: ClusterLedger, task_id: str) -> Task | None:
+    """From the archive, if its record has expired."""
+    if stored := await ledger.tasks([task_id]):
+        return stored[0].record
+    return next((each for each in await ledger.archive.find(task_id) if each.id == task_id), None)
+
+
+async def tasks_beginning(ledger: ClusterLedger, prefix: str) -> list[Task]:
+    """Those whose ids begin with it, archived ones too."""
+    if not ID_PREFIX.fullmatch(prefix):
+        return []
+    if len(prefix) == 32:
+        return [found] if (found := await task(ledger, prefix)) else []
+    stored = await ledger.tasks(list(await task_ids(ledger, prefix)))
+    both = *await ledger.archive.find(prefix), *(each.record for each in stored)
+    return list({each.id: each for each in both}.values())
+
+
+async def stopped_since(ledger: ClusterLedger, since: Instant) -> AsyncIterator[list[Task]]:
+    """In pages, oldest first: the stopped tasks whose records have not expired."""
+    after = since, ""
+    while page := await ledger.stopped_after(after, _TASKS_PER_PAGE):
+        yield [each.record for each in await ledger.tasks([task_id for _, task_id in page])]
+        after = page[-1]
 
 
 async def recently_stopped(ledger: ClusterLedger) -> Sequence[Task]:

@@ -363,7 +363,9 @@ class Agent:
 
     async def _send_logs(self, asked: ReadLogs) -> None:
         try:
-            found = await self._runtime.logs(asked.task, asked.container, asked.lines, asked.after)
+            found = await self._runtime.logs(
+                asked.task, asked.container, asked.lines, asked.after, asked.since
+            )
         except OSError as error:
             self._connection.send(
                 Logs(request=asked.request, error=f"Cannot read the logs: {error}")
@@ -376,6 +378,7 @@ class Agent:
                 request=asked.request,
                 output={name: each.text for name, each in found.items()},
                 ends={name: each.end for name, each in found.items()},
+                times={name: each.times for name, each in found.items()},
                 error="" if found else absent,
             )
         )

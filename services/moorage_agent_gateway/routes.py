@@ -16,10 +16,7 @@ from moorage_agent_gateway.heartbeat import AgentSocket, Heartbeat
 from moorage_controller.gateway_client import (
     CENSUS_ROUTE,
     LOGS_ROUTE,
-    MAX_LOG_LINES,
     STATS_ROUTE,
-    TASK_ROUTE,
-    FoundTask,
     GatewayClient,
 )
 from moorage_controller.replica import Replica
@@ -27,8 +24,9 @@ from moorage_controller.watch import Watch
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.model import agent_protocol
 from moorage_core.model.agent_protocol import Census, FromGateway, Logs, Stats
+from moorage_core.model.log_requests import MAX_LINES
 from moorage_core.model.task import Task
-from moorage_ledger.activity import Activity
+from moorage_ledger import queries
 
 Positions = dict[agent_protocol.Name, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
 
@@ -44,7 +42,6 @@ class Routes:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_errors_as_text])
         app.router.add_get(agent_protocol.AGENT_ROUTE, self._agent)
-        app.router.add_get(TASK_ROUTE, self._find)
         app.router.add_get(LOGS_ROUTE, self._logs)
         app.router.add_get(STATS_ROUTE, self._stats)
         app.router.add_get(CENSUS_ROUTE, self._census)
@@ -83,43 +80,28 @@ class Routes:
             ca_certificate=own.ca_certificate,
         )
 
-    async def _find(self, request: web.Request) -> web.Response:
-        await self._authenticator.check_operator(request)
-        prefix, cluster = request.match_info["prefix"], request.query.get("cluster")
-        ledger = self._replica.ledger
-        found: list[FoundTask] = []
-        for name in [cluster] if cluster else await Activity(ledger).occupied():
-            records = await ledger.existing_cluster(name) if cluster else ledger.cluster(name)
-            is_id = len(prefix) == 32
-            stored = await (records.tasks([prefix]) if is_id else records.all_tasks(stopped=True))
-            found += [
-                FoundTask(name, task.id, task.state, tuple(each.name for each in task.containers))
-                for task in (each.record for each in stored)
-                if task.id.startswith(prefix)
-            ]
-        if not found:
-            raise MoorageError(f"There is no task {prefix}, or it stopped too long ago.")
-        if len(found) > 1:
-            some = ", ".join(task.id for task in found[:3])
-            raise MoorageError(
-                f"The ids of {len(found)} tasks begin with {prefix}, such as {some}."
-            )
-        return _json(found[0])
-
     async def _logs(self, request: web.Request) -> web.Response:
         gateway = await self._gateway_for_operator(request)
         container, lines = request.query.get("container", ""), request.query.get("lines", "100")
-        if not (lines.isascii() and lines.isdigit() and 0 < int(lines[:9]) <= MAX_LOG_LINES):
-            raise MoorageError(f"lines: must be from 1 to {MAX_LOG_LINES}")
+        if not (lines.isascii() and lines.isdigit() and 0 < int(lines[:9]) <= MAX_LINES):
+            raise MoorageError(f"lines: must be from 1 to {MAX_LINES}")
         try:
             after = msgspec.json.decode(request.query.get("after", "null"), type=Positions | None)
         except msgspec.DecodeError as error:
             raise MoorageError(f"after: {error}") from None
+        since = request.query.get("since", "0")
+        if not (since.isascii() and since.isdigit() and len(since) <= 16):
+            raise MoorageError("since: must be a time in milliseconds")
         return await self._ask_agent(
             gateway,
             request,
             lambda task, number: agent_protocol.ReadLogs(
-                request=number, task=task.id, container=container, lines=int(lines), after=after
+                request=number,
+                task=task.id,
+                container=container,
+                lines=int(lines),
+                after=after,
+                since=int(since),
             ),
         )
 
@@ -136,11 +118,12 @@ class Routes:
         self, gateway: Gateway, request: web.Request, question: Callable[[Task, int], FromGateway]
     ) -> web.Response:
         """Asks the task's agent, through another replica if that one has its connection."""
-        found = await gateway.ledger.tasks([request.match_info["task"]])
-        if not found:
+        task = await queries.task(gateway.ledger, request.match_info["task"])
+        if task is None:
             raise web.HTTPNotFound(text="There is no such task, or it stopped too long ago")
-        task = found[0].record
         instance = gateway.cluster.instances.get(task.instance)
+        if instance is None and task.instance:
+            raise MoorageError("The task's instance has left the cluster")
         if instance is None:
             raise MoorageError(f"The task was never placed: {task.reason}")
         if session := gateway.sessions.get(instance.id):

@@ -1,5 +1,6 @@
 """Deletes old records: deleted services, instances that are gone, and versions of empty groups.
 
+It also archives stopped tasks, before their records expire.
 It visits only the clusters that have changed, until they have nothing left to expire.
 """
 
@@ -10,35 +11,51 @@ from moorage_controller.replica import Replica, with_retries
 from moorage_controller.watch import Watch
 from moorage_core import ecs
 from moorage_core.model.commit import Change, Verdict
-from moorage_core.model.lifecycle import after
+from moorage_core.model.lifecycle import Instant, after
 from moorage_core.recovery.garbage_collection import (
     HOSTS_MAY_RETURN_FOR,
     expired,
     leftovers_of_deleted,
 )
+from moorage_ledger import ClusterLedger, queries
 from moorage_ledger.activity import Activity, stamp_at
 
 SWEEPS_PER_RETENTION = 4
+CLOCK_MARGIN = 2
+"""Seconds by which a replica's idea of Redis's clock may be off."""
 
 
 async def collect_garbage(replica: Replica, watch: Watch[Controller]) -> None:
+    archived: dict[str, Instant] = {}
     while True:
-        await with_retries(lambda: _sweep_changed(replica, watch))
+        await with_retries(lambda: _sweep_changed(replica, watch, archived))
         await asyncio.sleep(max(replica.settings.stopped_retention / SWEEPS_PER_RETENTION, 1))
 
 
-async def _sweep_changed(replica: Replica, watch: Watch[Controller]) -> None:
+async def _sweep_changed(
+    replica: Replica, watch: Watch[Controller], archived: dict[str, Instant]
+) -> None:
+    """`archived` has, by cluster, the time up to which its stopped tasks are in the archive."""
     activity = Activity(replica.ledger)
     old = stamp_at(after(replica.ledger.now(), -replica.settings.stopped_retention))
     stamps = (await activity.changes_after(0)).stamps
     owned = list(filter(replica.owns, stamps))
     occupied = set(await activity.occupied_among(owned))
     for name in owned:
+        began = after(replica.ledger.now(), -CLOCK_MARGIN)
+        await _archive(replica.ledger.cluster(name), archived.get(name, 0))
+        archived[name] = began
         more_to_expire = name in occupied and await _sweep(replica, watch, name)
         if stamps[name] < old and not more_to_expire:
             if name in occupied and not await replica.ledger.has_cluster(name):
                 await _delete_leftovers(watch, name)
             await activity.mark_collected(name, stamps[name])
+            del archived[name]
+
+
+async def _archive(ledger: ClusterLedger, since: Instant) -> None:
+    async for tasks in queries.stopped_since(ledger, since):
+        await ledger.archive.add(tasks)
 
 
 async def _delete_leftovers(watch: Watch[Controller], name: str) -> None:

@@ -30,7 +30,7 @@ SECTIONS = ("Overview", "Stuck", "Services", "Tasks", "Instances", "Queues")
 class Talkative(SimulatedRuntime):
     said = f"<script>alert(1)</script>\n\x1b[31m{MARKUP}\x1b[0m\n"
 
-    async def logs(self, task, container, lines, after):
+    async def logs(self, task, container, lines, after, since):
         return {"app": Excerpt(self.said.encode(), len(self.said))}
 
 

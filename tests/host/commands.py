@@ -9,10 +9,9 @@ from tests.support.stack import MOORAGE
 
 async def command(plane, *arguments):
     variables = plane.endpoints.as_env()
-    if arguments[0] in ("logs", "stats"):  # As on a machine that reaches only the gateway.
-        variables = {
-            name: variables[name] for name in ("MOORAGE_GATEWAY_URL", "MOORAGE_OPERATOR_TOKEN")
-        }
+    if arguments[0] in ("logs", "stats"):  # As on a machine that reaches only the API.
+        names = "MOORAGE_API_URL", "MOORAGE_ACCESS_KEY_ID", "MOORAGE_SECRET_ACCESS_KEY"
+        variables = {name: variables[name] for name in names}
     environ = os.environ | variables | {"MOORAGE_HOME": str(plane.directory)}
     return await asyncio.create_subprocess_exec(
         *MOORAGE, *arguments, env=environ, stdout=subprocess.PIPE

@@ -95,6 +95,7 @@ async def test_a_task_whose_port_a_stranger_holds_is_tried_on_another_host(plane
 
 async def test_stats_and_a_followed_log_that_outlasts_a_restart_of_the_agent(plane, hosts):
     await plane.up()
+    await plane.up("api")
     host = await hosts[0].start()
     talker = shell(
         f"trap 'echo two' USR2; trap 'printf end; exit' TERM; echo one; {IDLE}", stopTimeout=30

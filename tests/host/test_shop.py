@@ -91,7 +91,7 @@ def inspect(engine, container):
 @pytest.fixture
 async def host(plane, restartable, tmp_path):
     plane.settings.clear()
-    await asyncio.gather(plane.up(), plane.up_ingress())
+    await asyncio.gather(plane.up(), plane.up("api"), plane.up_ingress())
     at, engine = plane.endpoints, restartable[0]
     host = RealHost(tmp_path / "agent", at.gateway_url, at.join_token, "docker", engine)
     host.options = ["--state-dir", str(host.state)]

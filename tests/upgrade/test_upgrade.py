@@ -77,6 +77,10 @@ def use_the_release(site):
     key = stack.report("keys", "create", "pipeline")
     api = SimpleNamespace(api_url=stack.env()["AWS_ENDPOINT_URL"])
     site.ecs = Ecs(api, key["accessKeyId"], key["secretAccessKey"]).client
+    site.access_key = {
+        "MOORAGE_ACCESS_KEY_ID": key["accessKeyId"],
+        "MOORAGE_SECRET_ACCESS_KEY": key["secretAccessKey"],
+    }
     site.key_secret = key["secretAccessKey"].encode()
     assert redis_files_have(site, site.key_secret)
     site.start_agent(stack.command)
@@ -142,7 +146,9 @@ def upgrade_the_agent(site):
     assert_kept(before, site.state())
     assert_audit_passes(site)
     [job] = site.running(startedBy="cron")
-    assert site.stack.report("logs", job["taskArn"], **site.operator) == {"app": "job\n"}
+    assert site.stack.report("logs", job["taskArn"], **site.operator, **site.access_key) == {
+        "app": "job\n"
+    }
 
 
 def replace_the_oldest_task(site):

@@ -1,114 +1,96 @@
-"""`moorage logs`: finds the task that a user means, and prints what its agent has kept."""
+"""`moorage logs`: prints what the agents have kept of a task's output, or of a service's."""
 
-import asyncio
 import re
-from collections import defaultdict
+from datetime import datetime, timedelta
 
+from moorage import LogLine
+from moorage._logs import LogReader
 from moorage_cli import terminal
-from moorage_controller.gateway_client import FoundTask, GatewayClient
 from moorage_controller.settings import Endpoints
-from moorage_core.errors import Invalid, MoorageError, Unavailable
-from moorage_core.model.agent_protocol import MAX_LOG_BYTES
-from moorage_core.model.lifecycle import NOT_YET_RUNNING, STOPPED
+from moorage_core.model.durations import read_duration
+from moorage_core.model.lifecycle import Instant
 
-_TASK = re.compile(r"(?:arn:[^/]*:task/(?:(?P<cluster>[^/]+)/)?)?(?P<id>[0-9a-fA-F]{1,32})")
-FOLLOW_SECONDS = 0.5
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d)?")
 
 
-def gateway_client() -> GatewayClient:
-    return GatewayClient.of(Endpoints.discover())
+def read_since(text: str, now: datetime) -> Instant:
+    """A duration before `now`, or a time, which is local unless it has a zone. Else ValueError."""
+    if (length := read_duration(text)) is not None:
+        return max(round(now.timestamp() * 1000) - length, 0)
+    if _TIME_OF_DAY.fullmatch(text):
+        hour, minute, second = [*map(int, text.split(":")), 0][:3]
+        moment = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
+        moment -= timedelta(days=moment > now)
+    else:
+        moment = datetime.fromisoformat(text)
+    return max(round(moment.timestamp() * 1000), 0)
 
 
 async def print_logs(
-    reference: str, cluster: str | None, container: str, lines: int, as_json: bool
+    name: str,
+    cluster: str | None,
+    *,
+    container: str,
+    lines: int,
+    since: Instant | None,
+    follow: bool,
+    timestamps: bool,
+    as_json: bool,
 ) -> None:
-    gateway = gateway_client()
-    task = await find_task(gateway, reference, cluster)
-    output = await gateway.logs(task.cluster, task.id, container, lines)
-    if as_json:
-        terminal.json_document(output)
+    reader = LogReader(
+        Endpoints.discover(),
+        terminal.say_to_stderr,
+        container=container,
+        lines=lines,
+        since=since,
+        follow=follow,
+    )
+    found = await reader.open(name, cluster)
+    if as_json and not (follow or found.service):
+        await _print_exact_output(reader)
         return
-    if not any(output.values()):
-        terminal.say_to_stderr(f"Task {terminal.short(task.id)} has written nothing.")
-    width = max(map(len, output), default=0)
-    for name, text in output.items():
-        lead = f"{name:{width}} | " if len(output) > 1 else ""
-        for line in text.removesuffix("\n").split("\n") if text else ():
-            terminal.say(lead + line.removesuffix("\r"))
-
-
-async def follow_logs(
-    reference: str, cluster: str | None, container: str, lines: int, as_json: bool
-) -> None:
-    """Until the task has stopped. It survives a restart of the agent or of the gateway."""
-    gateway, printer = gateway_client(), _LinePrinter(as_json)
-    task = await find_task(gateway, reference, cluster)
-    after: dict[str, int] | None = None
-    waiting = False
-    while True:
-        try:
-            # Its state is read first, so that the last read of a stopped task has all its output.
-            task = await gateway.find(task.id, task.cluster)
-            logs = await gateway.output(task.cluster, task.id, container, lines, after)
-        except MoorageError as error:
-            temporary = isinstance(error, Unavailable) or task.state in NOT_YET_RUNNING
-            if task.state is STOPPED or not temporary:
-                raise
-            if not waiting:
-                terminal.say_to_stderr(f"Waiting: {error}")
-            waiting = True
+    silent = True
+    async for batch in reader.batches():
+        silent = False
+        width = max(map(len, reader.containers)) if len(reader.containers) > 1 else 0
+        for line in batch:
+            if as_json:
+                terminal.json_line(_as_json(line))
+            else:
+                terminal.say(_lead(line, timestamps, bool(found.service), width) + line.text)
+    if silent and not follow:
+        subject = found.service or f"Task {terminal.short(found.sources[0].task)}"
+        if not found.sources:
+            terminal.say_to_stderr(f"{subject} has no task with logs. See `moorage explain`.")
         else:
-            for name, position in (after or {}).items():
-                text = logs.output.get(name, b"")
-                if (skipped := logs.ends.get(name, 0) - len(text) - position) > 0:
-                    printer.skip(name, skipped)
-            after, waiting = logs.ends, False
-            printer.names = () if container else task.containers
-            for name, text in logs.output.items():
-                printer.feed(name, text)
-            if any(len(text) >= MAX_LOG_BYTES // len(after) for text in logs.output.values()):
-                continue  # The reply was truncated, so there is more.
-            if task.state is STOPPED:
-                return printer.finish()
-        await asyncio.sleep(FOLLOW_SECONDS)
+            terminal.say_to_stderr(f"{subject} has written nothing{' since then' * bool(since)}.")
 
 
-class _LinePrinter:
-    """Holds back the start of a line until its end has come."""
-
-    def __init__(self, as_json: bool) -> None:
-        self.names: tuple[str, ...] = ()
-        self._as_json = as_json
-        self._partial_lines: defaultdict[str, bytes] = defaultdict(bytes)
-
-    def feed(self, name: str, text: bytes) -> None:
-        *lines, self._partial_lines[name] = (self._partial_lines[name] + text).split(b"\n")
-        if len(self._partial_lines[name]) > MAX_LOG_BYTES:
-            lines.append(self._partial_lines.pop(name))
-        for line in lines:
-            self._print(name, line.decode(errors="replace"))
-
-    def skip(self, name: str, size: int) -> None:
-        if rest := self._partial_lines.pop(name, b""):
-            self._print(name, rest.decode(errors="replace"))
-        terminal.say_to_stderr(
-            f"Skipped {size} bytes of {name}'s output, which are no longer kept."
-        )
-
-    def finish(self) -> None:
-        for name, rest in self._partial_lines.items():
-            if rest:
-                self._print(name, rest.decode(errors="replace"))
-
-    def _print(self, name: str, line: str) -> None:
-        if self._as_json:
-            terminal.json_line({"container": name, "line": line})
-        else:
-            lead = f"{name:{max(map(len, self.names))}} | " if len(self.names) > 1 else ""
-            terminal.say(lead + line.removesuffix("\r"))
+async def _print_exact_output(reader: LogReader) -> None:
+    lines = [line async for batch in reader.batches() for line in batch]
+    output = {
+        name: b"".join(each.raw for each in lines if each.container == name)
+        for name in sorted(reader.containers)
+    }
+    terminal.json_document({name: raw.decode(errors="replace") for name, raw in output.items()})
 
 
-async def find_task(gateway: GatewayClient, reference: str, cluster: str | None) -> FoundTask:
-    if not (match := _TASK.fullmatch(reference.strip())):
-        raise Invalid(f"{reference} is not a task's id or ARN. `moorage tasks` lists them.")
-    return await gateway.find(match["id"].lower(), match["cluster"] or cluster)
+def _as_json(line: LogLine) -> dict[str, str | None]:
+    return {
+        "task": line.task_id,
+        "container": line.container,
+        "time": line.time.isoformat(timespec="milliseconds") if line.time else None,
+        "line": line.raw.decode(errors="replace").removesuffix("\n"),
+    }
+
+
+def _lead(line: LogLine, with_time: bool, with_task: bool, container_width: int) -> str:
+    parts = []
+    if with_time:
+        local = line.time.astimezone().isoformat(timespec="milliseconds") if line.time else "-"
+        parts.append(f"{local:29}")
+    if with_task:
+        parts.append(terminal.short(line.task_id))
+    if container_width:
+        parts.append(f"{line.container:{container_width}}")
+    return f"{' '.join(parts)} | " if parts else ""

@@ -2,17 +2,18 @@
 
 import msgspec
 
+from moorage._api import call
 from moorage_cli import terminal
-from moorage_cli.commands.logs import find_task, gateway_client
-from moorage_core.model.agent_protocol import Usage
+from moorage_controller.settings import Endpoints
+from moorage_core.model.agent_protocol import TaskUsage, Usage
 
 MIB = 2**20
 
 
 async def print_stats(reference: str, cluster: str | None, as_json: bool) -> None:
-    gateway = gateway_client()
-    task = await find_task(gateway, reference, cluster)
-    usage = await gateway.usage(task.cluster, task.id)
+    request = {"task": reference, "cluster": cluster}
+    reply = await call(Endpoints.discover(), "Moorage.GetTaskStats", request)
+    usage = msgspec.convert(reply, TaskUsage)
     if as_json:
         terminal.json_document(msgspec.to_builtins(usage))
         return

@@ -69,6 +69,8 @@ def _task_row(task: Task, hosts: Hosts, now: Instant) -> tuple[str, ...]:
         detail += describe_exits((each.name, each.exit_code) for each in task.containers)
         detail += [each.reason for each in task.containers if each.exit_code]
         detail.append(f"{task.fault} fault")
+    elif task.clean_exit:
+        detail += describe_exits((each.name, each.exit_code) for each in task.containers)
     if task.simulated:
         detail.append("simulated")
     return (

@@ -145,6 +145,8 @@ def _detail(change: TaskChange) -> str:
     if change.fault:
         detail += describe_exits((each.name, each.exit_code) for each in change.containers)
         detail.append(f"{change.fault} fault")
+    elif change.raw["detail"].get("stopCode") == "EssentialContainerExited":
+        detail += describe_exits((each.name, each.exit_code) for each in change.containers)
     if change.simulated:
         detail.append("simulated")
     return "; ".join(detail)

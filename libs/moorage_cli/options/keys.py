@@ -13,7 +13,7 @@ app = typer.Typer(help="Create and revoke access keys for the ECS API.", no_args
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What it is for.")] = "",
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Allow only Describe, List and the dashboard.")
+        bool, typer.Option("--read-only", help="Allow only Describe, List, logs and the dashboard.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

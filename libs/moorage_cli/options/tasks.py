@@ -1,5 +1,6 @@
 """The arguments of `moorage run`, `stop`, `watch`, `tasks`, `explain`, `logs` and `stats`."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -128,25 +129,54 @@ def explain(
 
 
 def logs(
-    task: Annotated[
-        str, typer.Argument(metavar="TASK", help="Its id, the start of its id, or its ARN.")
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASK|SERVICE", help="A service's name, the start of a task's id, or an ARN."
+        ),
     ],
     container: Annotated[str, typer.Option(metavar="NAME", help="Only this container.")] = "",
     lines: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many of each container's last lines.")
-    ] = 100,
+        int | None,
+        typer.Option(metavar="N", min=1, help="Each container's last N lines; 100 by default."),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="All lines since then: 10m, 09:30 or 2026-03-01T09:30."),
+    ] = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Keep printing until the task has stopped.")
+        bool, typer.Option("--follow", "-f", help="Keep printing, from a service's new tasks too.")
+    ] = False,
+    timestamps: Annotated[
+        bool, typer.Option("--timestamps", "-t", help="Begin each line with its time.")
     ] = False,
     cluster: AnyCluster = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print each container's exact output, by name.")
+        bool, typer.Option("--json", help="Print the exact output, as JSON.")
     ] = False,
 ) -> None:
-    """Print the output of a task's containers."""
-    from moorage_cli.commands.logs import follow_logs, print_logs
+    """Print the output of a task, or of all tasks of a service."""
+    from moorage_cli.commands.logs import print_logs, read_since
 
-    run((follow_logs if follow else print_logs)(task, cluster, container, lines, as_json))
+    if since is not None and lines:
+        raise typer.BadParameter("cannot be used with --since", param_hint="--lines")
+    try:
+        start = None if since is None else read_since(since, datetime.now())
+    except (ValueError, OverflowError):
+        problem = "must be a duration such as 90s or 1h30m, or a time such as 2026-03-01T09:30"
+        raise typer.BadParameter(problem, param_hint="--since") from None
+    run(
+        print_logs(
+            name,
+            cluster,
+            container=container,
+            lines=lines or 100,
+            since=start,
+            follow=follow,
+            timestamps=timestamps,
+            as_json=as_json,
+        )
+    )
 
 
 def stats(

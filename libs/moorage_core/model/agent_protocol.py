@@ -33,6 +33,8 @@ PROTOCOL = 1
 AGENT_ROUTE = "/v1/agent"
 MAX_FRAME_BYTES = 8 * 2**20
 MAX_LOG_BYTES = 2**20
+LOG_RETENTION = 3 * 24 * 3600
+"""Seconds for which an agent keeps a stopped task's logs."""
 SHUT_DOWN_REASON = "Stopped because the agent was shut down"
 
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,255}\Z")]
@@ -125,11 +127,16 @@ class Reports(Message, frozen=True):
     reports: tuple[Report, ...]
 
 
+Mark = tuple[int, int]
+"""A position in a container's output, and the instant at which what follows it was written."""
+
+
 class Excerpt(NamedTuple):
     """Some of a container's output, and the position in the whole at which that ends."""
 
     text: bytes
     end: int
+    times: tuple[Mark, ...] = ()
 
 
 class Logs(Message, frozen=True, kw_only=True):
@@ -139,6 +146,8 @@ class Logs(Message, frozen=True, kw_only=True):
     output: dict[str, bytes] = {}
     ends: dict[str, int] = {}
     """Pass these as `ReadLogs.after` to get the output that follows."""
+    times: dict[str, tuple[Mark, ...]] = {}
+    """In order. Output that an earlier release has written or read has none."""
     error: str = ""
 
 
@@ -287,6 +296,9 @@ class ReadLogs(Message, frozen=True, kw_only=True):
     lines: int
     after: dict[str, int] | None = None
     """In place of the last lines: what follows these positions, or all of a container with none."""
+    since: int = 0
+    """With `after`: a container with no position begins at this instant. Earlier releases ignore
+    it, and answer with no `times`."""
 
 
 class ReadStats(Message, frozen=True, kw_only=True):

@@ -53,10 +53,10 @@ class RuntimeByImage:
             await runtime.sweep(keep)
 
     async def logs(
-        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None, since: int
     ) -> dict[str, Excerpt]:
         """Both runtimes keep their logs in one place."""
-        return await self._processes.logs(task, container, lines, after)
+        return await self._processes.logs(task, container, lines, after, since)
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         return await self._chosen.get(attempt_id, self._processes).usage(attempt_id)

@@ -135,7 +135,7 @@ class Runtime(Protocol):
         """Removes the containers that earlier agents left of any attempt but these."""
 
     async def logs(
-        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None, since: int
     ) -> dict[str, Excerpt]:
         """Of the named container, or of each one if the name is empty: see `ReadLogs`."""
 

@@ -6,6 +6,7 @@ Its last part is then kept as `previous`, and `offset` holds the position at whi
 """
 
 import asyncio
+import bisect
 import contextlib
 import itertools
 import logging
@@ -19,14 +20,18 @@ from typing import Self
 
 from moorage_agent.runtimes import log_copier
 from moorage_agent.runtimes.container_log import ContainerLog
-from moorage_core.model.agent_protocol import MAX_LOG_BYTES, Excerpt
+from moorage_core.model.agent_protocol import LOG_RETENTION, MAX_LOG_BYTES, Excerpt, Mark
+from moorage_core.model.lifecycle import Instant
 
 log = logging.getLogger(__name__)
 
 TRIM_INTERVAL, EXPIRY_INTERVAL = 1, 60
 MAX_FILE_BYTES = 5 * 2**20
-KEEP_SECONDS = 24 * 3600
 KEEP_TASKS = 200
+MAX_TASKS, MAX_BYTES = 5000, 2**30
+"""More than `KEEP_TASKS` are kept within these, so a crash loop does not push a job's log out."""
+BYTES_PER_MARK = 8
+"""An excerpt's marks are thinned out past one for so many bytes of its limit, to fit a message."""
 
 
 class LogFiles:
@@ -80,17 +85,28 @@ class LogFiles:
         self._open.pop(task, None)
 
     def read(
-        self, task: str, container: str, lines: int, after: Mapping[str, int] | None = None
+        self,
+        task: str,
+        container: str,
+        lines: int,
+        after: Mapping[str, int] | None = None,
+        since: Instant = 0,
     ) -> dict[str, Excerpt]:
         found = [each for each in (self._root / task).glob("*") if container in ("", each.name)]
         most = MAX_LOG_BYTES // max(len(found), 1)
+
+        def excerpt(directory: Path) -> Excerpt:
+            if after is None:
+                text, end = _last_lines(directory, lines, most)
+            elif since and directory.name not in after:
+                text, end = _after(directory, _position_at(directory, since), most)
+            else:
+                text, end = _after(directory, after.get(directory.name, 0), most)
+            marks = _marks_between(directory, end - len(text), end)
+            return Excerpt(text, end, tuple(marks[:: len(marks) * BYTES_PER_MARK // most + 1]))
+
         with self._trimming:
-            return {
-                each.name: _last_lines(each, lines, most)
-                if after is None
-                else _since(each, after.get(each.name, 0), most)
-                for each in sorted(found)
-            }
+            return {each.name: excerpt(each) for each in sorted(found)}
 
     def trim(self, tasks: Collection[str]) -> None:
         for task in tasks:
@@ -108,8 +124,12 @@ class LogFiles:
             for each in self._root.iterdir()
             if each.name not in running
         ]
+        size = 0
         for rank, (stopped_at, directory) in enumerate(sorted(stopped, reverse=True)):
-            if rank >= KEEP_TASKS or stopped_at < time.time() - KEEP_SECONDS:
+            if len(stopped) > KEEP_TASKS:
+                size += sum(_size(each) for each in directory.glob("*/*") if not each.is_symlink())
+            too_many = rank >= (KEEP_TASKS if size > MAX_BYTES else MAX_TASKS)
+            if too_many or stopped_at < time.time() - LOG_RETENTION:
                 shutil.rmtree(directory, ignore_errors=True)
 
     async def _rotate(self) -> None:
@@ -125,13 +145,12 @@ class LogFiles:
                 log.warning("Cannot rotate the tasks' logs: %s", error)
 
 
-def _last_lines(directory: Path, lines: int, most_bytes: int) -> Excerpt:
-    end = max((start + _size(path) for start, path in _files(directory)), default=0)
-    text, end = _since(directory, max(end - most_bytes, 0), most_bytes)
-    return Excerpt(b"".join(text.splitlines(keepends=True)[-lines:]) if lines > 0 else b"", end)
+def _last_lines(directory: Path, lines: int, most_bytes: int) -> tuple[bytes, int]:
+    text, end = _after(directory, max(_end(directory) - most_bytes, 0), most_bytes)
+    return b"".join(text.splitlines(keepends=True)[-lines:]) if lines > 0 else b"", end
 
 
-def _since(directory: Path, position: int, most_bytes: int) -> Excerpt:
+def _after(directory: Path, position: int, most_bytes: int) -> tuple[bytes, int]:
     """Output that has been dropped since that position is skipped."""
     text = b""
     for start, path in _files(directory):
@@ -140,7 +159,54 @@ def _since(directory: Path, position: int, most_bytes: int) -> Excerpt:
         position = max(position, start)
         more = _read(path, position - start, most_bytes - len(text))
         text, position = text + more, position + len(more)
-    return Excerpt(text, position)
+    return text, position
+
+
+def _position_at(directory: Path, since: Instant) -> int:
+    """The start of the first line that was written then or later.
+
+    Output with no marks is of an earlier release. It counts unless it is known to be older.
+    """
+    end = _end(directory)
+    for start, path in _files(directory):
+        marks = _marks(directory, start)
+        if not marks:
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime * 1000 >= since:
+                    return start
+        elif marks[0][1] >= since:
+            return _line_start(directory, start)
+        elif later := [position for position, at in marks if at >= since]:
+            return _line_start(directory, later[0])
+    return end
+
+
+def _line_start(directory: Path, position: int) -> int:
+    size = min(position, 2**16)
+    text, end = _after(directory, position - size, size)
+    before = text[: max(len(text) - (end - position), 0)]
+    return position - len(before.rpartition(b"\n")[2])
+
+
+def _marks(directory: Path, start: int) -> list[Mark]:
+    """Of the file that begins there."""
+    size = log_copier.MARK.size
+    data = _read(directory / log_copier.times_name(start), 0, log_copier.MARKS_PER_FILE * size)
+    whole = data[: len(data) - len(data) % size]
+    return [(start + position, at) for position, at in log_copier.MARK.iter_unpack(whole)]
+
+
+def _marks_between(directory: Path, first: int, end: int) -> list[Mark]:
+    """Those that give the times of the output between these positions."""
+    marks: list[Mark] = []
+    for start, path in _files(directory) if first < end else ():
+        if start < end and start + _size(path) > first:
+            marks += (mark for mark in _marks(directory, start) if mark[0] < end)
+    return marks[max(bisect.bisect_right(marks, first, key=lambda mark: mark[0]) - 1, 0) :]
+
+
+def _end(directory: Path) -> int:
+    return max((start + _size(path) for start, path in _files(directory)), default=0)
 
 
 def _files(directory: Path) -> list[tuple[int, Path]]:

@@ -18,9 +18,9 @@ class RealRuntime:
         self._on_impairment = listener
 
     async def logs(
-        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None, since: int
     ) -> dict[str, Excerpt]:
-        return await asyncio.to_thread(self._logs.read, task, container, lines, after)
+        return await asyncio.to_thread(self._logs.read, task, container, lines, after, since)
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         return await self._enforcer.usage(attempt_id)

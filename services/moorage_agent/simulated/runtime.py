@@ -167,7 +167,7 @@ class SimulatedRuntime:
         """Nor is anything left over."""
 
     async def logs(
-        self, task: str, container: str, lines: int, after: Mapping[str, int] | None
+        self, task: str, container: str, lines: int, after: Mapping[str, int] | None, since: int
     ) -> dict[str, Excerpt]:
         notes = {
             name: f"Container {name} is simulated: it runs nothing, and has no output.\n".encode()

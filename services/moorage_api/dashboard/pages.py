@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, services, tasks
 from moorage_api.dashboard.query import Query
+from moorage_api.extensions.logs import gateway_of
 from moorage_api.operations import service_history
 from moorage_api.view import View
-from moorage_controller.gateway_client import GatewayClient
 from moorage_core.ecs import Json
-from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.errors import MoorageError
 from moorage_core.explain import Situation, explain_service
 from moorage_core.model import task_visibility
 from moorage_core.model.backlog import waiting_by_queue
@@ -137,9 +137,12 @@ async def _task_list(
 async def _task(request: PageRequest) -> Task:
     if task := request.situation.cluster.tasks.get(request.name):
         return task
-    if stored := await request.view.ledger.tasks([request.name]):
-        return stored[0].record
-    raise NotFound(f"There is no task {request.name}, or it stopped too long ago.")
+    found = await queries.tasks_beginning(request.view.ledger, request.name.lower())
+    if len(found) > 1:
+        raise NotFound(f"The ids of {len(found)} tasks begin with {request.name}.")
+    if not found:
+        raise NotFound(f"There is no task {request.name}, or it stopped too long ago.")
+    return request.situation.cluster.tasks.get(found[0].id, found[0])
 
 
 async def one_task(request: PageRequest) -> Json:
@@ -148,10 +151,7 @@ async def one_task(request: PageRequest) -> Json:
 
 async def logs(request: PageRequest) -> Json:
     """The gateway's URL is built from the stored id, never from the request's text."""
-    task, endpoints = await _task(request), request.backend.endpoints
-    if not (endpoints.gateway_url and endpoints.operator_token):
-        raise Unavailable("The api service needs MOORAGE_GATEWAY_URL and MOORAGE_OPERATOR_TOKEN.")
-    gateway = GatewayClient.of(endpoints)
+    task, gateway = await _task(request), gateway_of(request.backend)
     output = await gateway.logs(request.view.cluster.name, task.id, "", LOG_LINES)
     return {"containers": list(output.items()), "lines": LOG_LINES}
 

@@ -118,7 +118,7 @@ def test_a_follower_misses_and_repeats_nothing_when_a_log_is_cut_back(tmp_path, 
             os.write(output.fileno(), b"%d\n" % number)
             files.trim(["task"])
             if number % 10 == 9:
-                text, end = files.read("task", "", 1, {"app": end})["app"]
+                text, end, _ = files.read("task", "", 1, {"app": end})["app"]
                 seen += text
     assert seen.split() == [b"%d" % number for number in range(1000)]
 

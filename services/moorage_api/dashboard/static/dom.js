@@ -61,12 +61,15 @@ function update(element, node) {
   const before = drawn.get(element)?.props ?? {};
   const atEnd =
     node.props.tail && element.scrollHeight - element.scrollTop <= element.clientHeight + 8;
+  // A log that is scrolled up may grow, but does not lose its first lines under the reader's eyes.
+  const moves = node.props.tail && !atEnd && !`${node.children[0]}`.startsWith(element.textContent);
   drawn.set(element, node);
-  draw(element, node.children);
+  if (!moves) draw(element, node.children);
   for (const name in { ...before, ...node.props }) {
     if (before[name] !== node.props[name]) set(element, name, node.props[name]);
   }
-  if (atEnd) element.scrollTop = element.scrollHeight;
+  // Once all is drawn, since a new element's height depends on the classes of its parents.
+  if (atEnd) queueMicrotask(() => (element.scrollTop = element.scrollHeight));
 }
 
 function set(element, name, value) {

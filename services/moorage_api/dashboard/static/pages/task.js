@@ -120,7 +120,7 @@ function containers({ containers: all, unknown }) {
     [
       unknown ? `last seen ${each.status.toLowerCase()}` : each.status.toLowerCase(),
       !unknown && each.health?.toLowerCase(),
-      each.exit_code != null && `exit code ${each.exit_code}`,
+      each.exit_code != null && `exited with ${each.exit_code}`,
       each.restart_count && `restarts: ${each.restart_count}`,
       each.reason,
       ports(each),
