@@ -1,10 +1,11 @@
 """Instances, and the zones that they are in."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from moorage_api.dashboard.query import Query
-from moorage_core.ecs import Json
+from moorage_core.ecs import Json, listings
+from moorage_core.explain import of_drain
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.instance import INSTANCE_TYPE, LIMITS, Instance
 from moorage_core.model.resources import KINDS
@@ -15,13 +16,7 @@ ZONES_SHOWN = 12
 
 
 def present(cluster: Cluster, hosts: Hosts) -> list[Instance]:
-    """One that has left is shown for as long as it has reservations."""
-    remaining_resources = cluster.remaining_resources
-    return [
-        each
-        for each in hosts.values()
-        if each.registered or remaining_resources[each.id].reservations
-    ]
+    return [each for each in hosts.values() if listings.is_listed(cluster, each)]
 
 
 def condition(instance: Instance) -> str:
@@ -47,7 +42,8 @@ def row(cluster: Cluster, instance: Instance) -> Json:
         "condition": condition(instance),
         "faults": instance.faults_in_words,
         "tasksUnknown": why_tasks_unknown(instance),
-        "tasks": cluster.remaining_resources[instance.id].reservations,
+        "tasks": listings.count_tasks_on(cluster, instance),
+        "reservations": cluster.remaining_resources[instance.id].reservations,
         "resources": _resources(cluster, [instance]),
     }
 
@@ -59,11 +55,16 @@ def details(cluster: Cluster, instance: Instance) -> Json:
         "registeredAt": instance.registered_at,
         "leaseEnds": instance.lease_ends,
         "quarantinedUntil": instance.quarantined_until,
+        "registered": instance.registered,
+        "draining": instance.draining,
+        "drainBlockers": list(of_drain.blockers(cluster, [instance.id]).items())
+        if instance.draining
+        else [],
         "ports": cluster.remaining_resources[instance.id].ports,
     }
 
 
-def counts(instances: Sequence[Instance]) -> Json:
+def counts(instances: Collection[Instance]) -> Json:
     return {
         "instances": len(instances),
         "simulated": sum(each.simulated for each in instances),
@@ -71,10 +72,9 @@ def counts(instances: Sequence[Instance]) -> Json:
     }
 
 
-def totals(cluster: Cluster, instances: Sequence[Instance]) -> Json:
-    """The bars leave out the instances that are gone, whose capacity nothing can use."""
-    usable = [each for each in instances if not each.gone]
-    return counts(instances) | {"resources": _resources(cluster, usable)}
+def totals(cluster: Cluster, instances: Collection[Instance]) -> Json:
+    """The sum of their rows, so it includes closed instances."""
+    return counts(instances) | {"resources": _resources(cluster, instances)}
 
 
 def zones(cluster: Cluster, instances: Sequence[Instance]) -> Json:
@@ -83,7 +83,7 @@ def zones(cluster: Cluster, instances: Sequence[Instance]) -> Json:
 
     def shown(members: list[Instance]) -> list[Json]:
         first = heapq.nsmallest(
-            FULLEST_SHOWN, members, key=lambda each: _rank(cluster, each, fullest_first=True)
+            FULLEST_SHOWN, members, key=lambda each: (each.open, _sort_key(cluster, each, "fullest"))
         )
         return [row(cluster, each) for each in first]
 
@@ -97,16 +97,11 @@ def zones(cluster: Cluster, instances: Sequence[Instance]) -> Json:
 def listing(cluster: Cluster, hosts: Hosts, query: Query) -> Json:
     by_zone = _by_zone(everywhere := present(cluster, hosts))
     in_zone = everywhere if query.zone is None else by_zone.get(query.zone, [])
-    found = query.matching(in_zone, _search_text)
-    if query.sort == "name":
-        ordered = sorted(found, key=lambda each: (each.zone, each.hostname, each.id))
-    else:
-        fullest_first = query.sort == "fullest"
-        ordered = sorted(found, key=lambda each: _rank(cluster, each, fullest_first=fullest_first))
+    found = query.matching(in_zone, _search_text, lambda each: [each.id])
     return {
         "zones": [(zone, len(members)) for zone, members in by_zone.items()],
         "totals": totals(cluster, found),
-        "instances": query.paged(ordered, lambda each: row(cluster, each)),
+        "instances": query.paged(found, lambda each: _sort_key(cluster, each, query.sort), lambda each: row(cluster, each)),
     }
 
 
@@ -120,21 +115,22 @@ def _by_zone(instances: Sequence[Instance]) -> dict[str, list[Instance]]:
 def _search_text(instance: Instance) -> str:
     attributes = (f"{name}={value}" for name, value in instance.attributes.items())
     kind = "simulated" if instance.simulated else "real"
-    return " ".join((instance.id, instance.hostname, condition(instance), kind, *attributes))
+    return " ".join((instance.hostname, condition(instance), kind, *instance.faults_in_words, *attributes))
 
 
-def _rank(
-    cluster: Cluster, instance: Instance, *, fullest_first: bool
-) -> tuple[bool, float, str, str]:
-    """A sort key: closed instances first, then by the reserved share of the fullest resource."""
+def _sort_key(cluster: Cluster, instance: Instance, order: str) -> str:
+    """Fullness is the reserved share of its fullest resource."""
+    if order == "name":
+        return f"{instance.zone} {instance.hostname} {instance.id}"
     pairs = zip(
         cluster.remaining_resources[instance.id].amounts, instance.capacity.amounts, strict=True
     )
     fullness = max([1 - free / size for free, size in pairs if size], default=0)
-    return instance.open, -fullness if fullest_first else fullness, instance.hostname, instance.id
+    rank = 1000 - fullness if order == "fullest" else fullness
+    return f"{rank:011.6f} {instance.hostname} {instance.id}"
 
 
-def _resources(cluster: Cluster, instances: Sequence[Instance]) -> Json:
+def _resources(cluster: Cluster, instances: Collection[Instance]) -> Json:
     """For each resource: how much is reserved, and of how much."""
     sizes = [each.capacity.amounts for each in instances]
     free = [cluster.remaining_resources[each.id].amounts for each in instances]

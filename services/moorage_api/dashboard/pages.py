@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, services, tasks
-from moorage_api.dashboard.query import Query
+from moorage_api.dashboard.query import Query, first_rows, queue_choices
 from moorage_api.extensions.logs import gateway_of
 from moorage_api.operations import service_history
 from moorage_api.view import View
 from moorage_core.ecs import Json
 from moorage_core.errors import MoorageError
-from moorage_core.explain import Situation, explain_service
+from moorage_core.explain import Situation, explain_service, of_drain
 from moorage_core.model import task_visibility
 from moorage_core.model.backlog import waiting_by_queue
 from moorage_core.model.lifecycle import STOPPED
@@ -64,19 +64,17 @@ async def status(backend: Backend) -> Json:
 
 
 async def overview(request: PageRequest) -> Json:
-    situation, cluster, first = request.situation, request.situation.cluster, Query()
+    situation, cluster = request.situation, request.situation.cluster
     stuck = tasks.stuck_among(cluster.tasks.values(), situation)
     hosts, present = instances.present(cluster, situation.hosts), services.present(situation)
-    waiting = waiting_by_queue(cluster)
+    present.sort(key=lambda each: services.sort_key(each, situation))
     return {
-        "stuck": tasks.causes(stuck, situation, first, CAUSES_SHOWN),
+        "stuck": tasks.causes(stuck, situation, Query(), CAUSES_SHOWN),
         "states": tasks.states(cluster.tasks.values(), situation.hosts),
         "concerns": task_visibility.count_concerns(cluster.tasks.values(), situation.hosts),
-        "services": first.paged(present, lambda s: services.row(s, situation), SERVICES_SHOWN),
+        "services": first_rows(present, lambda s: services.row(s, situation), SERVICES_SHOWN),
         "notSteady": sum(services.status(each, situation) != "steady" for each in present),
-        "queues": first.paged(
-            queues.with_quotas(cluster), lambda q: queues.row(cluster, q, waiting), QUEUES_SHOWN
-        ),
+        "queues": first_rows(queues.with_quotas(cluster), queues.row_maker(cluster), QUEUES_SHOWN),
         "fleet": instances.counts(hosts),
         "zones": instances.zones(cluster, hosts),
     }
@@ -92,13 +90,17 @@ async def stuck_tasks(request: PageRequest) -> Json:
 
 
 async def all_services(request: PageRequest) -> Json:
-    present = services.present(request.situation)
-    found = request.query.matching(
-        present, lambda each: services.search_text(each, request.situation)
-    )
+    situation, query = request.situation, request.query
+    present = services.present(situation)
+    in_queue = [each for each in present if query.includes_queue(each.spec.target.queue)]
     return {
-        "services": request.query.paged(found, lambda each: services.row(each, request.situation)),
+        "services": query.paged(
+            query.matching(in_queue, lambda each: services.search_text(each, situation)),
+            lambda each: services.sort_key(each, situation),
+            lambda each: services.row(each, situation),
+        ),
         "any": bool(present),
+        "choices": {"queue": queue_choices(each.spec.target.queue for each in present)},
     }
 
 
@@ -127,10 +129,13 @@ async def all_tasks(request: PageRequest) -> Json:
 async def _task_list(
     request: PageRequest, own: Collection[Task], belongs: Callable[[Task], bool]
 ) -> Json:
-    asked = request.query.state is STOPPED
-    stopped = await queries.recently_stopped(request.view.ledger) if asked else ()
-    listing = tasks.listing(own, list(filter(belongs, stopped)), request.situation, request.query)
+    ledger, query = request.view.ledger, request.query
+    stopped = await queries.recently_stopped(ledger) if query.state is STOPPED else ()
     truncated = len(stopped) == queries.RECENTLY_STOPPED
+    if query.state is None and query.id_prefixes:
+        ids = await queries.task_ids(ledger, query.id_prefixes[0])
+        stopped = [each.record for each in await ledger.tasks(sorted(ids))]
+    listing = tasks.listing(own, list(filter(belongs, stopped)), request.situation, query)
     return listing | {"stoppedSearched": len(stopped) if truncated else None}
 
 
@@ -167,14 +172,20 @@ async def one_instance(request: PageRequest) -> Json:
     own = await _task_list(
         request, cluster.tasks_on(host.id), lambda task: task.instance == host.id
     )
-    return {"instance": instances.details(cluster, host), **own}
+    pinned = of_drain.pinned_services(cluster, host.id)
+    revisions = await request.view.ledger.task_definitions.revisions(pinned.values())
+    warnings = (
+        of_drain.data_warning(cluster, host),
+        *of_drain.host_path_warnings(host, pinned, revisions),
+    )
+    about = instances.details(cluster, host) | {"drainWarnings": list(filter(None, warnings))}
+    return {"instance": about, **own}
 
 
 async def all_queues(request: PageRequest) -> Json:
-    cluster = request.situation.cluster
-    waiting = waiting_by_queue(cluster)
-    found = request.query.matching(cluster.tree.queues, lambda queue: queue.name)
-    return {"queues": request.query.paged(found, lambda each: queues.row(cluster, each, waiting))}
+    cluster, query = request.situation.cluster, request.query
+    found = query.matching(cluster.tree.queues, lambda queue: queue.name)
+    return {"queues": query.paged(found, lambda each: each.name, queues.row_maker(cluster))}
 
 
 PAGES: dict[str, Page] = {

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from moorage_api.dashboard.query import without_ids
 from moorage_api.dashboard.tasks import stuck_among
 from moorage_core.ecs import Json
 from moorage_core.explain import Situation
@@ -13,20 +14,21 @@ from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Concern, Hosts
 
-STAGES = ("running", "unhealthy", "unknown", "starting", "waiting", "old", "stopping")
+STAGES = ("running", "old", "unhealthy", "unknown", "starting", "waiting", "stopping")
+"""The first three together are what `moorage services` counts as running."""
 
 
 def present(situation: Situation) -> list[Service]:
-    """Those in trouble first, then those that are changing."""
-
-    def rank(service: Service) -> tuple[bool, bool, str]:
-        trouble = (
-            service.deployment.failure or service.status.blocker or _concerns(service, situation)
-        )
-        return not trouble, service.status.steady, service.name
-
     services = situation.cluster.services.values()
-    return sorted((each for each in services if each.state is not ServiceState.INACTIVE), key=rank)
+    return [each for each in services if each.state is not ServiceState.INACTIVE]
+
+
+def sort_key(service: Service, situation: Situation) -> str:
+    """Those in trouble first, then those that are changing."""
+    latest = service.deployment
+    trouble = latest.failure or latest.rolled_back or service.status.blocker
+    rank = 0 if trouble or _concerns(service, situation) else 2 if service.status.steady else 1
+    return f"{rank} {service.name}"
 
 
 def _concerns(service: Service, situation: Situation) -> Counter[Concern]:
@@ -48,14 +50,33 @@ def status(service: Service, situation: Situation) -> str:
     if service.status.blocker:
         return "failing tasks" if service.status.backoff.attempts else "blocked"
     if service.deployment.in_progress:
+        if (staged := service.deployment.staged) and staged.pause:
+            return "paused"
         back = service.deployment.state is DeploymentState.ROLLING_BACK
         return "rolling back" if back else "rolling out"
-    return "steady" if service.status.steady else "changing"
+    if not service.status.steady:
+        return "changing"
+    return "rolled back" if service.deployment.rolled_back else "steady"
+
+
+def _why(service: Service) -> str:
+    undone = service.deployment.rolled_back
+    return service.deployment.failure or service.status.blocker or (undone.reason if undone else "")
 
 
 def search_text(service: Service, situation: Situation) -> str:
+    """The words that its row shows."""
     target = service.spec.target
-    return f"{service.name} {target.definition} {target.queue} {status(service, situation)}"
+    words = (
+        service.name,
+        target.definition,
+        target.queue,
+        "daemon" if service.spec.daemon else "",
+        status(service, situation),
+        "stuck" if stuck_among(situation.cluster.tasks_of(service.group), situation) else "",
+        without_ids(_why(service)),
+    )
+    return " ".join(words)
 
 
 def _stage(task: Task, service: Service, hosts: Hosts) -> str:
@@ -63,9 +84,9 @@ def _stage(task: Task, service: Service, hosts: Hosts) -> str:
         return "stopping"
     if concern := task_visibility.concern(task, hosts):
         return concern.value
-    if task.template_hash != service.spec.target.template_hash:
-        return "old"
-    return {RUNNING: "running", WAITING: "waiting"}.get(task.state, "starting")
+    if task.state is RUNNING:
+        return "running" if task.template_hash == service.spec.target.template_hash else "old"
+    return "waiting" if task.state is WAITING else "starting"
 
 
 def row(service: Service, situation: Situation) -> Json:
@@ -80,10 +101,11 @@ def row(service: Service, situation: Situation) -> Json:
         "queue": service.spec.target.queue,
         "daemon": service.spec.daemon,
         "desired": service.spec.desired,
+        "running": task_visibility.count_running(tasks, situation.hosts),
         "tasks": {stage: stages[stage] for stage in STAGES},
         "stuck": len(stuck_among(tasks, situation)),
         "status": status(service, situation),
-        "why": service.deployment.failure or service.status.blocker,
+        "why": _why(service),
     }
 
 
@@ -97,4 +119,8 @@ def details(service: Service, situation: Situation) -> Json:
         "ceiling": spec.ceiling,
         "consecutiveFailures": service.deployment.consecutive_failures,
         "threshold": spec.breaker.threshold(spec.desired) if spec.breaker else None,
+        "active": service.state is ServiceState.ACTIVE,
+        "deployment": service.deployment.id,
+        "inProgress": service.deployment.in_progress,
+        "rolledBack": service.deployment.rolled_back,
     }

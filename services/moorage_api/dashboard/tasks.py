@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from moorage_api.dashboard.query import Query
+from moorage_api.dashboard.query import MAX_CHOICES, Query, queue_choices, without_ids
 from moorage_core.ecs import Json
 from moorage_core.explain import Situation, diagnose, explain_task, is_stuck
 from moorage_core.model import task_visibility
-from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Health, State
-from moorage_core.model.task import Task
+from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Health, State, after
+from moorage_core.model.task import PREEMPTION, Task
 from moorage_core.model.task_visibility import Hosts
 
 CAUSES_ON_A_PAGE = 10
@@ -30,6 +30,7 @@ def row(task: Task, situation: Situation) -> Json:
         "unknown": unknown,
         "health": Health.UNKNOWN if unknown else task.overall_health,
         "fault": task.fault,
+        "preempted": _is_preempted(task),
         "instance": task.instance,
         "hostname": host.hostname if host else "",
         "zone": task.zone,
@@ -54,38 +55,74 @@ def states(tasks: Iterable[Task], hosts: Hosts) -> dict[State, int]:
 def listing(
     tasks: Collection[Task], stopped: Sequence[Task], situation: Situation, query: Query
 ) -> Json:
-    """The stuck first, then the others that are not fine. Stopped ones come newest first."""
-    instances = situation.hosts
+    """`stopped` are listed with the others if the search is for an id."""
+    hosts = situation.hosts
 
-    def text(task: Task) -> str:
-        host = instances[task.instance].hostname if task.instance in instances else ""
-        stuck = "stuck" if situation.is_stuck(task) else ""
-        marks = f"{stuck} {task_visibility.concern(task, instances) or ''}"
-        return f"{task.id} {task.group} {task.definition} {host} {task.zone} {task.reason} {marks}"
+    def passes_filters(task: Task) -> bool:
+        return query.service in (None, task.service) and query.includes_queue(task.queue)
 
-    def is_wanted(task: Task) -> bool:
+    def is_in_state(task: Task) -> bool:
         if query.state is None:
             return task.state is not STOPPED
-        return task.state is query.state and not task_visibility.why_unknown(task, instances)
+        return task.state is query.state and not task_visibility.why_unknown(task, hosts)
 
-    if query.state is STOPPED:
-        ordered = sorted(query.matching(stopped, text), key=lambda task: (-task.since, task.id))
-    else:
-        wanted = [task for task in tasks if is_wanted(task)]
-        found = query.matching(wanted, text)
-        ordered = sorted(
-            (task for task in found if task.state is not RUNNING),
-            key=lambda task: (not situation.is_stuck(task), task.created_at, task.id),
-        )
-        ordered += sorted(
-            (task for task in found if task.state is RUNNING),
-            key=lambda task: (not task_visibility.concern(task, instances), task.group, task.id),
-        )
+    own = list(filter(passes_filters, tasks))
+    wanted = {task.id: task for task in own if is_in_state(task)}
+    wanted |= {task.id: task for task in stopped if task.state is STOPPED and passes_filters(task)}
+    found = query.matching(
+        wanted.values(),
+        lambda task: _search_text(task, situation),
+        lambda task: (task.id, task.instance),
+    )
     return {
-        "tasks": query.paged(ordered, lambda task: row(task, situation)),
-        "states": states(tasks, instances),
-        "unknown": sum(bool(task_visibility.why_unknown(task, instances)) for task in tasks),
+        "tasks": query.paged(
+            found, lambda task: _sort_key(task, situation), lambda task: row(task, situation)
+        ),
+        "states": states(own, hosts),
+        "unknown": sum(bool(task_visibility.why_unknown(task, hosts)) for task in own),
+        "choices": {
+            "service": sorted({task.service for task in tasks} - {""})[:MAX_CHOICES],
+            "queue": queue_choices(task.queue for task in tasks),
+        },
     }
+
+
+def _search_text(task: Task, situation: Situation) -> str:
+    """The words that its row shows."""
+    host = situation.hosts.get(task.instance)
+    unknown = task_visibility.why_unknown(task, situation.hosts)
+    words = (
+        task.service or task.group,
+        task.definition,
+        f"unknown {unknown}" if unknown else f"{task.state} {without_ids(task.reason)}",
+        task_visibility.concern(task, situation.hosts),
+        "stuck" if situation.is_stuck(task) else "",
+        "preempted" if _is_preempted(task) else f"{task.fault} fault" if task.fault else "",
+        host.hostname if host else "",
+        task.zone,
+        "simulated" if task.simulated else "",
+    )
+    return " ".join(filter(None, words))
+
+
+def _is_preempted(task: Task) -> bool:
+    return task.cause == PREEMPTION and not task.live
+
+
+def _sort_key(task: Task, situation: Situation) -> str:
+    """The stuck first, then the others that are not fine. Stopped ones come last, newest first.
+
+    It does not depend on the time, so a task keeps its place for as long as it does not change.
+    """
+    if task.state is STOPPED:
+        return f"3 {10**15 - task.since:015} {task.id}"
+    if task.state is RUNNING:
+        rank = 1 if task_visibility.concern(task, situation.hosts) else 2
+        return f"{rank} {task.group} {task.id}"
+    stuck_at = (
+        after(task.created_at, situation.control_plane.stuck_after) if task.live else task.deadline
+    )
+    return f"0 {stuck_at:015} {task.id}"
 
 
 def stuck_among(tasks: Iterable[Task], situation: Situation) -> list[Task]:
@@ -112,4 +149,7 @@ def causes(
             "explanation": explain_task(alike[0], situation),
         }
 
-    return query.paged(list(kinds.values()), cause, size) | {"tasks": len(stuck)}
+    def key(alike: list[Task]) -> str:
+        return f"{alike[0].created_at:015} {alike[0].id}"
+
+    return query.paged(kinds.values(), key, cause, size) | {"tasks": len(stuck)}

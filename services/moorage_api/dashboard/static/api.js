@@ -1,6 +1,8 @@
 // Requests to the api service. Addresses are relative, so a proxy may serve it under any path.
 
 const SESSION = `moorage.session ${location.pathname}`;
+export const WANTED_VIEW = `moorage.view ${location.pathname}`;
+const VIEW_KEPT_MS = 3600_000;
 const TIMEOUT_MS = 8000;
 
 export class RequestError extends Error {
@@ -38,10 +40,22 @@ export async function logIn(ticket) {
   localStorage.setItem(SESSION, (await request("session", { method: "POST", body: ticket })).token);
 }
 
+/** It throws if the api service was not told, since the login then still works. */
 export async function logOut() {
   try {
     await request("session", { method: "DELETE" });
-  } finally {
-    localStorage.removeItem(SESSION);
+  } catch (error) {
+    if (error.status !== 401) throw error;
   }
+  localStorage.removeItem(SESSION);
+}
+
+/** Keeps the view that was asked for while logged out. The link may be opened in another tab. */
+export const rememberView = () =>
+  localStorage.setItem(WANTED_VIEW, JSON.stringify({ hash: location.hash, at: Date.now() }));
+
+export function takeRememberedView() {
+  const { hash, at } = JSON.parse(localStorage.getItem(WANTED_VIEW)) ?? {};
+  localStorage.removeItem(WANTED_VIEW);
+  return Date.now() - at < VIEW_KEPT_MS && hash.startsWith("#/") ? hash : "#/";
 }

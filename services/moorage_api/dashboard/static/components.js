@@ -117,25 +117,42 @@ export function table(kind, rows, keyOf, columns) {
   );
 }
 
-export function pager({ rows, total, page, size }) {
-  if (total <= size) return null;
-  const first = (page - 1) * size;
-  const step = (name, wanted, possible) =>
+/** A list's panel. While another filter or page is loading, its rows are hidden. */
+export const results = (name, ...children) => h(".panel.results", { key: name }, children);
+
+export function pager({ rows, total, start, previous, next }) {
+  if (!previous && !next) return null;
+  const step = (name, place) =>
     h(
       "a.button",
-      {
-        key: name,
-        href: possible && withFilters({ page: wanted }),
-        "aria-disabled": !possible && "true",
-      },
+      { key: name, href: place && withFilters(place), "aria-disabled": !place && "true" },
       name,
     );
+  const range = `${number(start + 1)}–${number(start + rows.length)} of ${number(total)}`;
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
-    note(`${number(first + 1)}–${number(first + rows.length)} of ${number(total)}`),
-    step("Previous", page - 1, page > 1),
-    step("Next", page + 1, first + size < total),
+    note(rows.length ? range : "No rows are left after the last page."),
+    step("Previous", previous && { before: previous }),
+    step("Next", next && { after: next }),
+  );
+}
+
+/** A filter by one of many names. It is left out while there is nothing to choose between. */
+export function picker(filter, names) {
+  const chosen = currentRoute().query[filter] ?? "";
+  if (!chosen && names.length < 2) return null;
+  return h(
+    "select.picker",
+    {
+      key: filter,
+      "aria-label": `Filter by ${filter}`,
+      value: chosen,
+      onchange: (event) => location.assign(withFilters({ [filter]: event.target.value || null })),
+    },
+    [...new Set(["", ...names, chosen])].map((name) =>
+      h("option", { key: name, value: name }, name || `All ${filter}s`),
+    ),
   );
 }
 

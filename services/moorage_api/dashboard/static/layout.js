@@ -1,6 +1,7 @@
 // What surrounds every page: the navigation, the state of the connection, and the login.
 
 import { currentRoute, path, to } from "./router.js";
+import { confirmation } from "./actions.js";
 import { h } from "./dom.js";
 import { SECTIONS, help, showHelp } from "./shortcuts.js";
 import { since } from "./components.js";
@@ -85,6 +86,14 @@ function alarms({ connectionError, lastResponseAt, status, data }) {
   return alarm("Lost contact", connectionError, data && age, " Trying again…");
 }
 
+const logOutAlarm = ({ logOutError }, logOut) =>
+  logOutError &&
+  alarm(
+    "You are still logged in",
+    `${logOutError} `,
+    h("button.button", { onclick: logOut }, "Try again"),
+  );
+
 export function layout(state, page, { logOut, redraw }) {
   const clusters = state.status?.clusters ?? [];
   const fresh = now() - state.lastResponseAt < FRESH_MS;
@@ -109,20 +118,30 @@ export function layout(state, page, { logOut, redraw }) {
         h("span.connection", { class: tone }, word),
       ),
     ),
-    h(".alarms", { role: "alert" }, alarms(state)),
+    h(".alarms", { role: "alert" }, alarms(state), logOutAlarm(state, logOut)),
     h(
       "main",
-      { key: "main", tabindex: -1, class: (state.connectionError || !fresh) && "stale" },
+      {
+        key: "main",
+        tabindex: -1,
+        class: (state.connectionError || !fresh) && "stale",
+        "aria-busy": state.loading && "true",
+      },
       page,
     ),
     h(
       "footer.bottom",
-      h("span", state.status && `Logged in with ${state.status.key}`),
+      h(
+        "span",
+        state.status && `Logged in with ${state.status.key}`,
+        state.status?.mayWrite === false && ", which is read-only",
+      ),
       h("button", { onclick: showHelp }, "Shortcuts"),
       h("button", { onclick: () => redraw(nextTheme()) }, `Theme: ${theme()}`),
       h("button", { onclick: logOut }, "Log out"),
     ),
     help(),
+    confirmation(),
   ];
 }
 

@@ -1,7 +1,7 @@
 // Polls for the page that is showing, while it is showing, and draws it.
 
 import { currentRoute, path, to } from "./router.js";
-import { draw } from "./dom.js";
+import { draw, h } from "./dom.js";
 import { applyTheme, layout, loginPage } from "./layout.js";
 import { onKey } from "./shortcuts.js";
 import { instancePage, instancesPage } from "./pages/instances.js";
@@ -12,7 +12,10 @@ import { stuckPage } from "./pages/stuck.js";
 import { taskPage } from "./pages/task.js";
 import { tasksPage } from "./pages/tasks.js";
 import { empty, heading, link } from "./components.js";
-import { request, logIn, logOut, now } from "./api.js";
+import { arrive, leavePlace } from "./scroll.js";
+import { connectActions } from "./actions.js";
+import { WANTED_VIEW, logIn, logOut, now, request } from "./api.js";
+import { rememberView, takeRememberedView } from "./api.js";
 import { sentence } from "./format.js";
 
 const LISTS = new Map([
@@ -44,6 +47,9 @@ const state = {
   connectionError: "",
   lastResponseAt: 0,
   loggedOut: "",
+  logOutError: "",
+  /** Whether `data` is missing, or was read with other filters. */
+  loading: true,
 };
 /** Raised to discard the response to a poll that is under way. */
 let pollNumber = 0;
@@ -52,7 +58,7 @@ let timer, ticket, loggingIn;
 function content() {
   const page = pageOf(currentRoute());
   if (state.page !== currentPage()) return null;
-  if (page && !state.pageError) return state.data && page(state.data, state.logs);
+  if (page && !state.pageError) return state.data ? page(state.data, state.logs) : h("p.loading", "Loading…");
   const back = link(
     state.status?.clusters.some(({ name }) => name === currentRoute().cluster)
       ? to("overview")
@@ -76,15 +82,21 @@ function redraw() {
 }
 
 async function onLogOut() {
-  pollNumber++;
-  await logOut().catch(() => {});
-  showLogin("You have logged out.");
+  try {
+    await logOut();
+    pollNumber++;
+    clearTimeout(timer);
+    showLogin("You have logged out.");
+  } catch (error) {
+    state.logOutError = error.message;
+  }
   redraw();
 }
 
 function showLogin(why) {
   Object.assign(state, {
     loggedOut: why,
+    logOutError: "",
     connectionError: "",
     status: null,
     data: null,
@@ -142,13 +154,18 @@ async function poll() {
       status,
       connectionError: "",
       loggedOut: "",
+      loading: false,
       lastResponseAt: now(),
     });
     if (state.data?.task?.instance) readLogs();
   } catch (error) {
     if (thisPoll !== pollNumber) return;
-    if (error.status === 401) showLogin(error.message);
-    else Object.assign(state, { connectionError: error.message, loggedOut: "" });
+    if (error.status === 401) {
+      showLogin(error.message);
+      if (location.hash.length > "#/".length) rememberView();
+    } else {
+      Object.assign(state, { connectionError: error.message, loggedOut: "" });
+    }
   }
   // A busy server is asked less often.
   const pause = state.connectionError
@@ -156,30 +173,31 @@ async function poll() {
     : Math.min(POLL_MS + 4 * (performance.now() - began), 4 * POLL_MS);
   if (!state.loggedOut && !document.hidden) timer = setTimeout(poll, pause);
   redraw();
+  if (!state.loading) arrive();
 }
 
 function onNavigate() {
   if (location.hash.startsWith("#login=")) {
     ticket = location.hash.slice("#login=".length);
-    history.replaceState(null, "", "#/");
+    history.replaceState(null, "", takeRememberedView());
   }
   const moved = state.page !== currentPage();
+  leavePlace(moved);
+  state.loading = true;
   if (moved) Object.assign(state, { page: currentPage(), data: null, logs: null, pageError: "" });
   pollNumber++;
   clearTimeout(timer);
   timer = setTimeout(poll, moved ? 0 : TYPING_DELAY_MS);
   redraw();
-  if (moved && state.status) {
-    scrollTo(0, 0);
-    if (!document.activeElement.matches("select"))
-      document.querySelector("main").focus({ preventScroll: true });
-  }
+  if (moved && state.status && !document.activeElement.matches("select"))
+    document.querySelector("main").focus({ preventScroll: true });
 }
 
 applyTheme();
+connectActions({ mayWrite: () => state.status?.mayWrite, redraw, poll });
 addEventListener("hashchange", onNavigate);
 addEventListener("keydown", onKey);
-addEventListener("storage", () => poll(applyTheme()));
+addEventListener("storage", (event) => event.key === WANTED_VIEW || poll(applyTheme()));
 document.addEventListener("visibilitychange", () =>
   document.hidden ? clearTimeout(timer) : poll(),
 );

@@ -30,5 +30,12 @@ export const to = (section, name, query) =>
 /** This page with other filters, from its first page. A null removes one. */
 export function withFilters(changes) {
   const route = currentRoute();
-  return `#/${path({ ...route, query: { ...route.query, page: null, ...changes } })}`;
+  const query = { ...route.query, after: null, before: null, ...changes };
+  return `#/${path({ ...route, query })}`;
+}
+
+/** What a command needs at its end, to act on the cluster that is showing. */
+export function clusterOption() {
+  const { cluster } = currentRoute();
+  return cluster === "default" ? "" : ` --cluster ${cluster}`;
 }

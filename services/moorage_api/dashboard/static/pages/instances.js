@@ -1,6 +1,7 @@
 // The list of instances, the page of one, and the overview's zone cards.
 
-import { to } from "../router.js";
+import { instanceActions } from "../actions.js";
+import { clusterOption, to } from "../router.js";
 import { h } from "../dom.js";
 import * as ui from "../components.js";
 import {
@@ -43,6 +44,11 @@ function marks(instance) {
   ];
 }
 
+function lostReservations({ reservations, tasks, tasksUnknown }) {
+  const lost = count(reservations - tasks, "lost task");
+  return tasksUnknown && reservations > tasks && `Still reserved for ${lost}`;
+}
+
 export function simulatedShare({ instances, simulated: some }) {
   return some > 0 && simulated(some === instances ? "simulated" : `${number(some)} simulated`);
 }
@@ -51,7 +57,9 @@ export function noInstances() {
   return empty(
     "No instances yet",
     "Join this host, or try some simulated ones.",
-    "moorage agent\nmoorage agent --simulate m5.xlarge --count 6 --zones a,b",
+    ["moorage agent", "moorage agent --simulate m5.xlarge --count 6 --zones a,b"]
+      .map((command) => command + clusterOption())
+      .join("\n"),
   );
 }
 
@@ -99,6 +107,7 @@ export function instancesPage({ zones, totals, instances }) {
       h(".line", name(each), marks(each)),
       note([each.type, zoneName(each.zone)].filter(Boolean).join(" · ")),
       each.faults.map((fault) => h("span.note.clamped", sentence(fault))),
+      lostReservations(each) && note(lostReservations(each)),
     ],
     Tasks: (each) => [number(each.tasks), each.tasks > 0 && each.tasksUnknown && note("unknown")],
     ...Object.fromEntries(
@@ -123,17 +132,37 @@ export function instancesPage({ zones, totals, instances }) {
       ? [
           panel(
             "Reserved",
-            [count(totals.instances, "instance"), simulatedShare(totals)],
+            [
+              count(totals.instances, "instance"),
+              totals.closed > 0 && badge("warn", `${number(totals.closed)} closed`),
+              simulatedShare(totals),
+            ],
             h(".padded.across", meters(totals.resources)),
           ),
-          h(
-            ".panel",
+          ui.results(
+            "instances",
             ui.table("instances", instances.rows, (each) => each.id, columns),
             ui.pager(instances),
           ),
         ]
-      : h(".panel", empty("No instance matches")),
+      : ui.results("instances", empty("No instance matches")),
   ];
+}
+
+function drainPanel({ draining, tasks, drainBlockers, drainWarnings }) {
+  if (!draining) return null;
+  const blocker = ([service, why]) =>
+    h("p.why", service && [link(to("services", service), service), ": "], ui.prose(why));
+  const progress = tasks ? "Its services are moving their tasks away." : "No task is left.";
+  return panel(
+    "Drain",
+    `${count(tasks, "task")} left`,
+    h(
+      ".padded",
+      drainBlockers.length ? drainBlockers.map(blocker) : h("p", progress),
+      drainWarnings.map((each) => note(each)),
+    ),
+  );
 }
 
 export function instancePage({ instance, ...tasks }) {
@@ -147,7 +176,8 @@ export function instancePage({ instance, ...tasks }) {
     ["Quarantine ends", instance.quarantinedUntil && ui.until(instance.quarantinedUntil)],
     [
       "To lift it now",
-      instance.quarantinedUntil && h("code", `moorage drain --undo ${short(instance.id)}`),
+      instance.quarantinedUntil &&
+        h("code", `moorage drain --undo ${short(instance.id)}${clusterOption()}`),
     ],
     ["Host ports taken", instance.ports.join(", ")],
   ]);
@@ -155,8 +185,10 @@ export function instancePage({ instance, ...tasks }) {
     ui.heading(instance.hostname, {
       above: link(to("instances"), "Instances"),
       badges: marks(instance),
+      actions: instanceActions(instance),
     }),
-    panel("Reserved", null, h(".padded.across", meters(instance.resources))),
+    drainPanel(instance),
+    panel("Reserved", lostReservations(instance), h(".padded.across", meters(instance.resources))),
     h(
       ".columns.even",
       panel("Instance", null, about),

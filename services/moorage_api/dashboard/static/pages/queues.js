@@ -1,7 +1,8 @@
 // The tree of queues, with their usage and deadlines.
 
 import { h } from "../dom.js";
-import { badge, empty, heading, meter, note, pager, search, until } from "../components.js";
+import { to } from "../router.js";
+import { empty, heading, link, meter, note, pager, results, search, until } from "../components.js";
 import { amount, count, duration, number, resourceName } from "../format.js";
 
 function limits(queue, max) {
@@ -28,11 +29,21 @@ function deadlines(queue) {
     h("strong", "Overdue"),
     " Its deadline has passed, and it is still over.",
   );
+  const fromAbove =
+    queue.preemptedFor &&
+    h(
+      "p.countdown",
+      h("strong", "Its tasks may be preempted"),
+      ` ${queue.preemptedFor} is over its max. This queue's own delay does not protect them.`,
+    );
+  const preempting =
+    queue.preempted > 0 &&
+    h("p.countdown", h("strong", `${count(queue.preempted, "task")} being preempted`));
   const never =
     queue.delaySeconds === null &&
     limits(queue, queue.max) &&
-    note("Over its max. New tasks wait, and none is preempted.");
-  return [queue.overdue && overdue, coming, never];
+    note("Over its max, so new tasks wait.");
+  return [queue.overdue && overdue, coming, fromAbove, preempting, never];
 }
 
 function usage(queue, resource) {
@@ -62,17 +73,31 @@ export function queueRow(queue, { brief } = {}) {
   const limited = Object.keys(queue.max).length > 0;
   const grace =
     queue.delaySeconds === null
-      ? "never preempts"
+      ? "no deadline for its own max"
       : `${duration(queue.delaySeconds * 1000).replace(/ 0 \w+$/, "")} grace`;
+  const tasks = (filters) => to("tasks", null, { queue: queue.queue, ...filters });
+  const inState = (state, size, tone) =>
+    size > 0 &&
+    h("a.badge", { class: tone, href: tasks({ state }) }, `${number(size)} ${state.toLowerCase()}`);
   return h(
     "article.queue",
-    { key: queue.queue, "--depth": brief ? 0 : Math.min(queue.queue.split(".").length - 1, 4) },
+    {
+      key: queue.queue,
+      "aria-label": queue.queue,
+      "--depth": brief ? 0 : Math.min(queue.queue.split(".").length - 1, 4),
+    },
     h(
       "header",
       h("h3", queue.queue),
-      note(count(queue.used.tasks, "task"), !brief && limited && ` · ${grace}`),
-      queue.waiting > 0 && badge("warn", `${number(queue.waiting)} waiting`),
-      queue.stopping.tasks > 0 && badge("", `${number(queue.stopping.tasks)} stopping`),
+      note(link(tasks(), count(queue.used.tasks, "task")), !brief && limited && ` · ${grace}`),
+      inState("WAITING", queue.waiting, "warn"),
+      inState("STOPPING", queue.stopping.tasks),
+      !brief &&
+        h(
+          "a.note.preempted",
+          { href: tasks({ state: "STOPPED", find: "preempted" }) },
+          "Preempted tasks",
+        ),
     ),
     h(
       ".meters",
@@ -87,9 +112,9 @@ export function queueRow(queue, { brief } = {}) {
 export function queuesPage({ queues }) {
   return [
     heading("Queues", { actions: search("Name") }),
-    h(
-      ".panel.tree",
-      queues.total ? queues.rows.map((each) => queueRow(each)) : empty("No queue matches"),
+    results(
+      "queues",
+      h(".tree", queues.total ? queues.rows.map((each) => queueRow(each)) : empty("No queue matches")),
       pager(queues),
     ),
   ];

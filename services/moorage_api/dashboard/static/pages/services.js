@@ -1,5 +1,6 @@
 // The list of services, and the page of one.
 
+import { serviceActions } from "../actions.js";
 import { to } from "../router.js";
 import { h } from "../dom.js";
 import * as ui from "../components.js";
@@ -17,21 +18,24 @@ const TONES = {
   blocked: "warn",
   "failing tasks": "warn",
   "rolling back": "warn",
+  "rolled back": "warn",
+  paused: "warn",
 };
+/** In the order of the bar. The first three are running. */
 const STAGES = {
   running: "running",
+  old: "to replace",
   unhealthy: "unhealthy",
   unknown: "unknown",
   starting: "starting",
   waiting: "waiting",
-  old: "to replace",
   stopping: "stopping",
 };
 
 const statusBadge = (service) => badge(TONES[service.status] ?? "busy", service.status);
 const stuckBadge = (service) => service.stuck > 0 && badge("bad", `${number(service.stuck)} stuck`);
 
-function progress({ tasks, desired }) {
+function progress({ tasks, running, desired }) {
   const present = Object.keys(STAGES).filter((stage) => tasks[stage]);
   const whole = Math.max(
     desired,
@@ -44,7 +48,7 @@ function progress({ tasks, desired }) {
     ".meter",
     h(
       ".legend",
-      h("b", `${number(tasks.running)} / ${number(desired)}`),
+      h("b", `${number(running)} / ${number(desired)}`),
       h("span", others.join(", ")),
     ),
     h(
@@ -76,15 +80,17 @@ export const noServices = () =>
     "moorage deploy web.yaml --wait",
   );
 
-export function servicesPage({ services, any }) {
+export function servicesPage({ services, any, choices }) {
   const list = services.total
     ? [serviceTable(services.rows), ui.pager(services)]
     : any
       ? empty("No service matches")
       : noServices();
   return [
-    ui.heading("Services", { actions: any && ui.search("Name, queue or status") }),
-    h(".panel", list),
+    ui.heading("Services", {
+      actions: any && [ui.picker("queue", choices.queue), ui.search("Name, queue or status")],
+    }),
+    ui.results("services", list),
   ];
 }
 
@@ -96,6 +102,29 @@ export function needs({ cpu = 0, memory = 0, eni, ports = [], ...others }) {
     ...Object.entries(others).map(([name, needed]) => `${needed} ${name.toUpperCase()}`),
   ];
   return [...counted, ...ports.map((port) => `port ${port}`)].filter(Boolean).join(", ");
+}
+
+function breaker({ inProgress, rolledBack, status, consecutiveFailures, threshold }) {
+  const counting = (inProgress && !rolledBack) || status === "failed";
+  return counting
+    ? `${consecutiveFailures} of ${threshold} failures`
+    : `trips after ${threshold} failures in a release`;
+}
+
+function rolledBackPanel({ rolledBack, definition, inProgress, deployedAt }) {
+  if (!rolledBack) return null;
+  const { definition: undone, reason, failed_task: task } = rolledBack;
+  return h(
+    "section.notice",
+    { "aria-label": "Rolled back" },
+    h(
+      "",
+      h("strong", `${undone} ${inProgress ? "is being" : "was"} rolled back to ${definition}`),
+      note(" · ", ui.since(deployedAt), " ago"),
+      h("p", ui.prose(reason)),
+    ),
+    task && h("a.button", { href: to("tasks", task) }, "Output of a failed task"),
+  );
 }
 
 export function servicePage({ service, explanation, events, ...tasks }) {
@@ -111,7 +140,7 @@ export function servicePage({ service, explanation, events, ...tasks }) {
     ],
     [
       "Circuit breaker",
-      service.threshold && `${service.consecutiveFailures} of ${service.threshold} failures`,
+      service.threshold && breaker(service),
     ],
     ["Next retry", explanation.deadline && ui.until(Date.parse(explanation.deadline))],
   ]);
@@ -133,8 +162,9 @@ export function servicePage({ service, explanation, events, ...tasks }) {
     ui.heading(service.name, {
       above: link(to("services"), "Services"),
       badges: [statusBadge(service), stuckBadge(service)],
-      actions: ui.traceLink(explanation.traceUrl, "Traces"),
+      actions: [serviceActions(service), ui.traceLink(explanation.traceUrl, "Traces")],
     }),
+    rolledBackPanel(service),
     troubles(explanation.troubles),
     h(
       ".columns.even",

@@ -1,6 +1,6 @@
 // The list of tasks, which the pages of a service and an instance show too.
 
-import { currentRoute, to } from "../router.js";
+import { currentRoute, to, withFilters } from "../router.js";
 import { h } from "../dom.js";
 import * as ui from "../components.js";
 import { badge, empty, link, note } from "../components.js";
@@ -22,7 +22,7 @@ export function marks(task) {
     stateBadge(task),
     task.stuck && badge("bad", "stuck"),
     task.health === "UNHEALTHY" && badge("bad", "unhealthy"),
-    task.fault && badge("bad", `${task.fault} fault`),
+    task.preempted ? badge("warn", "preempted") : task.fault && badge("bad", `${task.fault} fault`),
   ];
 }
 
@@ -47,26 +47,34 @@ const COLUMNS = {
 };
 
 /** With its filters. Stopped tasks are listed only when they are asked for. */
-export function taskList({ tasks, states, unknown, stoppedSearched }) {
+export function taskList({ tasks, states, unknown, stoppedSearched, choices }) {
   const all = Object.values(states).reduce((sum, each) => sum + each, unknown);
   const options = Object.entries(states).map(([state, size]) => [
     state,
     sentence(state.toLowerCase()),
     size,
   ]);
-  const filtered = currentRoute().query.find || currentRoute().query.state;
+  const { find, state, service, queue } = currentRoute().query;
+  const nothing = empty(
+    find || state || service || queue ? "No task matches" : "No tasks",
+    find &&
+      state !== "STOPPED" &&
+      link(withFilters({ state: "STOPPED" }), "Search the stopped tasks"),
+  );
   return [
     h(
       ".filters",
       ui.choices("state", [[null, "All tasks", all], ...options, ["STOPPED", "Recently stopped"]]),
-      ui.search("Id, service, host or reason"),
+      h(
+        ".controls",
+        ui.picker("service", choices.service),
+        ui.picker("queue", choices.queue),
+        ui.search("Id, ARN, or words of a row"),
+      ),
     ),
-    h(
-      ".panel",
-      { key: "tasks" },
-      tasks.total
-        ? ui.table("tasks", tasks.rows, (each) => each.id, COLUMNS)
-        : empty(filtered ? "No task matches" : "No tasks"),
+    ui.results(
+      "tasks",
+      tasks.total ? ui.table("tasks", tasks.rows, (each) => each.id, COLUMNS) : nothing,
       ui.pager(tasks),
       stoppedSearched &&
         h(
