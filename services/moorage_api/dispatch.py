@@ -127,8 +127,21 @@ class Dispatcher:
         reply = await cloud_map.API.answer(self._backend, name, _read_body(body))
         return shapes.write_reply(name, reply, cloud_map.API.service)
 
-    async def _answer_extension(self, request: web.Request, name: str) -> Json:
-        key, body = await self._authenticate(request, "ecs")
+    async def call(self, key: AccessKey, name: str, body: bytes) -> Json:
+        """One of ECS's operations, or "Moorage.NAME", if the key has the right to it.
+
+        The dashboard's actions come here too, with the key of their login.
+        """
+        if name.startswith(f"{extensions.TARGET}."):
+            return await self._call_extension(key, name.partition(".")[2], body)
+        if name not in self._operations:
+            raise _unsupported(name)
+        if key.read_only and not name.startswith(("Describe", "List")):
+            raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
+        stated = shapes.read_request(name, _read_body(body))
+        return shapes.write_reply(name, await self._operations[name](self._backend, stated))
+
+    async def _call_extension(self, key: AccessKey, name: str, body: bytes) -> Json:
         if (extension := extensions.OPERATIONS.get(name)) is None:
             raise _unsupported(name)
         if key.read_only and extension.writes:
@@ -137,8 +150,6 @@ class Dispatcher:
 
     async def _answer(self, request: web.Request) -> Json:
         target = request.headers.get("X-Amz-Target", "")
-        if target.partition(".")[0] == extensions.TARGET:
-            return await self._answer_extension(request, target.partition(".")[2])
         if target.partition(".")[0] == cloud_map.TARGET:
             return await self._answer_cloud_map(request, target.partition(".")[2])
         secret_api = secret_apis.BY_TARGET.get(target.partition(".")[0])
@@ -146,13 +157,7 @@ class Dispatcher:
         if secret_api:
             name = target.partition(".")[2]
             return await secret_api.answer(self._backend, key, name, _read_body(body))
-        name = target.removeprefix(TARGET)
-        if name not in self._operations:
-            raise _unsupported(name)
-        if key.read_only and not name.startswith(("Describe", "List")):
-            raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
-        stated = shapes.read_request(name, _read_body(body))
-        return shapes.write_reply(name, await self._operations[name](self._backend, stated))
+        return await self.call(key, target.removeprefix(TARGET), body)
 
     async def _authenticate(self, request: web.Request, service: str) -> tuple[AccessKey, bytes]:
         """It also applies the key's rate limit. With no known key, the body is never read."""

@@ -19,8 +19,9 @@ async def serve(replica: Replica) -> None:
     secure = tls.for_listener(replica.settings, "api_listen")
     watch = Watch(replica, View, low_priority=True)
     backend = Backend(replica, watch)
-    app = Dispatcher(backend).application()
-    Dashboard(backend).add_to(app)
+    dispatcher = Dispatcher(backend)
+    app = dispatcher.application()
+    Dashboard(backend, dispatcher.call).add_to(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:

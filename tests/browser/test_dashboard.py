@@ -1,14 +1,9 @@
 """The dashboard in headless Chromium, over real services."""
 
 import asyncio
-import contextlib
 import re
-import ssl
 
-import aiohttp
 import pytest
-import trustme
-from aiohttp import web
 from msgspec.structs import replace
 from playwright.async_api import Error, expect
 
@@ -16,10 +11,10 @@ from moorage import Client
 from moorage_agent.simulated import SimulatedRuntime
 from moorage_core.model.agent_protocol import Excerpt
 from tests.support import dashboard
+from tests.support.browser import behind_traefik, go_to, log_in, region
 from tests.support.cable import Cable
-from tests.support.dashboard import ticket
 from tests.support.ecs import Ecs
-from tests.support.plane import free_port, until
+from tests.support.plane import until
 from tests.support.routed_specs import routed
 from tests.support.specs import definition, member, member_of, queue, service
 
@@ -32,20 +27,6 @@ class Talkative(SimulatedRuntime):
 
     async def logs(self, task, container, lines, after, since):
         return {"app": Excerpt(self.said.encode(), len(self.said))}
-
-
-async def log_in(page, plane, key=None, url=None):
-    await page.goto(f"{url or plane.endpoints.api_url}/#login={ticket(plane, key)}")
-    await expect(page.get_by_text("Live", exact=True)).to_be_visible()
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-async def go_to(page, section):
-    await page.get_by_role("navigation", name="Sections").get_by_text(section).click()
-    await expect(page.get_by_role("heading", level=1)).to_have_text(section)
 
 
 async def test_from_the_overview_to_the_cause_of_a_stuck_task_and_its_cure(plane, page):
@@ -221,39 +202,12 @@ async def test_a_hidden_tab_asks_for_nothing(plane, page):
     await until(lambda: page.evaluate("asked"))
 
 
-@contextlib.asynccontextmanager
-async def tls_proxy(target):
-    """Serves the target under https://127.0.0.1:PORT/moorage."""
-
-    async def forward(request):
-        url = target + request.raw_path.removeprefix("/moorage")
-        passed = {"Authorization": request.headers.get("Authorization", "")}
-        try:
-            async with aiohttp.request(
-                request.method, url, headers=passed, data=await request.read()
-            ) as reply:
-                kept = {n: reply.headers[n] for n in ("Content-Type", "Content-Security-Policy")}
-                return web.Response(status=reply.status, body=await reply.read(), headers=kept)
-        except aiohttp.ClientError:
-            return web.Response(status=502, text="Bad Gateway")
-
-    context, port = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), free_port()
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
-    (app := web.Application()).router.add_route("*", "/moorage/{rest:.*}", forward)
-    await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
-    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=context).start()
-    try:
-        yield f"https://127.0.0.1:{port}/moorage"
-    finally:
-        await runner.cleanup()
-
-
 async def test_behind_tls_it_tells_of_an_outage_of_lost_contact_and_of_a_revoked_key(plane, page):
     await dashboard.up(plane)
     await plane.join()
     key = await plane.ledger.account.create_key("on call", read_only=True)
     alert, zones = page.get_by_role("alert"), region(page, "Instances by zone")
-    async with tls_proxy(plane.endpoints.api_url) as url:
+    async with behind_traefik(plane) as url:
         await page.goto(f"{url}/")
         await expect(page.get_by_role("main")).to_contain_text("moorage open")
         await log_in(page, plane, key, url)

@@ -67,6 +67,7 @@ async def test_a_rollout_a_countdown_and_the_log_of_a_task_that_failed(plane):
     [web], [shop] = page["services"]["rows"], page["queues"]["rows"]
     assert web["status"] == "rolling out"
     assert {stage: n for stage, n in web["tasks"].items() if n} == {"starting": 2, "old": 2}
+    assert (web["running"], shop.pop("preempted")) == (2, 0)
     assert [shop] == [each.raw for each in await client.queues() if each.name == "root.shop"]
     assert (shop["used"]["cpu"], shop["deadlines"][0]["max"]) == (4096, {"cpu": 3072})
 
@@ -123,10 +124,86 @@ async def test_5000_instances_come_a_page_at_a_time(plane):
         page = await viewer.page("instances", **query)
         return [each["hostname"] for each in page["instances"]["rows"]]
 
-    assert (len(first := await names()), first[:2]) == (50, ["host-4321", "host-0000"])
-    assert (await names(zone="c", sort="name", page=2))[0] == "host-0152"
-    assert (await names(page=999))[-1] == "host-4999"
+    assert (len(first := await names()), first[:2]) == (50, ["host-0000", "host-0001"])
+    assert zones[1]["first"][0]["hostname"] == "host-4321"
+    by_name = {"zone": "c", "sort": "name"}
+    after = (await viewer.page("instances", **by_name))["instances"]["next"]
+    assert (await names(**by_name, after=after))[0] == "host-0152"
+    beyond = (await viewer.page("instances", after="z"))["instances"]
+    assert (beyond["rows"], (await names(before=beyond["previous"]))[-1]) == ([], "host-4999")
     assert await names(find="draining") == await names(find="4321") == ["host-4321"]
+
+
+async def test_a_search_finds_what_the_rows_show(plane):
+    await dashboard.up(plane)
+    await plane.join("m5.4xlarge")
+    await plane.complete(service("web", 80, 64, 64, network="bridge"))
+    await plane.complete(service("db", 2))
+    await plane.publish(service("huge", 1, 256, 640_000))
+    await plane.complete(service("db", 1))
+    viewer = await logged_in(plane)
+    [stopped], [running] = (plane.tasks(each, service="db") for each in ("STOPPED", "RUNNING"))
+
+    async def found(**query):
+        return (await viewer.page("tasks", **query))["tasks"]
+
+    for query, task in (
+        ({"find": "db"}, running),
+        ({"service": "db", "queue": "root"}, running),
+        ({"find": running["taskArn"]}, running),
+        ({"find": stopped["taskArn"][-32:][:8]}, stopped),
+    ):
+        assert [row["id"] for row in (await found(**query))["rows"]] == [task["taskArn"][-32:]]
+    assert (await found(find="running"))["total"] == 81
+    assert (await found(queue="root.other"))["total"] == 0
+    page = await viewer.until("services", lambda page: page["services"]["total"], find="stuck")
+    assert [row["name"] for row in page["services"]["rows"]] == ["huge"]
+
+
+async def test_paging_gives_each_unchanged_task_once_while_others_come_and_go(plane):
+    await dashboard.up(plane)
+    await plane.join("m5.4xlarge")
+    await plane.complete(service("web", 120, 16, 16, network="bridge"))
+    viewer, seen, place = await logged_in(plane), [], {}
+
+    for count in 30, 5, 40, 0:
+        await plane.complete(service("api", count, 16, 16, network="bridge"))
+        page = (await viewer.page("tasks", **place))["tasks"]
+        seen += [row["id"] for row in page["rows"] if row["service"] == "web"]
+        if not page["next"]:
+            break
+        place = {"after": page["next"]}
+
+    assert seen == sorted(task["taskArn"][-32:] for task in plane.tasks(service="web"))
+
+
+async def test_an_action_needs_a_login_that_may_write_and_the_dashboards_own_page(plane):
+    await dashboard.up(plane)
+    await plane.complete(service("web", 0))
+    owner, nobody = await logged_in(plane), Viewer(plane.endpoints.api_url)
+    guest = await logged_in(plane, await plane.ledger.account.create_key("", read_only=True))
+    scale = {"service": "web", "desiredCount": 1}
+    stale = {"service": "web", "deploymentId": "ecs-svc/1"}
+    elsewhere = {"headers": {"Sec-Fetch-Site": "same-site"}}
+
+    for viewer, operation, options, status, words in (
+        (nobody, "UpdateService", {"json": scale}, 401, "not logged in"),
+        (guest, "UpdateService", {"json": scale}, 400, "is read-only"),
+        (guest, "Moorage.RollBackService", {"json": stale}, 400, "is read-only"),
+        (owner, "UpdateService", {"json": scale} | elsewhere, 403, "own pages"),
+        (owner, "DeleteService", {"json": {"service": "web"}}, 404, "no such action"),
+        (owner, "UpdateService", {"json": scale | {"taskDefinition": "x"}}, 400, "cannot be set"),
+        (owner, "UpdateService", {"json": scale | {"desiredCount": "1"}}, 400, "desiredCount"),
+        (owner, "UpdateService", {"data": "[1"}, 400, "JSON object"),
+        (owner, "UpdateService", {"json": {"service": "x" * 5000}}, 400, "at most"),
+        (owner, "Moorage.RollBackService", {"json": stale}, 400, "latest deployment of web"),
+    ):
+        answer, body = await viewer.ask(f"actions/{operation}", "POST", **options)
+        assert (answer, words in body["message"]) == (status, True), body
+    assert (await plane.cluster()).services["web"].spec.desired == 0
+
+    assert await owner.ask("actions/UpdateService", "POST", json=scale) == (200, {})
+    assert (await plane.cluster()).services["web"].spec.desired == 1
 
 
 async def test_a_bad_address_is_answered_with_its_fault(plane):
@@ -138,7 +215,7 @@ async def test_a_bad_address_is_answered_with_its_fault(plane):
         ("default/services/web", 404, "no service named web"),
         ("default/tasks/..%2Fcensus/logs", 404, "no task ../census"),
         ("default/instances/%ff", 404, "no instance"),
-        ("default/tasks?page=0", 400, "$.page"),
+        ("default/instances?sort=up", 400, "$.sort"),
         ("default/tasks?state=ASLEEP", 400, "$.state"),
         ("default/instances?colour=red", 400, "colour"),
     ):

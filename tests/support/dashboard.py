@@ -27,7 +27,7 @@ class Viewer:
         self.url, self.token, self._ssl = url, "", ssl
 
     async def ask(self, path, method="GET", **options):
-        headers = {"Authorization": f"Bearer {self.token}"}
+        headers = {"Authorization": f"Bearer {self.token}"} | options.get("headers", {})
         address = f"{self.url}/v1/dashboard/{path}"
         options |= {"headers": headers, "ssl": self._ssl}
         async with aiohttp.request(method, address, **options) as reply:

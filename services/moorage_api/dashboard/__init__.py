@@ -1,7 +1,8 @@
-"""The dashboard: static files, and the read-only routes that an open page polls.
+"""The dashboard: static files, and the routes that an open page polls, and its actions.
 
-`routes` serves both, `sessions` and `tickets` handle logins, and `pages` builds each page's data
-from `services`, `tasks`, `instances` and `queues`. In `static/`, start at `main.js`.
+`routes` serves them, `sessions` and `tickets` handle logins, and `actions` passes changes to the
+API's operations. `pages` builds each page's data from `services`, `releases`, `tasks`, `instances`
+and `queues`. In `static/`, start at `main.js`.
 
 It has no task, timer or index of its own, so it costs nothing while no page is open.
 """

@@ -83,7 +83,9 @@ def zones(cluster: Cluster, instances: Sequence[Instance]) -> Json:
 
     def shown(members: list[Instance]) -> list[Json]:
         first = heapq.nsmallest(
-            FULLEST_SHOWN, members, key=lambda each: (each.open, _sort_key(cluster, each, "fullest"))
+            FULLEST_SHOWN,
+            members,
+            key=lambda each: (each.open, _sort_key(cluster, each, "fullest")),
         )
         return [row(cluster, each) for each in first]
 
@@ -101,7 +103,11 @@ def listing(cluster: Cluster, hosts: Hosts, query: Query) -> Json:
     return {
         "zones": [(zone, len(members)) for zone, members in by_zone.items()],
         "totals": totals(cluster, found),
-        "instances": query.paged(found, lambda each: _sort_key(cluster, each, query.sort), lambda each: row(cluster, each)),
+        "instances": query.paged(
+            found,
+            lambda each: _sort_key(cluster, each, query.sort),
+            lambda each: row(cluster, each),
+        ),
     }
 
 
@@ -115,7 +121,9 @@ def _by_zone(instances: Sequence[Instance]) -> dict[str, list[Instance]]:
 def _search_text(instance: Instance) -> str:
     attributes = (f"{name}={value}" for name, value in instance.attributes.items())
     kind = "simulated" if instance.simulated else "real"
-    return " ".join((instance.hostname, condition(instance), kind, *instance.faults_in_words, *attributes))
+    return " ".join(
+        (instance.hostname, condition(instance), kind, *instance.faults_in_words, *attributes)
+    )
 
 
 def _sort_key(cluster: Cluster, instance: Instance, order: str) -> str:

@@ -5,22 +5,23 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
 from moorage_api.backend import Backend
-from moorage_api.dashboard import instances, queues, services, tasks
+from moorage_api.dashboard import instances, queues, releases, services, tasks
 from moorage_api.dashboard.query import Query, first_rows, queue_choices
 from moorage_api.extensions.logs import gateway_of
 from moorage_api.operations import service_history
 from moorage_api.view import View
 from moorage_core.ecs import Json
+from moorage_core.ecs.history import describe_history
 from moorage_core.errors import MoorageError
 from moorage_core.explain import Situation, explain_service, of_drain
 from moorage_core.model import task_visibility
-from moorage_core.model.backlog import waiting_by_queue
 from moorage_core.model.lifecycle import STOPPED
 from moorage_core.model.task import Task
 from moorage_ledger import queries
 from moorage_ledger.activity import Activity
 
 LOG_LINES = 300
+HISTORY_SHOWN = 10
 # On the overview.
 CAUSES_SHOWN, SERVICES_SHOWN, QUEUES_SHOWN = 3, 6, 3
 
@@ -114,8 +115,15 @@ async def one_service(request: PageRequest) -> Json:
         await queries.recently_stopped(ledger) if failing and not service.status.steady else ()
     )
     own = situation.cluster.tasks_of(service.group)
+    entries = describe_history(await ledger.history.entries(service.name, HISTORY_SHOWN + 1))
     return {
         "service": services.details(service, situation),
+        "release": releases.under_way(situation.cluster.name, service),
+        "history": {
+            "entries": entries[:HISTORY_SHOWN],
+            "more": len(entries) > HISTORY_SHOWN,
+            "previous": releases.previous_revision(service, entries),
+        },
         "explanation": explain_service(service, situation, events, stopped),
         "events": service_history.events(events),
         **await _task_list(request, own, lambda task: task.group == service.group),

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from moorage_api.backend import Backend
-from moorage_api.dashboard import pages, sessions
+from moorage_api.dashboard import actions, pages, sessions
 from moorage_api.dashboard.query import Query
 from moorage_api.errors import ApiError
 from moorage_api.rate_limiter import RateLimiter
@@ -39,8 +39,8 @@ Answer = Callable[[web.Request], Awaitable[Json]]
 
 
 class Dashboard:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, call: actions.Call) -> None:
+        self._backend, self._call = backend, call
         self._rate_limiter = RateLimiter(backend.settings.api_rate)
         self._responses: dict[str, asyncio.Future[Json]] = {}
 
@@ -50,6 +50,7 @@ class Dashboard:
         app.router.add_post(f"{DATA}/session", _as_json(self._log_in))
         app.router.add_delete(f"{DATA}/session", _as_json(self._log_out))
         app.router.add_get(f"{DATA}/status", _as_json(self._status))
+        app.router.add_post(f"{DATA}/actions/{{operation}}", _as_json(self._act))
         for path, page in pages.PAGES.items():
             route = f"{DATA}/clusters/{{cluster}}/{path}"
             app.router.add_get(route, _as_json(partial(self._page, page)))
@@ -78,7 +79,15 @@ class Dashboard:
     async def _status(self, request: web.Request) -> Json:
         key, _ = await self._session(request)
         status = await self._cached(request.path, lambda: pages.status(self._backend))
-        return status | {"key": key.name or key.id, "now": self._backend.now()}
+        return status | {
+            "key": key.name or key.id,
+            "mayWrite": not key.read_only,
+            "now": self._backend.now(),
+        }
+
+    async def _act(self, request: web.Request) -> Json:
+        key, _ = await self._session(request)
+        return await actions.carry_out(self._call, key, request)
 
     async def _page(self, page: pages.Page, request: web.Request) -> Json:
         await self._session(request)

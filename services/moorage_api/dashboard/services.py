@@ -13,6 +13,7 @@ from moorage_core.model.lifecycle import RUNNING, STOPPED, STOPPING, WAITING
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Concern, Hosts
+from moorage_core.rollout import decisions
 
 STAGES = ("running", "old", "unhealthy", "unknown", "starting", "waiting", "stopping")
 """The first three together are what `moorage services` counts as running."""
@@ -122,5 +123,7 @@ def details(service: Service, situation: Situation) -> Json:
         "active": service.state is ServiceState.ACTIVE,
         "deployment": service.deployment.id,
         "inProgress": service.deployment.in_progress,
+        "releasing": decisions.can_fail(service) and service.status.last_good is not None,
+        "strategy": spec.strategy.name,
         "rolledBack": service.deployment.rolled_back,
     }

@@ -13,7 +13,7 @@ import { taskPage } from "./pages/task.js";
 import { tasksPage } from "./pages/tasks.js";
 import { empty, heading, link } from "./components.js";
 import { arrive, leavePlace } from "./scroll.js";
-import { connectActions } from "./actions.js";
+import { cancelAction, connectActions } from "./actions.js";
 import { WANTED_VIEW, logIn, logOut, now, request } from "./api.js";
 import { rememberView, takeRememberedView } from "./api.js";
 import { sentence } from "./format.js";
@@ -94,6 +94,7 @@ async function onLogOut() {
 }
 
 function showLogin(why) {
+  cancelAction();
   Object.assign(state, {
     loggedOut: why,
     logOutError: "",
@@ -183,6 +184,7 @@ function onNavigate() {
   }
   const moved = state.page !== currentPage();
   leavePlace(moved);
+  cancelAction();
   state.loading = true;
   if (moved) Object.assign(state, { page: currentPage(), data: null, logs: null, pageError: "" });
   pollNumber++;

@@ -6,6 +6,7 @@ import { h } from "../dom.js";
 import * as ui from "../components.js";
 import { badge, empty, facts, link, note, panel } from "../components.js";
 import { amount, moment, number, sentence } from "../format.js";
+import { historyPanel, releasePanel, strategyName } from "./releases.js";
 import { advice, troubles } from "./stuck.js";
 import { taskList } from "./tasks.js";
 import { trafficPanel } from "./traffic.js";
@@ -127,16 +128,18 @@ function rolledBackPanel({ rolledBack, definition, inProgress, deployedAt }) {
   );
 }
 
-export function servicePage({ service, explanation, events, ...tasks }) {
+export function servicePage({ service, release, history, explanation, events, ...tasks }) {
   const about = facts([
     ["Definition", service.definition],
     ["Last good", service.lastGood !== service.definition && service.lastGood],
     ["Deployed", moment(service.deployedAt)],
+    ["Strategy", strategyName(service.strategy)],
     ["Each task needs", needs(service.demand)],
     ["Queue", link(to("queues", null, { find: service.queue }), service.queue)],
     [
       "While changing",
-      `at least ${number(service.floor)} healthy, at most ${number(service.ceiling)} in all`,
+      service.strategy === "ROLLING" &&
+        `at least ${number(service.floor)} healthy, at most ${number(service.ceiling)} in all`,
     ],
     [
       "Circuit breaker",
@@ -162,9 +165,13 @@ export function servicePage({ service, explanation, events, ...tasks }) {
     ui.heading(service.name, {
       above: link(to("services"), "Services"),
       badges: [statusBadge(service), stuckBadge(service)],
-      actions: [serviceActions(service), ui.traceLink(explanation.traceUrl, "Traces")],
+      actions: [
+        serviceActions(service, release, history.previous),
+        ui.traceLink(explanation.traceUrl, "Traces"),
+      ],
     }),
     rolledBackPanel(service),
+    releasePanel(service, release),
     troubles(explanation.troubles),
     h(
       ".columns.even",
@@ -176,6 +183,7 @@ export function servicePage({ service, explanation, events, ...tasks }) {
       ),
     ),
     trafficPanel(explanation.traffic),
+    historyPanel(service, history),
     taskList(tasks),
   ];
 }

@@ -1,5 +1,6 @@
 // The page of one task: its explanation, timeline, containers and logs.
 
+import { taskActions } from "../actions.js";
 import { to } from "../router.js";
 import { h } from "../dom.js";
 import * as ui from "../components.js";
@@ -180,7 +181,7 @@ export function taskPage({ task, explanation }, logs) {
     ui.heading(`Task ${short(task.id)}`, {
       above: [link(to("tasks"), "Tasks"), note(" / "), owner(task)],
       badges: [marks(task), task.simulated && simulated()],
-      actions: ui.traceLink(explanation.traceUrl),
+      actions: [taskActions(task), ui.traceLink(explanation.traceUrl)],
     }),
     h(
       ".columns",

@@ -29,12 +29,34 @@ function targets(rows) {
   });
 }
 
+function weights(all) {
+  const age = (each) => (each.isNew ? "new" : "old");
+  const legend = (each) =>
+    h(
+      "li",
+      { key: `${each.definition} ${age(each)}`, class: age(each) },
+      h("b", `${number(each.percent)}%`),
+      ` to ${each.definition} `,
+      note(`${age(each)}, ${count(each.ready, "ready task")}`),
+    );
+  return h(
+    ".padded.weights",
+    h(
+      ".bar",
+      { "aria-hidden": "true" },
+      all.map((each) => h("i", { class: age(each), "--share": each.percent / 100 })),
+    ),
+    h("ul", { "aria-label": "Weights" }, all.map(legend)),
+  );
+}
+
 export function trafficPanel(traffic) {
   if (!traffic) return null;
   return panel(
     "Traffic",
     `${number(traffic.inRotation)} of ${count(traffic.tasks, "task")} in rotation`,
     traffic.problems.map((each) => h(".padded", h("p.why", prose(sentence(each))))),
+    traffic.weights.length > 0 && weights(traffic.weights),
     facts([
       ["Address", lines(traffic.routes.map(route))],
       ["Name", lines(traffic.names.map(code))],
