@@ -28,7 +28,7 @@ async def test_paging_filters_and_a_queues_links(plane, page):
     rows, pager = page.locator("tbody tr"), page.get_by_role("navigation", name="Pages")
 
     await pager.get_by_text("Next").click()
-    await expect(pager).to_contain_text("51–100 of 111")
+    await expect(pager).to_contain_text("51\N{EN DASH}100 of 111")
     await expect(rows.first).to_be_in_viewport()
     await rows.last.get_by_role("link").first.click()
     await expect(page.get_by_role("heading", level=1)).to_contain_text("Task ")
