@@ -95,9 +95,8 @@ async def test_during_a_rollout_and_after_a_host_dies(plane, page, printed):
 
     assert await compare_every_page(page, printed) == "6/6"
 
+    await plane.stop("deployment")  # So that the figures hold still once the tasks are lost.
     dying.running.cancel()
     await until(lambda: len(plane.tasks("STOPPED", on=dying)) == 6)
-    await plane.stop("deployment")  # So that the figures hold still.
-    await plane.stop("placement")
 
     assert await compare_every_page(page, printed) == "3/6"

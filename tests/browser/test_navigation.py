@@ -16,10 +16,7 @@ async def test_paging_filters_and_a_queues_links(plane, page):
     await dashboard.up(plane)
     await plane.up("quota", "preemption")
     await plane.join("m5.4xlarge")
-    client, child = (
-        Client(redis_url=plane.endpoints.redis_url),
-        queue("shop.web", "never", cpu=9000),
-    )
+    client, child = Client(redis_url=plane.endpoints.redis_url), queue("shop.web", "never")
     await client.apply_quota({"queues": [queue("shop", "1h"), child]})
     await plane.complete(member("web", 110, 64, 64, of="shop.web", network="bridge"))
     await plane.complete(service("db", 1))

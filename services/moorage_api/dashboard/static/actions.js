@@ -3,7 +3,7 @@
 import { currentRoute } from "./router.js";
 import { h } from "./dom.js";
 import { request } from "./api.js";
-import { count, number, sentence, short } from "./format.js";
+import { count, number, short } from "./format.js";
 
 /** Longer than the api service's own deadline, so that its answer arrives if it has one. */
 const TIMEOUT_MS = 20000;
@@ -65,7 +65,7 @@ export function confirmation() {
       h("p", text),
       warnings.map((each) => h("p.why", each)),
       field,
-      error && h("p.why.error", { role: "alert" }, sentence(error)),
+      error && h("p.why.error", { role: "alert" }, error),
       h(
         ".controls",
         h("button.button", { type: "button", disabled: sending, onclick: close }, "Cancel"),
