@@ -38,9 +38,7 @@ async def load_admission(
         services = await ledger.services(names)
     services = {name: services[name] for name in names if name in services}
     receipts = await ledger.receipts((event.service_name, event.id) for event in events if event.id)
-    targets = [
-        target for each in services.values() for target in (each.spec.target, each.status.last_good)
-    ]
+    targets = [target for each in services.values() for target in each.targets]
     definitions = await ledger.task_definitions.lookup(
         references={*named, *(target.definition for target in targets if target)},
         families={definition.family for definition in inline},

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from moorage_agent import stop_reasons
+from moorage_agent import last_lines, stop_reasons
 from moorage_agent.errors import CannotStart, HostFault, PortTaken
 from moorage_agent.hooks.interface import Attempt, Hook
 from moorage_agent.journal import Entry, Journal
@@ -71,6 +71,7 @@ class TaskRunner:
         """By container. Empty until the task has been prepared or restored."""
         self._started: dict[str, Started] = {}
         self._runs: dict[str, Run] = {}
+        self._last_lines = ""
         self._exits: dict[str, asyncio.Task[None]] = {}
         """Each waits for one container to exit, also while the task is stopping."""
         self._cancelled_on_stop: set[asyncio.Task[None]] = set()
@@ -130,7 +131,7 @@ class TaskRunner:
             elif started := await self._adopt(launch):
                 self._progress.restore(status)
                 self._note_start(name, started)
-            elif status.status == "RUNNING":
+            elif status.status == "RUNNING" or name == self._attempt.assignment.runs_once:
                 self.stop(stop_reasons.LOST)
 
     async def _adopt(self, launch: Launch) -> Started | None:
@@ -337,11 +338,26 @@ class TaskRunner:
             for hook in reversed(self._hooks):
                 await self._log_errors(hook.before_stop(self._attempt))
             await asyncio.gather(*(self._log_errors(self._terminate(each)) for each in running))
+        if self._attempt.assignment.runs_once:
+            await self._log_errors(self._read_last_lines(reason))
         await self._log_errors(self._runtime.release(self.report.task, self._attempt.id))
         for hook in reversed(self._hooks):
             await self._log_errors(hook.clean_up(self._attempt))
         self._progress.finish()
         self._publish(STOPPED, *reason)
+
+    async def _read_last_lines(self, reason: StopReason) -> None:
+        name = self._attempt.assignment.runs_once
+        exits = {each.name: each.exit_code for each in self._progress.statuses}
+        if reason == stop_reasons.ESSENTIAL_EXITED and exits.get(name) == 0:
+            return
+        found = await self._runtime.logs(self.report.task, name, last_lines.LINES, None)
+        known = [hook.secrets_of(self._attempt) for hook in self._hooks]
+        if None in known:
+            self._last_lines = last_lines.WITHHELD
+        elif name in found:
+            secrets = (each for own in known for each in own or ())
+            self._last_lines = last_lines.last_lines(found[name].text, secrets)
 
     async def _terminate(self, container: Container) -> None:
         name, started = container.name, self._started[container.name]
@@ -406,6 +422,7 @@ class TaskRunner:
             address=self._address,
             start_allowance=self._start_allowance() if state is STARTING else 0,
             fault_in_doubt=fault_in_doubt,
+            last_lines=self._last_lines,
         )
         allowed = state is self.report.state or may_move(self.report.state, state)
         if allowed and report != self.report:

@@ -18,6 +18,7 @@ from moorage_agent_gateway.task_secrets import needs_secrets, secrets_by_definit
 from moorage_controller.controller import TICK_SECONDS, Controller
 from moorage_controller.replica import Replica
 from moorage_core.model.agent_protocol import Assignment, Inventory, Orders, Stop, Welcome
+from moorage_core.model.before_release import service_before_release
 from moorage_core.model.commit import Commit, Verdict
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import ASSIGNED, STARTING, STOPPING, Instant, after
@@ -27,6 +28,7 @@ from moorage_core.model.volumes import predates_volumes
 from moorage_core.recovery.generation import Generation
 from moorage_core.recovery.repair import LOST
 from moorage_core.recovery.unknown_tasks import may_be_lost
+from moorage_core.spec.before_release import reduced_to
 from moorage_core.spec.capabilities import as_admitted
 from moorage_core.spec.images import definition_for, image_orders
 from moorage_core.spec.overrides import overridden
@@ -229,7 +231,12 @@ class Gateway(Controller):
         """`registered` is its task definition, as JSON."""
         definition = as_admitted(overridden(registered, task.overrides), task.capabilities)
         instance = self.cluster.instances[task.instance]
-        digests, stale_image = image_orders(task, self.cluster.services.get(task.service))
+        service = self.cluster.services.get(task.service)
+        if task.one_run:
+            definition = reduced_to(definition, task.one_run.container)
+            service = self.cluster.services.get(service_before_release(task.group))
+            service = service.as_asked if service else None
+        digests, stale_image = image_orders(task, service)
         return Assignment(
             task=task.id,
             attempt=task.attempt,
@@ -243,6 +250,7 @@ class Gateway(Controller):
             stale_image=stale_image,
             existing_volumes=instance.volumes if task.demand.tied_volumes else (),
             tags=task.tags,
+            runs_once=task.one_run.container if task.one_run else "",
             target_checks=task.target_checks,
             volumes_unchecked=predates_volumes(task, registered),
         )

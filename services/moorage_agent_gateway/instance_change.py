@@ -120,6 +120,7 @@ class InstanceChange:
         `reserved` are the attempts with a reservation here. `lost` are tasks whose records
         the ledger may have lost, each with its generation.
         """
+        restarted = hello.number.process != self.instance.hello.process
         self._amend(
             epoch=self.instance.epoch + 1,
             hello=hello.number,
@@ -140,7 +141,8 @@ class InstanceChange:
         for task in self._tasks():
             if task.attempt_id in held:
                 continue
-            if task.state is not ASSIGNED:
+            # An earlier agent may have started a task without saying so. Most can be sent again.
+            if task.state is not ASSIGNED or (task.one_run and restarted):
                 reason = f"the agent on {hello.hostname} came back without it"
                 self._write(task.as_lost(self._now, reason))
             elif missing := unmet(self.instance, task.capabilities):  # It was downgraded.

@@ -59,6 +59,8 @@ def advance(task: Task, report: Report, host: str, now: Instant, policy: Policy)
         "listening": report.listening,
         "address": report.address or task.address,
     }
+    if task.one_run and report.last_lines:
+        changes["last_lines"] = report.last_lines
     if task.target_checks:
         if not has_ended(report):  # A stopped task keeps the result for which it was stopped.
             changes["target_health"] = report.target_health

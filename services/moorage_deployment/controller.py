@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from moorage_controller.controller import Controller
 from moorage_controller.replica import Replica
 from moorage_controller.settings import Settings
+from moorage_core.model.before_release import service_before_release
 from moorage_core.model.commit import Change, Commit
 from moorage_core.model.lifecycle import ENDING, Instant, after
 from moorage_core.model.service import SMALL_SERVICE_TASKS
@@ -36,6 +37,8 @@ class DeploymentController(Controller):
         self._next_review: Instant = 0
         self._watching_secrets: set[str] = set()
         self._next_secret_poll: Instant = 0
+        self._releasing: set[str] = set()
+        """The services that have a `next_release`."""
 
     def apply(self, commit: Commit) -> None:
         if commit.sequence <= self.cluster.sequence - GENERATION_JUMP:
@@ -45,15 +48,18 @@ class DeploymentController(Controller):
     def resync(self) -> None:
         self._scheduler_cache = SchedulerCache(self.cluster)
         self._queue = WorkQueue(self.cluster.services)
+        self._releasing = {s.name for s in self.cluster.services.values() if s.next_release}
         self._watching_secrets = {s.name for s in self.cluster.services.values() if is_watching(s)}
 
     def on_commit(self, commit: Commit) -> None:
         self._scheduler_cache.on_commit(commit)
         self._queue.add(service.name for service in commit.services)
+        self._releasing.update(each.name for each in commit.services if each.next_release)
         self._queue.add(status.name for status in commit.route_statuses)
         self._watching_secrets.update(each.name for each in commit.services if is_watching(each))
         self._queue.add(task.service for task in commit.tasks if task.state in ENDING)
         self._queue.add_delayed(map(service_of, {task.group: None for task in commit.tasks}))
+        self._queue.add(service_before_release(t.group) for t in commit.tasks if t.one_run)
         self._capacity_changed |= bool(commit.remaining_resources or commit.usage)
         if commit.instances:
             self._instances_changed = True
@@ -70,8 +76,9 @@ class DeploymentController(Controller):
             self.wake_at(due_at)
             return
         paused = await self.ledger.pauses.services()
+        published_until = await self._published_until()
         now = self.replica.ledger.now()
-        context = self._context(now)
+        context = self._context(now, published_until)
         changes: list[Change] = []
         size = 0
         for name in self._queue.take(now, self._is_small):
@@ -89,6 +96,16 @@ class DeploymentController(Controller):
         self._queue.add(change.service.name for change in changes if change.service)
         if (instant := self._queue.next_at()) is not None:
             self.wake_at(instant)
+
+    async def _published_until(self) -> Instant:
+        """0 unless a `beforeRelease` has yet to start. Nothing else needs to know."""
+        known = filter(None, map(self.cluster.services.get, self._releasing))
+        waiting = {each.name: each.next_release for each in known if each.next_release}
+        self._releasing = set(waiting)
+        unstarted = [each.created_at for each in waiting.values() if not each.task]
+        if not unstarted:
+            return 0
+        return await self.ledger.outbox.waiting_since() or max(unstarted) + 1
 
     async def _poll_secrets(self, now: Instant) -> None:
         if now >= self._next_secret_poll:
@@ -109,12 +126,13 @@ class DeploymentController(Controller):
                 service
                 and service.version == 1
                 and service.spec.desired <= SMALL_SERVICE_TASKS
-                and not service.spec.daemon
+                and not (service.spec.daemon or service.next_release)
             ):
                 change.tasks += (reconcile(service, context).change or Change()).tasks
 
-    def _context(self, now: Instant) -> Context:
-        return Context(self.cluster, self._scheduler_cache.fleet, now, self._policy, _new_id)
+    def _context(self, now: Instant, published_until: Instant = 0) -> Context:
+        fleet = self._scheduler_cache.fleet
+        return Context(self.cluster, fleet, now, self._policy, _new_id, published_until)
 
     def _is_small(self, name: str) -> bool:
         return (

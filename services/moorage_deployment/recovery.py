@@ -153,11 +153,6 @@ def _needed_definitions(plan: repair.Repair) -> set[str]:
         if each.state is ServiceState.ACTIVE
         and not (each.status.hold and each.status.hold.definition_lost)
     ]
-    targets = [
-        target
-        for each in services
-        for target in (each.spec.target, each.status.last_good)
-        if target
-    ]
+    targets = [target for each in services for target in each.targets]
     unstarted = [task for task in plan.tasks().values() if task.state in (WAITING, ASSIGNED)]
     return {target.definition for target in targets} | {task.definition for task in unstarted}

@@ -88,7 +88,7 @@ class TraceBatch:
         task_spans.check_ids(commit.tasks)
         self._changed_by_commit.clear()
         for service in commit.services:
-            for request in service.status.pending:
+            for request in service.unanswered:
                 self._open_deployment(commit, service.name, request, service)
         for task in commit.tasks:
             self._record_task(commit, task)

@@ -34,11 +34,15 @@ def answer_or_wait(
         reason = "the service already is as stated"
         _answer(change, request, wanted.name, Result.UNCHANGED, reason, addresses)
         return
-    if request.digest:
-        change.receipts.append(Receipt(service=wanted.name, id=request.id, digest=request.digest))
+    add_receipt(change, request, wanted.name)
     if wanted == before:
         keep_pending = wanted.status.pending
     _leave_pending(change, request, wanted, now, keep_pending)
+
+
+def add_receipt(change: Change, request: Request, service: str) -> None:
+    if request.digest:
+        change.receipts.append(Receipt(service=service, id=request.id, digest=request.digest))
 
 
 def answer_adjustment(
@@ -75,8 +79,18 @@ def answer_repeat(
         raise Invalid(f"id: {request.id} was used in the last 24 hours, for other content")
     if first := receipt.answer:
         change.events.append(msgspec.structs.replace(first, request=request))
+    elif service and (release := service.next_release) and _has_id(release.pending, request.id):
+        pending = (*release.pending, request)
+        for older in pending[:-MAX_PENDING]:
+            _answer(change, older, service.name, Result.SUPERSEDED, f"superseded by {request.id}")
+        release = msgspec.structs.replace(release, pending=pending[-MAX_PENDING:], blocker="")
+        change.service = service.amend(version=service.version + 1, next_release=release)
     elif service:
         _leave_pending(change, request, service, now, service.status.pending)
+
+
+def _has_id(requests: Collection[Request], event_id: str) -> bool:
+    return any(each.id == event_id for each in requests)
 
 
 def _is_releasing(service: Service) -> bool:

@@ -46,6 +46,7 @@ EFFECTS = {
     "priority": Effect.INERT,
     "deploymentConfiguration": Effect.INERT,
     "minHealthyTime": Effect.INERT,
+    "beforeRelease": Effect.INERT,
     "healthCheckGracePeriodSeconds": Effect.INERT,
     **dict.fromkeys(STORED_FIELDS, Effect.INERT),
     **dict.fromkeys(_ROUTING_FIELDS, Effect.ROUTE),

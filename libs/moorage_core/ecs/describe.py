@@ -27,7 +27,7 @@ from moorage_core.model.lifecycle import (
 )
 from moorage_core.model.queue import RESOURCES, UNLIMITED, Amounts, Queue, Usage, exceeded
 from moorage_core.model.resources import KINDS, Resources
-from moorage_core.model.service import Breaker, Service, ServiceState
+from moorage_core.model.service import Breaker, NextRelease, Service, ServiceState
 from moorage_core.model.task import Binding, ContainerStatus, Task
 from moorage_core.model.task_visibility import Concern, Hosts
 from moorage_core.spec.task_definition import Container, TaskDefinition
@@ -359,7 +359,23 @@ def _deployments(service: Service, tasks: Collection[Task], hosts: Hosts) -> lis
                 "updatedAt": timestamp(service.deployment.created_at),
             }
         shapes.append(shape)
+    if (release := service.next_release) and release.deployment != service.deployment.id:
+        shapes = [_next_deployment(release), *(each | {"status": "ACTIVE"} for each in shapes)]
     return shapes
+
+
+def _next_deployment(release: NextRelease) -> Json:
+    """It is listed from the start, so that ECS's waiters wait for it."""
+    return {
+        "id": release.deployment,
+        "status": "PRIMARY",
+        "taskDefinition": definition_arn(release.spec.target.definition),
+        "desiredCount": release.spec.desired,
+        **dict.fromkeys(("runningCount", "pendingCount", "failedTasks"), 0),
+        "rolloutState": "IN_PROGRESS",
+        "rolloutStateReason": release.blocker or "It waits for its beforeRelease to end.",
+        **dict.fromkeys(("createdAt", "updatedAt"), timestamp(release.created_at)),
+    }
 
 
 def describe_queue(queue: Queue, usage: Usage) -> Json:

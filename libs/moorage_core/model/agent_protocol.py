@@ -26,7 +26,7 @@ from moorage_core.model.resources import Demand, Port, Resources
 from moorage_core.model.routes import TargetCheck
 from moorage_core.model.service_names import ServiceNames
 from moorage_core.model.task import MAX_REASON as MAX_REASON
-from moorage_core.model.task import ContainerStatus, Reason, Text, attempt_id
+from moorage_core.model.task import ContainerStatus, LastLines, Reason, Text, attempt_id
 from moorage_core.model.task_network import NetworkState, Peer
 
 PROTOCOL = 1
@@ -74,6 +74,8 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=F
     """While STARTING: the seconds within which the next report will come, if above the default."""
     fault_in_doubt: bool = False
     """The start failed in a way that either the host or the definition could have caused."""
+    last_lines: LastLines = ""
+    """When an assignment with `runs_once` has STOPPED, unless that container exited with 0."""
 
     @property
     def attempt_id(self) -> str:
@@ -245,6 +247,8 @@ class Assignment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, 
     tags: str = ""
     """The task's, as a JSON object."""
     target_checks: tuple[TargetCheck, ...] = ()
+    runs_once: str = ""
+    """A container that must never be started twice. Only for the capability `before-release`."""
 
     @property
     def attempt_id(self) -> str:

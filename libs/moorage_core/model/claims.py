@@ -69,8 +69,10 @@ def claims_of(record: Record | None) -> tuple[PortClaims, AliasClaims]:
     aliases: AliasClaims = {}
     if isinstance(record, Service) and record.state is ServiceState.ACTIVE:
         breaker = record.spec.breaker
-        earlier = record.status.last_good if breaker and breaker.rollback else None
-        for target, for_rollback in ((earlier, True), (record.spec.target, False)):
+        rolls_back = any(each and each.rollback for each in (breaker, record.as_asked.spec.breaker))
+        earlier = record.status.last_good if rolls_back else None
+        targets = (earlier, True), (record.spec.target, False), (record.as_asked.spec.target, False)
+        for target, for_rollback in targets:
             if target:
                 ports |= dict.fromkeys(map(PortClaim.of, target.routing.routes), for_rollback)
                 aliases |= dict.fromkeys(map(AliasClaim.of, target.routing.aliases), for_rollback)

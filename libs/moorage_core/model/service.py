@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from moorage_core.model.before_release import OneRun
 from moorage_core.model.deployment import Deployment
 from moorage_core.model.durations import read_duration
 from moorage_core.model.image_pins import ImagePin
@@ -249,6 +250,30 @@ class ServiceStatus(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=Tru
     """While it replaces unhealthy tasks: when it found the first."""
     secret_versions: dict[str, str] = {}
     """Of the secrets that it follows, when its tasks were last replaced. Both sides are hashes."""
+    unreleased: bool = False
+    """The `beforeRelease` of a new service has yet to succeed, so it may start no task."""
+
+
+class NextRelease(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A release that has been accepted, and begins once its `beforeRelease` has succeeded."""
+
+    spec: ServiceSpec
+    deployment: str
+    """The id that its deployment will have."""
+    created_at: Instant
+    secret_versions: dict[str, str] = {}
+    pending: tuple[Request, ...] = ()
+    """The deployment events that asked for it."""
+
+    run: OneRun
+    overrides: str
+    demand: Demand
+    """These three are for the task that runs the command."""
+    task: str = ""
+    """That task's id, once it has been created."""
+    blocker: str = ""
+    in_doubt: bool = False
+    """The ledger has lost commits, in which the task may have run."""
 
 
 class ServiceState(StrEnum):
@@ -273,6 +298,22 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     spec: ServiceSpec
     deployment: Deployment
     status: ServiceStatus = ServiceStatus()
+    next_release: NextRelease | None = None
+
+    @property
+    def as_asked(self) -> "Service":
+        """With the spec of its next release, if it has one."""
+        return replace(self, spec=self.next_release.spec) if self.next_release else self
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        """Those of which it may yet start a task."""
+        following = self.next_release.spec.target if self.next_release else None
+        return tuple(filter(None, (self.spec.target, self.status.last_good, following)))
+
+    @property
+    def unanswered(self) -> tuple[Request, ...]:
+        return self.status.pending + (self.next_release.pending if self.next_release else ())
 
     @property
     def group(self) -> str:

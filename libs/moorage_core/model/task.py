@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from moorage_core.model.before_release import MAX_LAST_LINES, OneRun
 from moorage_core.model.deactivation import DEACTIVATING, DEACTIVATION_OWNER, Deactivation
 from moorage_core.model.image_pins import Digest
 from moorage_core.model.lifecycle import (
@@ -46,6 +47,7 @@ MAX_REASON = 1024
 # What an agent says is bounded, since an event too large for Kafka would hold up the relay.
 Text = Annotated[str, Meta(max_length=255)]
 Reason = Annotated[str, Meta(max_length=MAX_REASON)]
+LastLines = Annotated[str, Meta(max_length=MAX_LAST_LINES)]
 
 
 class Binding(msgspec.Struct, frozen=True, gc=False):
@@ -106,6 +108,10 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     """A standalone task's `overrides`, as JSON."""
     warnings: tuple[str, ...] = ()
     """The parts of its RunTask or StartTask request that were not acted on."""
+    one_run: OneRun | None = None
+    """Set if it runs a service's `beforeRelease`."""
+    last_lines: str = ""
+    """If such a task has failed: the end of its output, with its secrets masked."""
 
     unconfirmed: bool = False
     """It was recovered from before a gap in the commit log. Its state may have changed since, so
@@ -173,7 +179,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
 
     @property
     def is_standalone(self) -> bool:
-        """Whether RunTask or StartTask created it."""
+        """Whether RunTask or StartTask created it, or it runs a `beforeRelease`."""
         return self.rules is not None
 
     @property
@@ -235,7 +241,9 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     @property
     def awaits_its_service(self) -> bool:
         """Whether, once stopped, it must stay in view of its service: to have its failure counted,
-        or to pass its capacity to its replacement."""
+        to pass its capacity to its replacement, or to tell how a `beforeRelease` ended."""
+        if self.one_run:
+            return True
         return bool((self.fault or self.reserved_for_replacement) and self.service)
 
     def revise(self, **changes: Any) -> "Task":

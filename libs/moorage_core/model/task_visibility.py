@@ -80,4 +80,4 @@ def count_running(tasks: Iterable[Task], hosts: Hosts) -> int:
 
 
 def is_steady(service: Service, tasks: Iterable[Task], hosts: Hosts) -> bool:
-    return service.status.steady and not count_concerns(tasks, hosts)
+    return service.status.steady and not (service.next_release or count_concerns(tasks, hosts))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from moorage_core.model.backlog import count_uncreated
+from moorage_core.model.before_release import before_release_group
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Commit
 from moorage_core.model.events import Answer
@@ -22,8 +23,10 @@ from moorage_core.model.lifecycle import (
     STOPPING,
     WAITING,
     Health,
+    StopCode,
 )
-from moorage_core.model.task import Task, group_of, service_of
+from moorage_core.model.service import NextRelease
+from moorage_core.model.task import ContainerStatus, Task, group_of, service_of
 from moorage_core.plan.cluster_copy import ClusterCopy
 from moorage_core.preemption.for_task import next_preemption
 from moorage_core.rollout.context import Context, Policy
@@ -58,6 +61,8 @@ class Forecast:
     blocker: str = ""
     cut_short: bool = False
     """Whether the run reached `MAX_WORK`."""
+    before_release: NextRelease | None = None
+    """Set if the release waits for its `beforeRelease`, which is assumed to succeed."""
     start: list[Task] = field(default_factory=list)
     stop: list[Task] = field(default_factory=list)
     move: list[tuple[Task, Task]] = field(default_factory=list)
@@ -93,6 +98,7 @@ class DryRun:
         competing = [name for name in self._waiting_groups() if name != group]
         self._create_backlog_of(competing)
         self._commit(admitted)
+        forecast.before_release = admitted.service.next_release if admitted.service else None
         work = 0
         while True:
             answers = (each for each in self._answers if each.request.position == position)
@@ -104,6 +110,7 @@ class DryRun:
             progressed = (
                 self._place(group, competing)
                 or self._act_as_agents(group)
+                or self._act_as_agents(before_release_group(service))
                 or self._reconcile(service)
                 or self._preempt(service, forecast)
             )
@@ -129,8 +136,9 @@ class DryRun:
                 self._commit(Change(tasks=[task for task in change.tasks if task.version == 1]))
 
     def _place(self, group: str, competing: list[str]) -> bool:
-        has_waiting = any(task.state is WAITING for task in self.cluster.tasks_of(group))
-        groups = [*competing, group] if has_waiting else competing
+        own = (group, before_release_group(service_of(group)))
+        waiting = (g for g in own if any(t.state is WAITING for t in self.cluster.tasks_of(g)))
+        groups = list(dict.fromkeys((*competing, *waiting)))
         if not groups:
             return False
         decision = schedule(self._copy.fleet(), groups, self.now, 0, max_tasks=_ALL_AT_ONCE)
@@ -144,6 +152,10 @@ class DryRun:
         for task in self.cluster.tasks_of(group):
             if task.state is ASSIGNED or task.state is STARTING:
                 change.tasks.append(task.enter(RUNNING, now, "", started_at=now, **_HEALTHY))
+            elif task.state is RUNNING and task.one_run:
+                ended = (ContainerStatus(task.one_run.container, "STOPPED", exit_code=0),)
+                code = StopCode.ESSENTIAL_CONTAINER_EXITED
+                change.tasks.append(task.enter(STOPPED, now, "", containers=ended, stop_code=code))
             elif task.state is STOPPING:
                 change.tasks.append(task.enter(STOPPED, now, task.reason))
             elif (

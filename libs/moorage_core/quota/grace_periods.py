@@ -80,9 +80,7 @@ def replace_tree(cluster: Cluster, wanted: Sequence[Queue], now: Instant) -> Cha
 
 def _check_unused(cluster: Cluster, name: str) -> None:
     for service in cluster.services.values():
-        used = {
-            target.queue for target in (service.spec.target, service.status.last_good) if target
-        }
+        used = {target.queue for target in service.targets}
         if service.state is not ServiceState.INACTIVE and name in used:
             raise Invalid(f"queues: {name} is left out, but service {service.name} uses it")
     if any(cluster.usage_of(name).used):

@@ -117,7 +117,7 @@ class Published:
 def _receipts(commit: Commit) -> Iterator[Receipt]:
     """Answers come last, so that each replaces the receipt of its pending request."""
     for service in commit.services:
-        for request in service.status.pending:
+        for request in service.unanswered:
             if request.digest:
                 yield Receipt(service=service.name, id=request.id, digest=request.digest)
     for answer in commit.events:

@@ -23,7 +23,7 @@ from moorage_core.model.lifecycle import (
 )
 from moorage_core.model.queue import NO_LIMIT, Queue, Tree, lineage
 from moorage_core.model.record_kinds import GENERIC_KINDS, TREE_NAME, RecordVersion, kind_of
-from moorage_core.model.service import Hold, Service, ServiceState
+from moorage_core.model.service import Hold, NextRelease, Service, ServiceState
 from moorage_core.model.task import UNKNOWN_GROUP, Task
 from moorage_core.recovery.published import Published
 
@@ -136,12 +136,7 @@ def _with_no_limit_enforced(queues: dict[str, Queue], repair: Repair) -> dict[st
     services = [
         each for each in repair.services().values() if each.state is not ServiceState.INACTIVE
     ]
-    targets = [
-        target
-        for each in services
-        for target in (each.spec.target, each.status.last_good)
-        if target
-    ]
+    targets = [target for each in services for target in each.targets]
     used = {each.queue for each in targets} | {t.queue for t in repair.tasks().values() if t.live}
     missing = {name: Queue(name=name) for queue in used for name in lineage(queue)}
     return {
@@ -160,7 +155,16 @@ def _disconnected(stored: Instance | None, latest: Instance, lease_ends: Instant
     )
 
 
+def _with_doubt(release: NextRelease, repair: Repair) -> NextRelease:
+    """Unless its task is known to have started, it may have run, and ended, in lost commits."""
+    task = repair.tasks().get(release.task)
+    unknown = task is None or task.state in (WAITING, ASSIGNED) or repair.gap
+    return msgspec.structs.replace(release, in_doubt=release.in_doubt or unknown)
+
+
 def _recovered_service(service: Service, repair: Repair) -> Service:
+    if service.next_release:
+        service = service.amend(next_release=_with_doubt(service.next_release, repair))
     if repair.gap and not repair.published.services.get(service.name):
         service = service.with_status(pending=())  # They may have been answered in the gap.
     if service.status.last_good and service.status.last_good.definition in repair.lost_definitions:
@@ -244,7 +248,7 @@ def _recovered_task(
     if task.service and task.service not in services and task.id not in repair.published.retired:
         task = replace(task, group=UNKNOWN_GROUP, reserved_for_replacement="")
     unstartable = task.definition in repair.lost_definitions or task.group == UNKNOWN_GROUP
-    if task.state in (WAITING, ASSIGNED) and unstartable:
+    if task.state in (WAITING, ASSIGNED) and (unstartable or task.one_run):
         return task.as_lost(repair.now, LOST)
     if _holds_capacity(task) and task.instance not in instances:
         return task.as_lost(repair.now, LOST)

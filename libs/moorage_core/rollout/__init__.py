@@ -9,6 +9,7 @@ phase reads the service's `view` and yields typed `actions`. Only `apply` change
     deployment, proof, circuit_breaker, completion
                          how a deployment begins, proves itself, fails and completes
     decisions            how an operator or a gate promotes it, or rolls it back
+    before_release       the command that must succeed before a release begins
     image_digests        how a release keeps to one digest of each image
     pull_first           how an old task that must stop first waits for the new images
     routes               how it waits for the proxies and the name servers

@@ -201,8 +201,10 @@ def _begin(
         begun = service.with_spec(target=target)
     else:
         settled = service.amend(spec=replace(release.spec, target=service.spec.target))
-        begun, event = deployment.begin(settled, target, now, "", with_id=release.deployment)
-        change.announce(event)
+        begun, event = deployment.begin(settled, target, now, name)
+        begun = begun.with_deployment(id=release.deployment)
+        reason = event.reason.replace(event.deployment, release.deployment)
+        change.announce(replace(event, deployment=release.deployment, reason=reason))
     return (
         begun.amend(next_release=None)
         .unsettled(now)

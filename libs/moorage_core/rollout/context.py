@@ -1,5 +1,6 @@
 """What the reconciler reads besides the service itself."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -49,3 +50,5 @@ class Context:
     now: Instant
     policy: Policy
     new_id: Callable[[], str]
+    published_until: float = math.inf
+    """Kafka has every commit from before this instant."""

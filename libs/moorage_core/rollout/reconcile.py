@@ -10,6 +10,7 @@ from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Service
 from moorage_core.rollout import (
+    before_release,
     circuit_breaker,
     completion,
     failures,
@@ -40,6 +41,8 @@ class Outcome:
 
 
 def reconcile(service: Service, context: Context) -> Outcome:
+    if step := before_release.advance(service, context):
+        return Outcome(step)
     decided = proof.decide_if_needed(service, context.cluster.tasks_of(service.group))
     view = ServiceView(decided, context)
     for action in _phases(view):
@@ -56,6 +59,9 @@ def reconcile(service: Service, context: Context) -> Outcome:
 def _phases(view: ServiceView) -> Actions:
     if view.service.status.hold:
         yield from hold.review(view, view.service.status.hold)
+        return
+
+    if view.service.status.unreleased and view.service.next_release:
         return
 
     # A task that runs another image than its release changes sets, so all are classified anew.
@@ -95,4 +101,5 @@ def _phases(view: ServiceView) -> Actions:
 def _again_at(view: ServiceView) -> Instant | None:
     retry_at = view.service.status.backoff.retry_at
     instants = (retry_at, *view.tasks.health_changes_at, *view.results.wake_at)
+    instants += tuple(before_release.due_at(view.service, view.context))
     return min((instant for instant in instants if instant > view.now), default=None)

@@ -25,7 +25,8 @@ def is_watching(service: Service) -> bool:
     return (
         service.spec.target.follows_secrets
         and service.state is ServiceState.ACTIVE
-        and not (service.deployment.in_progress or service.status.hold)
+        and not (service.deployment.in_progress or service.status.hold or service.next_release)
+        and not service.status.unreleased
     )
 
 

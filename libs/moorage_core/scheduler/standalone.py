@@ -1,7 +1,8 @@
 """Places the tasks that belong to no service, one at a time.
 
 RunTask places such a task as it creates it, or else does not create it. So one is only ever
-WAITING if the agent on its instance has refused it.
+WAITING if the agent on its instance has refused it, or if it runs a `beforeRelease`. That
+waits until its service stops it.
 """
 
 from collections.abc import Sequence
@@ -63,7 +64,7 @@ def retry(draft: Fleet, group: str, now: Instant, assign_deadline: Instant) -> R
             continue  # A request charges only one queue. The next cycle takes this task.
         if not isinstance(choice := _take_slot(draft, task, result.placed), Blocker):
             result.placed.append(assigned(task, draft.instances[choice], now, assign_deadline))
-        elif now >= task.deadline:
+        elif now >= task.deadline and not task.one_run:
             code, fault = StopCode.FAILED_TO_START, Fault.PLATFORM
             result.updated.append(
                 task.enter(STOPPED, now, str(choice), stop_code=code, fault=fault)

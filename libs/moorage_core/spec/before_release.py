@@ -41,7 +41,9 @@ def reduced_to(definition: str, container: str) -> str:
     containers = {each.name: each for each in parse_definition(definition).container_definitions}
     needed = [container]
     for name in needed:
-        needed += (each for each in containers[name].starts_after if each in containers.keys() - needed)
+        needed += (
+            each for each in containers[name].starts_after if each in containers.keys() - needed
+        )
     data = json.loads(definition)
     data["containerDefinitions"] = [
         {field: value for field, value in each.items() if field not in _ONLY_FOR_SERVING}

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from moorage_core.model.before_release import BEFORE_RELEASE
 from moorage_core.model.host_features import host_feature, unmet
 from moorage_core.model.instance import Instance
 from moorage_core.model.routes import TARGET_CHECKS
@@ -111,8 +112,8 @@ CAPABILITIES: tuple[Capability, ...] = (
 
 
 def capability_names() -> tuple[str, ...]:
-    """What an agent of this release states. The last is called for by a service's routes."""
-    return (*dict.fromkeys(each.name for each in CAPABILITIES), TARGET_CHECKS)
+    """What an agent of this release states. The last two are called for by a service."""
+    return (*dict.fromkeys(each.name for each in CAPABILITIES), BEFORE_RELEASE, TARGET_CHECKS)
 
 
 def required_capabilities(definition: str, instances: Collection[Instance]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from moorage_agent.network.interface import Attachment
 from moorage_agent.runtimes.interface import Launch
 from moorage_core.model.agent_protocol import Assignment, Report
+from moorage_core.model.container_secrets import ContainerSecrets
 from moorage_core.spec.task_definition import TaskDefinition
 
 TaskFilter = Callable[[TaskDefinition], bool]
@@ -65,6 +66,10 @@ class Hook:
     async def restore_container(self, launch: Launch) -> Launch:
         """Adds the same for a container that an earlier agent may have started."""
         return launch
+
+    def secrets_of(self, attempt: Attempt) -> Collection[ContainerSecrets] | None:
+        """Those that it gave the attempt's containers. None if it no longer knows them."""
+        return ()
 
     async def before_stop(self, attempt: Attempt) -> None:
         """Runs before the containers are signalled, if any is still running.

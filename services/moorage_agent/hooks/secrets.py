@@ -16,7 +16,7 @@ from moorage_agent.task_secrets import (
     write_files_for_engine,
     write_files_for_process,
 )
-from moorage_core.model.container_secrets import NO_SECRETS
+from moorage_core.model.container_secrets import NO_SECRETS, ContainerSecrets
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,10 @@ class SecretsHook(Hook):
         paths = {f"{name}_FILE": f"{seen_at}/{name}" for name in own.files}
         own = msgspec.structs.replace(own, variables=paths | own.variables)
         return launch._replace(secrets=own, secret_files=directory)
+
+    def secrets_of(self, attempt: Attempt) -> Collection[ContainerSecrets] | None:
+        values = self._values.get(attempt.id, {})
+        return None if values is None else list(values.values())
 
     async def clean_up(self, attempt: Attempt) -> None:
         self._values.pop(attempt.id, None)
