@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from moorage_core.admission import answers, apply, revisions, shared_volumes
+from moorage_core.admission import answers, apply, before_release, revisions, shared_volumes
 from moorage_core.admission.claims import Claims
 from moorage_core.admission.field_checks import check_fields, definition_warnings
 from moorage_core.admission.history import record_event
@@ -97,7 +97,8 @@ class Admission:
         if request.digest and (receipt := self.receipts.get((event.service_name, request.id))):
             answers.answer_repeat(change, request, receipt, service, now)
         elif event.action == "delete":
-            answers.answer_or_wait(change, request, service, apply.deleted(event, service), now)
+            deleted = before_release.superseded(change, apply.deleted(event, service), request)
+            answers.answer_or_wait(change, request, service, deleted, now)
         else:
             return self._create_or_update(event, request, service, now)
         return Decision(change, warnings=request.warnings)
@@ -106,21 +107,26 @@ class Admission:
         self, event: DeploymentEvent, request: Request, stored: Service | None, now: Instant
     ) -> Decision:
         active = stored if stored and stored.state is ServiceState.ACTIVE else None
-        event = completed(event, active)
-        revision, is_new = revisions.choose(self.definitions, event.task_definition, active, now)
+        asked = active.as_asked if active else None
+        event = completed(event, asked)
+        basis = asked if event.task_definition is None else active
+        revision, is_new = revisions.choose(self.definitions, event.task_definition, basis, now)
+        before_release.check(event, revision)
         self._check_queue(event.queue)
         instances = self.cluster.instances.values()
         routing = Routing()
         if event.service_name not in self.unrouted:
-            routing = routing_of(event, revision, active, self.definitions, self.aws_resources)
+            routing = routing_of(event, revision, basis, self.definitions, self.aws_resources)
         nonce = f"{request.position} {now}"
         target = apply.target_of(
-            event, revision, active, self.definitions, instances, nonce, routing
+            event, revision, basis, self.definitions, instances, nonce, routing
         )
-        check_fields(event, revision, target, active)
+        check_fields(event, revision, target, basis)
         wanted = apply.with_settings(
             active or apply.new_service(event.service_name, stored, target, now), event
         )
+        if asked and event.desired_count is None and event.action != "apply":
+            wanted = wanted.with_spec(desired=asked.spec.desired)
         if active and active.spec.daemon != event.daemon:
             raise Invalid("schedulingStrategy: cannot change; delete the service first")
         wanted = with_strategy(wanted, target, active)
@@ -155,6 +161,10 @@ class Admission:
         if warnings:
             each_once = tuple(dict.fromkeys((*request.warnings, *warnings)))
             request = msgspec.structs.replace(request, warnings=each_once)
+
+        if before_release.hold_back(change, request, event, revision, active, wanted, now):
+            return Decision(change, warnings=request.warnings)
+        wanted = before_release.superseded(change, wanted, request)
 
         routes = self.cluster.records(RouteStatus).get(wanted.name)
         addresses = routes.addresses if routes else ()

@@ -48,6 +48,8 @@ def hold_back(
     waiting = active.next_release if active else None
     if not (stated := stated_in(event.extra_fields)):
         return False
+    if active and not active.status.unreleased and _keeps_tasks(active, wanted):
+        return False
     if waiting and not _is_same_run(event, waiting, wanted):
         waiting = None
     if not (waiting or _is_needed(event, active, wanted)):
@@ -83,20 +85,28 @@ def hold_back(
     return True
 
 
+def superseded(change: Change, service: Service, by: Request) -> Service:
+    return without_next_release(change, service, Result.SUPERSEDED, f"superseded by {by.id}")
+
+
 def without_next_release(change: Change, service: Service, result: Result, reason: str) -> Service:
     """For an event that takes its place. A command that has started is left to finish."""
+    if not (service.next_release or service.status.unreleased):
+        return service
     for request in service.next_release.pending if service.next_release else ():
         _answer(change, request, service.name, result, reason)
     unreleased = service.status.unreleased and bool(service.deployment.failure)
     return service.amend(next_release=None).with_status(unreleased=unreleased)
 
 
+def _keeps_tasks(active: Service, wanted: Service) -> bool:
+    return wanted.spec.target.template_hash == active.spec.target.template_hash
+
+
 def _is_needed(event: DeploymentEvent, active: Service | None, wanted: Service) -> bool:
     if active is None or active.status.unreleased:
         return not wanted.deployment.failure
     target = wanted.spec.target
-    if target.template_hash == active.spec.target.template_hash:
-        return False
     if active.is_last_good(target.template_hash):
         return False  # It is a rollback.
     # A restart brings new code only if it resolves an image's tag anew.

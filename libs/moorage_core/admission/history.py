@@ -45,6 +45,13 @@ def record_event(
         if before:
             history.record(change, before, (), event=event)
         return
+    release, earlier = after.next_release, before.next_release if before else None
+    known = after.deployment.id, earlier.deployment if earlier else ""
+    if release and release.deployment not in known:  # It begins or fails after its beforeRelease.
+        asked = Change(service=after.as_asked.with_deployment(id=release.deployment))
+        record_event(asked, stored, revisions, event)
+        change.history += asked.history
+        return
     images = {}
     if revision := revisions.get(after.spec.target.definition):
         containers = parse_definition(revision.text).container_definitions

@@ -117,6 +117,13 @@ def entries(oldest_first: Iterable[HistoryRecord]) -> list[Entry]:
                 deployments[-1] = _ended(last, Ending.FAILED, at, record.reason)
             else:
                 deployments[-1] = _ended(last, Ending.COMPLETED, at)
+        elif record.state == "FAILED" and (change := changes.get(record.deployment)):
+            # Its beforeRelease failed, so it never began, and took no other deployment's place.
+            ending, deployment = Ending.FAILED, record.deployment
+            entry = Entry(
+                at=at, change=change, kind=change.kind, deployment=deployment, ending=ending
+            )
+            others.append(_ended(entry, ending, at, record.reason))
     return sorted(deployments + others, key=lambda each: each.position)[::-1]
 
 
