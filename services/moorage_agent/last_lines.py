@@ -22,7 +22,7 @@ def last_lines(output: bytes, secrets: Iterable[ContainerSecrets]) -> str:
     text = _plain(output.decode(errors="replace"))
     masked = {_plain(value) for each in secrets for value in _to_mask(each)} - {""}
     spans = sorted(each.span() for value in masked for each in re.finditer(re.escape(value), text))
-    parts, position = [], 0
+    parts, position = list[str](), 0
     for start, end in spans:  # Secrets that overlap get one mask.
         if start >= position:
             parts += text[position:start], MASK

@@ -351,7 +351,7 @@ class TaskRunner:
         exits = {each.name: each.exit_code for each in self._progress.statuses}
         if reason == stop_reasons.ESSENTIAL_EXITED and exits.get(name) == 0:
             return
-        found = await self._runtime.logs(self.report.task, name, last_lines.LINES, None)
+        found = await self._runtime.logs(self.report.task, name, last_lines.LINES, None, 0)
         known = [hook.secrets_of(self._attempt) for hook in self._hooks]
         if None in known:
             self._last_lines = last_lines.WITHHELD
