@@ -23,7 +23,7 @@ from moorage_core.spec.task_definition import parse_definition
 
 def check(event: DeploymentEvent, revision: Revision) -> None:
     """Raises `Invalid`."""
-    if not (stated := stated_in(event.extra_fields)):
+    if not (stated := event.before_release):
         return
     if sum(map(len, stated.command)) + len(stated.command) > MAX_COMMAND:
         raise Invalid(f"beforeRelease.command: must have at most {MAX_COMMAND} characters")
@@ -46,7 +46,7 @@ def hold_back(
 ) -> bool:
     """Whether the release must wait. If so, it completes the change."""
     waiting = active.next_release if active else None
-    if not (stated := stated_in(event.extra_fields)):
+    if not (stated := event.before_release):
         return False
     if active and not active.status.unreleased and _keeps_tasks(active, wanted):
         return False
@@ -119,7 +119,7 @@ def _is_same_run(event: DeploymentEvent, waiting: NextRelease, wanted: Service) 
     if event.force_new_deployment and event.task_definition is not None:
         return False
     same_revision = waiting.spec.target.definition == wanted.spec.target.definition
-    return same_revision and stated_in(waiting.spec.extra_fields) == stated_in(event.extra_fields)
+    return same_revision and stated_in(waiting.spec.extra_fields) == event.before_release
 
 
 def _only_scales(waiting: NextRelease, wanted: Service) -> bool:

@@ -14,6 +14,7 @@ from moorage_core.model.durations import MILLISECONDS, duration_in_words
 from moorage_core.model.placement_rules import Rules
 from moorage_core.model.queue import DEFAULT_QUEUE
 from moorage_core.model.service import Breaker
+from moorage_core.spec.before_release import BeforeRelease
 from moorage_core.spec.decoding import check_plain
 from moorage_core.spec.definition_checks import read_definition
 from moorage_core.spec.definition_review import review
@@ -117,6 +118,7 @@ class DeploymentEvent(Level):
     force_new_deployment: bool = False
     min_healthy_time: Annotated[str, BeforeValidator(_read_healthy_time)] | None = None
     health_check_grace_period_seconds: Annotated[Number, Field(ge=0, lt=2**31)] | None = None
+    before_release: BeforeRelease | None = None
     ingress: IngressList = ()
     spread: Spreads = ()
     placement_strategy: Strategies = ()
@@ -184,7 +186,7 @@ class DeploymentEvent(Level):
             extra["deploymentConfiguration"] = more
         rules = {*Level.model_fields, "spread", "placement_strategy"}
         times = {"min_healthy_time", "health_check_grace_period_seconds"}
-        kept = {*rules, *times, "ingress"}
+        kept = {*rules, *times, "before_release", "ingress"}
         stated = self.model_dump(mode="json", include=kept, exclude_defaults=True)
         return json.dumps(normalized(extra | stated), sort_keys=True)
 
