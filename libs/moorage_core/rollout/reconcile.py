@@ -13,6 +13,7 @@ from moorage_core.rollout import (
     before_release,
     circuit_breaker,
     completion,
+    error_gate,
     failures,
     health,
     history,
@@ -80,6 +81,8 @@ def _phases(view: ServiceView) -> Actions:
         yield from circuit_breaker.fail_deployment(view, failed.for_breaker[-1])
     elif failed_pull and circuit_breaker.trips(view.service):
         yield from circuit_breaker.fail_deployment(view, failed_pull)
+    elif rollback := error_gate.rollback(view):
+        yield from rollback.actions()
     else:
         # 2b. Start and stop tasks.
         yield from health.stop_failing_new_tasks(view)
