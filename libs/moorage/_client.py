@@ -83,6 +83,30 @@ class Client:
             self._publisher = Publisher(self._find_endpoints(), self._timeout)
         return await self._publisher.publish(key, value, traceparent)
 
+    async def promote(self, service: str, *, cluster: str = "default") -> Deployment:
+        """Lets a paused release go on. The answer comes when the release ends."""
+        return await self.deploy({"action": "promote", "cluster": cluster, "serviceName": service})
+
+    async def rollback(
+        self, service: str, *, to: str | None = None, cluster: str = "default"
+    ) -> Deployment:
+        """Ends the release that is under way, or else goes back to the previous good revision.
+
+        `to` names a task definition that the service ran before, such as "web:3".
+        """
+        event = {"action": "rollback", "cluster": cluster, "serviceName": service}
+        return await self.deploy(event if to is None else event | {"taskDefinition": to})
+
+    async def scale(self, service: str, count: int, *, cluster: str = "default") -> Deployment:
+        """Changes the number of tasks. A release that is under way goes on with the new count."""
+        event = {"action": "update", "cluster": cluster, "serviceName": service}
+        return await self.deploy({**event, "desiredCount": count})
+
+    async def restart(self, service: str, *, cluster: str = "default") -> Deployment:
+        """Replaces the tasks, by a release of the revision that the service has."""
+        event = {"action": "update", "cluster": cluster, "serviceName": service}
+        return await self.deploy({**event, "forceNewDeployment": True})
+
     async def plan(self, spec: Mapping[str, Any]) -> Plan:
         """What `deploy(spec)` would do now, if every new task turned healthy. It only reads Redis.
 

@@ -16,6 +16,7 @@ from moorage_cli.options import (
     ledger,
     quota,
     secret,
+    service_actions,
     services,
     stack,
     tasks,
@@ -38,6 +39,13 @@ command: Callable[..., None]
 for command in (stack.up, stack.down, stack.status, stack.env, stack.serve, agent.agent):
     app.command()(command)
 for command in (services.deploy, services.plan, services.services, services.routes):
+    app.command()(command)
+for command in (
+    service_actions.promote,
+    service_actions.rollback,
+    service_actions.scale,
+    service_actions.restart,
+):
     app.command()(command)
 app.command("run")(tasks.run_task)
 for command in (tasks.stop, tasks.watch, tasks.tasks, tasks.explain, tasks.logs, tasks.stats):

@@ -1,9 +1,12 @@
 """Reads from the ledger the records that admission needs for some requests."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from moorage_core.admission import earlier_revisions
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.request import AdmissionRequest
+from moorage_core.errors import Invalid
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.service import Service
 from moorage_core.routing.aws_resources import KINDS, AwsResources
@@ -39,6 +42,15 @@ async def load_admission(
     services = {name: services[name] for name in names if name in services}
     receipts = await ledger.receipts((event.service_name, event.id) for event in events if event.id)
     targets = [target for each in services.values() for target in each.targets]
+    rollbacks = [event for event in events if event.action == "rollback"]
+    earlier = {
+        name: await ledger.history.deployment_changes(services[name], earlier_revisions.REACH)
+        for name in services.keys() & {event.service_name for event in rollbacks}
+    }
+    for event in rollbacks:
+        with suppress(Invalid, KeyError):  # Admission rejects those.
+            name = event.service_name
+            named.append(earlier_revisions.choose(services[name], earlier[name], event).definition)
     definitions = await ledger.task_definitions.lookup(
         references={*named, *(target.definition for target in targets if target)},
         families={definition.family for definition in inline},
@@ -59,8 +71,9 @@ async def load_admission(
     connects = [(event.model_extra or {}).get(service_connect.FIELD) for event in events]
     connects += (service_connect.stated_in(each.spec.extra_fields) for each in services.values())
     names_resources = has_memberships or any(map(service_connect.names_namespace_by_arn, connects))
-    # Turning a rollback on claims the routes that it would go back to.
-    claims_ports = any(event.ingress or (routes and event.breaker) for event in events)
+    # A rollback, or a change that may lead to one, claims the routes that it would go back to.
+    only_scale = all(map(_only_scales, events))
+    claims_ports = any(event.ingress for event in events) or (bool(routes) and not only_scale)
     return Admission(
         aws_resources=await load_aws_resources(ledger) if names_resources else AwsResources(),
         claims=await ledger.claims(ports=claims_ports),
@@ -68,9 +81,15 @@ async def load_admission(
         cluster=cluster,
         services=services,
         definitions=definitions,
+        earlier=earlier,
         receipts={(each.service, each.id): each for each in receipts},
         queues=await ledger.queue_names(),
     )
+
+
+def _only_scales(event: DeploymentEvent) -> bool:
+    naming = {"id", "action", "cluster", "service_name", "desired_count"}
+    return event.action == "update" and event.model_fields_set <= naming
 
 
 async def load_aws_resources(ledger: ClusterLedger) -> AwsResources:

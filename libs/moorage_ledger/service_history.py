@@ -68,6 +68,12 @@ class ServiceHistory:
         found.sort(key=lambda each: each.position, reverse=True)
         return [each for each in found if before is None or each.position < before][:limit]
 
+    async def deployment_changes(self, service: Service, limit: int) -> list[SpecChange]:
+        """The changes that began its latest deployments, newest first."""
+        records = await self._read(service.name, "deployments", _after_entries(limit, None))
+        own = (each for at, each in records if at >= service.created_at)
+        return [each for each in own if isinstance(each, SpecChange)][:limit]
+
     async def change_that_began(
         self, service: str, deployment: str
     ) -> tuple[Instant, SpecChange] | None:

@@ -257,6 +257,24 @@ def test_a_blocked_deployment_says_why_and_fails_when_time_is_up(shell):
         assert waiting.wait() == 1
 
 
+def test_an_operator_promotes_rolls_back_scales_and_restarts(shell):
+    hook = {"targetType": "PAUSE", "lifecycleStages": ["PRE_SCALE_UP"]}
+    gated = service("gated", "exec sleep 601") | {
+        "deploymentConfiguration": {"lifecycleHooks": [hook]}
+    }
+    shell.deploy(service("gated"), "--wait")
+    assert shell.json("restart", "gated", "--wait")["result"] == "completed"
+    assert "rejected: serviceName:" in shell.moorage("promote", "gated", "--wait", status=1).stdout
+    with shell.started(*MOORAGE, "deploy", write(shell, gated), "--wait") as waiting:
+        read_until(waiting.stdout, "`moorage promote gated`")
+        assert shell.json("explain", "gated")["code"] == "PAUSED"
+        shell.moorage("promote", "gated", "--wait")
+        assert waiting.wait() == 0
+    shell.moorage("rollback", "gated", "--to", "1", "--wait")
+    shell.moorage("scale", "gated", "0", "--wait")
+    assert row(shell.moorage("services").stdout, "gated").split()[1:3] == ["gated:1", "0/0"]
+
+
 def test_an_event_that_the_services_reject_fails(shell):
     event = {"serviceName": "orphan", "taskDefinition": "unheard-of:1"}
     answer = json.loads(shell.deploy(event, "--wait", "--json", status=1).stdout)

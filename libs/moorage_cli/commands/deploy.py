@@ -3,23 +3,27 @@
 import asyncio
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from moorage import Answer, Client, Deployment
+from moorage import Answer, Client, Deployment, ServiceAction
 from moorage_cli import terminal
 from moorage_cli.event_files import InvalidEvent, ValidEvent, read_events
 from moorage_cli.ledger_access import open_ledger
 from moorage_cli.summaries import describe_countdown, describe_progress, service_label
 from moorage_core import ecs
 from moorage_core.errors import MoorageError
-from moorage_core.model.cluster import Cluster
+from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.lifecycle import Instant
+from moorage_core.rollout.stage_words import describe_stage
 from moorage_core.spec.deployment_event import DeploymentEvent
 from moorage_ledger import queries
 
-_PROGRESS_SECONDS = 1
+PROGRESS_SECONDS = 1
+_PAUSED = "HOOK_AWAITING_ACTION"
+_OF_STAGES = (_PAUSED, "HOOK_SUCCEEDED", "SERVICE_DEPLOYMENT_TRAFFIC_SHIFTED")
+"""The names of the service actions that tell how far a staged release has got."""
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Published:
     handle: Deployment
     progress: str = ""
     blocker: str = ""
+    stage: str = ""
     answer: Answer | None = None
 
 
@@ -117,12 +122,18 @@ async def deploy_files(
                 report.note(each.event, "published")
         if wait_seconds is None:
             return True
-        await _wait(deployments, wait_seconds, report)
+        progress = _show_progress(deployments, report)
+        await wait_for_answers(deployments, wait_seconds, report, progress)
     return all(each.answer and each.answer.ok for each in deployments)
 
 
-async def _wait(deployments: list[Published], wait_seconds: float, report: Report) -> None:
-    progress = asyncio.create_task(_show_progress(deployments, report))
+async def wait_for_answers(
+    deployments: list[Published],
+    wait_seconds: float,
+    report: Report,
+    show_progress: Coroutine[None, None, None],
+) -> None:
+    progress = asyncio.create_task(show_progress)
     try:
         async with asyncio.timeout(wait_seconds):
             await asyncio.gather(*(_follow(each, report) for each in deployments))
@@ -140,8 +151,18 @@ async def _follow(published: Published, report: Report) -> None:
     async for action in published.handle.actions():
         if action.level != "INFO":
             _note_blocker(published, action.reason, report)
+        elif action.name in _OF_STAGES:
+            _note_stage(published, action, report)
     published.answer = await published.handle.wait()
     report.answered(published.event, published.answer)
+
+
+def _note_stage(published: Published, action: ServiceAction, report: Report) -> None:
+    event, published.stage, published.blocker = published.event, action.reason, ""
+    report.note(event, action.reason)
+    if action.name == _PAUSED:
+        where = "" if event.cluster == DEFAULT_CLUSTER else f" --cluster {event.cluster}"
+        report.note(event, f"`moorage promote {event.service_name}{where}` lets it go on")
 
 
 def _note_blocker(published: Published, blocker: str, report: Report) -> None:
@@ -153,6 +174,8 @@ def _note_blocker(published: Published, blocker: str, report: Report) -> None:
 def _why_no_answer(published: Published, wait_seconds: float) -> str:
     if published.blocker:
         state = f" Still blocked: {published.blocker}"
+    elif published.stage:
+        state = f" The latest news: {published.stage}"
     else:
         state = f" No blocker is reported: {published.progress}." if published.progress else ""
         state += " `moorage status` shows whether the services are running."
@@ -164,7 +187,7 @@ async def _show_progress(deployments: list[Published], report: Report) -> None:
     with suppress(MoorageError):
         async with open_ledger() as ledger:
             while True:
-                await asyncio.sleep(_PROGRESS_SECONDS)
+                await asyncio.sleep(PROGRESS_SECONDS)
                 for name in {each.event.cluster for each in deployments if each.answer is None}:
                     cluster = await queries.read_cluster(ledger.cluster(name))
                     for each in deployments:
@@ -181,6 +204,8 @@ def _note_progress(published: Published, cluster: Cluster, now: Instant, report:
     progress = describe_progress(service, cluster.tasks_of(service.group), cluster.instances)
     if countdown := describe_countdown(service, now):
         progress += f"; {countdown}"
+    elif (staged := service.deployment.staged) and staged.bake_ends > now:
+        progress += f"; {describe_stage(service, now)}"
     if progress != published.progress:
         published.progress = progress
         report.note(published.event, progress)

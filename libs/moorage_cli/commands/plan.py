@@ -42,6 +42,8 @@ async def plan_files(files: Sequence[str], cluster: str | None, as_json: bool) -
         assumption = ""
         if any(plan.forecast.start or plan.forecast.move for plan in plans):
             assumption = " The plan assumes that new tasks turn healthy."
+        if any(plan.steps for plan in plans):
+            assumption += " It also assumes that the release passes every gate."
         terminal.say(f"Nothing was changed.{assumption}")
     return all(plan.result != "rejected" for plan in plans)
 
@@ -67,6 +69,8 @@ def print_plan(plan: Plan) -> None:
     for verb, addresses in (("add", plan.routes_added), ("remove", plan.routes_removed)):
         for address in addresses:
             terminal.say_wrapped("  route    ", f"{verb} {address}")
+    for number, step in enumerate(plan.steps, 1):
+        terminal.say_wrapped(f"  step {number:<4}", step)
     for warning in plan.warnings:
         terminal.say_wrapped("  warning  ", warning)
     _print_groups(

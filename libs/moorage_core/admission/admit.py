@@ -5,8 +5,17 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from moorage_core.admission import answers, apply, before_release, revisions, shared_volumes
+from moorage_core.admission import (
+    answers,
+    apply,
+    before_release,
+    earlier_revisions,
+    release_actions,
+    revisions,
+    shared_volumes,
+)
 from moorage_core.admission.claims import Claims
+from moorage_core.admission.earlier_revisions import GoodRevision
 from moorage_core.admission.field_checks import check_fields, definition_warnings
 from moorage_core.admission.history import record_event
 from moorage_core.admission.memberships import membership_warnings
@@ -23,6 +32,7 @@ from moorage_core.errors import Invalid, did_you_mean
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Receipt
 from moorage_core.model.events import Answer, Result
+from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.routes import Routing
@@ -65,6 +75,8 @@ class Admission:
     """Those on ports are read only if a request can add one. If None, claims are not checked."""
     unrouted: Collection[str] = ()
     """Services whose fields for traffic are only stored, as they were before the upgrade."""
+    earlier: dict[str, list[SpecChange]] = field(default_factory=dict)
+    """For each service that a request rolls back: the changes that began its deployments."""
 
     def admit(self, incoming: AdmissionRequest, now: Instant) -> Decision:
         """The next request is decided as if this one's change had been committed."""
@@ -78,6 +90,12 @@ class Admission:
         if change.service:
             stored = self.services.get(change.service.name)
             record_event(change, stored, self.definitions.named, incoming.request.id)
+            if (
+                isinstance(event := incoming.content, DeploymentEvent)
+                and event.action == "rollback"
+            ):
+                kind = ChangeKind.ROLLBACK
+                change.history = [msgspec.structs.replace(e, kind=kind) for e in change.history]
             self.services[change.service.name] = change.service
             if self.claims:
                 self.claims.note(self.cluster.name, change.service)
@@ -99,19 +117,61 @@ class Admission:
         elif event.action == "delete":
             deleted = before_release.superseded(change, apply.deleted(event, service), request)
             answers.answer_or_wait(change, request, service, deleted, now)
+        elif event.action == "promote":
+            change = release_actions.promote(
+                request, release_actions.subject_of(event, service), now
+            )
+        elif event.action == "rollback":
+            return self._roll_back(event, request, release_actions.subject_of(event, service), now)
         else:
             return self._create_or_update(event, request, service, now)
         return Decision(change, warnings=request.warnings)
 
+    def _roll_back(
+        self, event: DeploymentEvent, request: Request, service: Service, now: Instant
+    ) -> Decision:
+        returns = release_actions.is_unfinished(service)
+        if returns and event.task_definition is None:
+            return self._return_to_last_good(request, service, now)
+        revision = earlier_revisions.choose(service, self.earlier.get(service.name, ()), event)
+        last_good = service.status.last_good
+        if returns and last_good and revision == GoodRevision.of(last_good):
+            return self._return_to_last_good(request, service, now)
+        service, of_failure = release_actions.make_way(service, revision.definition, now)
+        update = earlier_revisions.as_update(revision, service, event.cluster)
+        decision = self._create_or_update(update, request, service, now, going_back_to=revision)
+        decision.change.events[:0] = of_failure
+        return decision
+
+    def _return_to_last_good(self, request: Request, service: Service, now: Instant) -> Decision:
+        wanted, events = release_actions.return_to_last_good(service, now)
+        change = Change(events=events)
+        if wanted.spec.target.queue != service.spec.target.queue:
+            change.enters_queue = wanted.spec.target.queue
+        if self.claims:
+            wanted, _ = self.claims.check_service(
+                self.cluster.name, service, wanted, self._all_services(), change
+            )
+        answers.answer_or_wait(change, request, service, wanted, now)
+        return Decision(change)
+
     def _create_or_update(
-        self, event: DeploymentEvent, request: Request, stored: Service | None, now: Instant
+        self,
+        event: DeploymentEvent,
+        request: Request,
+        stored: Service | None,
+        now: Instant,
+        going_back_to: GoodRevision | None = None,
     ) -> Decision:
         active = stored if stored and stored.state is ServiceState.ACTIVE else None
         asked = active.as_asked if active else None
         event = completed(event, asked)
         basis = asked if event.task_definition is None else active
-        revision, is_new = revisions.choose(self.definitions, event.task_definition, basis, now)
-        before_release.check(event, revision)
+        revision, is_new = revisions.choose(
+            self.definitions, event.task_definition, basis, now, rolls_back=bool(going_back_to)
+        )
+        if not going_back_to:
+            before_release.check(event, revision)
         self._check_queue(event.queue)
         instances = self.cluster.instances.values()
         routing = Routing()
@@ -121,6 +181,8 @@ class Admission:
         target = apply.target_of(
             event, revision, basis, self.definitions, instances, nonce, routing
         )
+        if going_back_to and going_back_to.image_pins:
+            target = msgspec.structs.replace(target, image_pins=going_back_to.image_pins)
         check_fields(event, revision, target, basis)
         wanted = apply.with_settings(
             active or apply.new_service(event.service_name, stored, target, now), event
@@ -138,6 +200,8 @@ class Admission:
                 change.known_revisions.append(revision)
             wanted, begun = begin(wanted, target, now, f"{self.cluster.name} {request.position}")
             change.announce(begun)
+            if going_back_to:  # It has been through its gates before.
+                wanted = wanted.with_deployment(staged=None)
 
         if target.demand.written_volumes:
             shared_volumes.check(wanted, self._all_services())
@@ -162,7 +226,9 @@ class Admission:
             each_once = tuple(dict.fromkeys((*request.warnings, *warnings)))
             request = msgspec.structs.replace(request, warnings=each_once)
 
-        if before_release.hold_back(change, request, event, revision, active, wanted, now):
+        if not going_back_to and before_release.hold_back(
+            change, request, event, revision, active, wanted, now
+        ):
             return Decision(change, warnings=request.warnings)
         wanted = before_release.superseded(change, wanted, request)
 

@@ -12,9 +12,14 @@ def choose(
     stated: TaskDefinition | str | None,
     service: Service | None,
     now: Instant,
+    *,
+    rolls_back: bool = False,
 ) -> tuple[Revision, bool]:
     """The revision, and whether it is new. An event that states none keeps the service's."""
     current = service.spec.target.definition if service else None
+    if rolls_back and isinstance(stated, str):
+        # Terraform and ecs-deploy deregister a revision as soon as they replace it.
+        return _named(lookup, stated, current=stated), False
     if not isinstance(stated, TaskDefinition):
         return _named(lookup, stated or current or "", current), False
     if registered := _with_same_content(lookup, stated, current):

@@ -15,6 +15,7 @@ from moorage_core.explain.situation import Situation
 from moorage_core.explain.traffic import has_traffic, traffic_of
 from moorage_core.model import task_visibility
 from moorage_core.model.backlog import count_uncreated
+from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.early_pulls import PullState
 from moorage_core.model.events import DeploymentChange, ServiceAction
 from moorage_core.model.ingress_status import RouteStatus
@@ -22,6 +23,7 @@ from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Instant
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Concern
+from moorage_core.rollout.stage_words import describe_stage
 from moorage_core.scheduler import volume_ties
 
 MAX_CAUSES = 3
@@ -100,6 +102,8 @@ def _state(service: Service, concerns: Counter[Concern]) -> str:
         return "UNHEALTHY"
     if service.status.steady:
         return "STEADY"
+    if _is_paused(service):
+        return "PAUSED"
     return "BLOCKED" if service.status.blocker else "CHANGING"
 
 
@@ -157,6 +161,9 @@ def _finding(
         return Finding(
             "FAILED", service.deployment.failure, (*after_failure, "Deploy a corrected revision")
         )
+    stage = describe_stage(service, situation.now)
+    if stage and _is_paused(service) and "deployment" not in situation.control_plane.down:
+        return Finding("PAUSED", f"{summary}; {stage}", _ways_to_end_pause(service, situation))
     if service.status.stalled:
         cause, _, remedy = service.status.blocker.partition(". To go on, ")
         advice = first.advice if first else ()
@@ -185,4 +192,19 @@ def _finding(
         seconds = max(math.ceil((service.deployment.proof_ends - situation.now) / 1000), 0)
         proving = f"the new tasks must stay up for {seconds} s more before the release goes on"
         return Finding("CHANGING", f"{summary}; {proving}")
+    if stage:
+        return Finding("CHANGING", f"{summary}; {stage}")
     return Finding("CHANGING", f"{summary}, and nothing blocks it")
+
+
+def _is_paused(service: Service) -> bool:
+    latest = service.deployment
+    return bool(latest.in_progress and latest.staged and latest.staged.pause)
+
+
+def _ways_to_end_pause(service: Service, situation: Situation) -> tuple[str, ...]:
+    cluster = situation.cluster.name
+    named = service.name + ("" if cluster == DEFAULT_CLUSTER else f" --cluster {cluster}")
+    go_on = f"Let it go on, with `moorage promote {named}`"
+    end = f"End it, with `moorage rollback {named}`"
+    return (go_on, end) if service.status.last_good else (go_on,)

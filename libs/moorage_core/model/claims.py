@@ -70,6 +70,8 @@ def claims_of(record: Record | None) -> tuple[PortClaims, AliasClaims]:
     if isinstance(record, Service) and record.state is ServiceState.ACTIVE:
         breaker = record.spec.breaker
         rolls_back = any(each and each.rollback for each in (breaker, record.as_asked.spec.breaker))
+        # A hook or the error gate rolls a staged release back, with no breaker.
+        rolls_back = rolls_back or record.deployment.staged is not None
         earlier = record.status.last_good if rolls_back else None
         targets = (earlier, True), (record.spec.target, False), (record.as_asked.spec.target, False)
         for target, for_rollback in targets:

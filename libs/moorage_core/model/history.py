@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage_core.model.events import DeploymentChange
 from moorage_core.model.lifecycle import Instant
-from moorage_core.model.service import ServiceSpec
+from moorage_core.model.service import ServiceSpec, Target
 
 Value = str | int | float | bool | None
 
@@ -68,6 +68,8 @@ class SpecChange(msgspec.Struct, frozen=True, omit_defaults=True, tag=True, kw_o
     # Only for one that began a deployment.
     deployment: str | None = None
     spec: ServiceSpec | None = None
+    last_good: Target | None = None
+    """What had last completed, with the image digests that it ran. A rollback returns to it."""
     images: dict[str, str] = {}
     """By container. Empty if it went back to a definition that an earlier change names."""
 

@@ -8,8 +8,10 @@ from moorage_core.admission.diff import Difference, Effect, differences
 from moorage_core.admission.request import AdmissionRequest
 from moorage_core.model.claims import AliasClaim, PortClaim
 from moorage_core.model.service import Service, ServiceState
+from moorage_core.model.strategy import Strategy
 from moorage_core.model.task import Task
 from moorage_core.plan.dry_run import DryRun, Forecast
+from moorage_core.rollout.stage_words import describe_steps
 from moorage_core.spec.task_definition import TaskDefinition, parse_definition
 
 
@@ -25,6 +27,8 @@ class Plan:
     routes_added: tuple[str, ...] = ()
     routes_removed: tuple[str, ...] = ()
     """Both have addresses such as http://*:8080/api, and aliases such as db:5432."""
+    steps: tuple[str, ...] = ()
+    """In words, if it begins a release that has a strategy or hooks."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -62,12 +66,25 @@ def plan_deployment(dry_run: DryRun, admission: Admission, request: AdmissionReq
         before, after = _routes(old), _routes(new)
         plan.routes_added = tuple(each for each in after if each not in before)
         plan.routes_removed = tuple(each for each in before if each not in after)
+        plan.steps = _steps(old, new)
         if old and not plan.creates:
             plan.changes = differences(
                 old, _definition(admission, old), new, _definition(admission, new)
             )
     plan.forecast = dry_run.play(change, request.service, request.request.position)
     return plan
+
+
+def _steps(old: Service | None, new: Service) -> tuple[str, ...]:
+    """There are none for an event that only carries on with a release that is under way."""
+    if old and (waiting := new.next_release) and waiting.spec.strategy != Strategy():
+        return tuple(describe_steps(waiting.spec.strategy, waiting.spec.desired))
+    staged = new.deployment.staged
+    if not (old and staged) or old.deployment.id == new.deployment.id:
+        return ()
+    if old.deployment.staged and old.spec.target.template_hash == new.spec.target.template_hash:
+        return ()
+    return tuple(describe_steps(staged.strategy, new.spec.desired))
 
 
 def _routes(service: Service | None) -> list[str]:
@@ -100,6 +117,7 @@ def describe_plan(plan: Plan) -> ecs.Json:
         "reason": plan.reason,
         "warnings": plan.warnings,
         "changes": [{"field": each.field, "effect": each.effect} for each in plan.changes],
+        "steps": plan.steps,
         "routes": {"add": plan.routes_added, "remove": plan.routes_removed},
         "start": [place(task) | {"cause": plan.cause_of(task)} for task in forecast.start],
         "stop": [named(task) | place(task) for task in forecast.stop],

@@ -1,8 +1,8 @@
 """Runs a deployment to its end on a copy of a cluster, with the services' own decision code.
 
-It assumes that every task starts and turns healthy, that the proxies follow, and that every stop
-succeeds. Other services' waiting tasks are placed as they would be, and nothing else happens to
-those services.
+It assumes that every task starts and turns healthy, that the proxies follow, that every pause is
+promoted, and that every stop succeeds. Other services' waiting tasks are placed as they would be,
+and nothing else happens to those services.
 """
 
 import itertools
@@ -30,6 +30,7 @@ from moorage_core.model.task import ContainerStatus, Task, group_of, service_of
 from moorage_core.plan.cluster_copy import ClusterCopy
 from moorage_core.preemption.for_task import next_preemption
 from moorage_core.rollout.context import Context, Policy
+from moorage_core.rollout.decisions import promote
 from moorage_core.rollout.pull_first import as_if_pulled
 from moorage_core.rollout.reconcile import reconcile
 from moorage_core.scheduler.cycle import schedule
@@ -169,6 +170,10 @@ class DryRun:
         return bool(change.tasks)
 
     def _reconcile(self, service: str) -> bool:
+        record = self.cluster.services[service]
+        if (staged := record.deployment.staged) and staged.pause and record.deployment.in_progress:
+            self._commit(Change(service=promote(record).service.amend(version=record.version + 1)))
+            return True
         outcome = reconcile(as_if_pulled(self.cluster.services[service]), self._context())
         if outcome.change:
             self._commit(outcome.change)

@@ -43,6 +43,7 @@ def record(
                 desired=after.spec.desired,
                 deployment=after.deployment.id if begins else None,
                 spec=after.spec if begins else None,
+                last_good=before.status.last_good if before and begins else None,
                 images=dict(images or {}) if begins else {},
             )
         )

@@ -81,7 +81,14 @@ def _read_healthy_time(stated: object) -> str:
     return duration_in_words(time)
 
 
-Action = Literal["apply", "update", "upsert", "delete"]
+Action = Literal["apply", "update", "upsert", "delete", "promote", "rollback"]
+
+_ACTION_FIELDS = {
+    "promote": ("deploymentId", "hookId"),
+    "rollback": ("deploymentId", "hookId", "taskDefinition"),
+}
+"""These actions state nothing about the service, so they take only these and `_NAMING_FIELDS`."""
+_NAMING_FIELDS = ("id", "action", "cluster", "serviceName")
 
 
 class Threshold(Document):
@@ -109,6 +116,9 @@ class DeploymentEvent(Level):
     action: Annotated[Action, either_case("lower")] = "apply"
     cluster: Name = DEFAULT_CLUSTER
     service_name: Name
+    deployment_id: Annotated[Text, Field(min_length=1, max_length=255)] | None = None
+    hook_id: Annotated[Text, Field(min_length=1, max_length=255)] | None = None
+    """With these two, a promotion or a rollback applies only to that deployment, or that pause."""
     desired_count: Annotated[Number, Field(ge=0, le=MAX_DESIRED_COUNT)] | None = None
     queue: Annotated[Text, Field(max_length=255)] = DEFAULT_QUEUE
     priority: Annotated[Number, Field(ge=-(10**9), le=10**9)] = 0
@@ -222,6 +232,7 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
     event = validate(DeploymentEvent, data | {"taskDefinition": definition})
     if isinstance(stated, dict) and "taskDefinition" in stated and stated.get("tags"):
         event._drops_definition_tags = True
+    _check_action_fields(event)
     if event.action in ("apply", "upsert") and definition is None:
         raise Invalid(
             "taskDefinition: is required, since an event states the whole service; "
@@ -232,6 +243,19 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
     if event.action != "delete" and isinstance(definition, TaskDefinition):
         event.rules(definition)
     return event
+
+
+def _check_action_fields(event: DeploymentEvent) -> None:
+    if event.action not in _ACTION_FIELDS:
+        if event.deployment_id or event.hook_id:
+            name = "deploymentId" if event.deployment_id else "hookId"
+            raise Invalid(f"{name}: goes only with action: promote or rollback")
+        return
+    for name in event.model_dump(exclude_unset=True):
+        if name not in (*_NAMING_FIELDS, *_ACTION_FIELDS[event.action]):
+            raise Invalid(f"{name}: must be left out with action: {event.action}")
+    if isinstance(event.task_definition, TaskDefinition):
+        raise Invalid('taskDefinition: a rollback names its revision, as "family:revision"')
 
 
 def _check_field_names(data: dict[str, Any]) -> None:

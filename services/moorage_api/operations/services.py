@@ -19,8 +19,10 @@ from moorage_core.admission.routing import routing_warnings
 from moorage_core.ecs import Json
 from moorage_core.errors import Unavailable
 from moorage_core.model.commit import Verdict
+from moorage_core.model.deployment import DeploymentState
 from moorage_core.model.service import Service, ServiceSpec, ServiceState
 from moorage_core.spec.deployment_event import parse_event
+from moorage_core.spec.strategy import strategy_warnings
 from moorage_ledger import queries
 from moorage_ledger.lookup import load_admission, load_aws_resources
 
@@ -69,6 +71,19 @@ async def change_service(
         # A failover of Redis can lose the commit. Recovery may or may not bring it back.
         raise Unavailable("The service is gone from the ledger, perhaps by a failover. Try again")
     return {"service": await _describe(backend, view, service, warnings)}
+
+
+async def act_on_service(backend: Backend, cluster: str, name: str, event: Json) -> Json:
+    """Promotes, rolls back or updates a service, and describes it. Raises `ApiError` or `Invalid`.
+
+    `event` is a deployment event without the names, such as `{"action": "promote"}`.
+    """
+
+    def event_for(service: Service | None) -> Json:
+        require_active(service)
+        return event
+
+    return await change_service(backend, {"cluster": cluster}, name, event_for)
 
 
 def require_active(service: Service | None) -> Service:
@@ -166,11 +181,19 @@ async def _describe(
     tasks = list(cluster.tasks_of(service.group))
     hosts = await queries.read_hosts(view.ledger, cluster.instances)
     shape = _DEFAULTS | ecs.describe_service(cluster.name, service, tasks, hosts)
+    if (
+        service.state is ServiceState.ACTIVE
+        and service.deployment.state is DeploymentState.IN_PROGRESS
+    ):
+        shape["currentServiceDeployment"] = ecs.deployment_arn(
+            "service-deployment", cluster.name, service.name, service.deployment.id
+        )
     if "capacityProviderStrategy" not in shape:
         shape.setdefault("launchType", "EC2")
     events = service_history.events(await view.ledger.history.read(service, "events"))
     target = service.spec.target
     warnings += tuple(routing_warnings(service))
+    warnings += tuple(strategy_warnings(service.spec.extra_fields, service.spec.strategy))
     for revision in (await backend.ledger.task_definitions.revisions([target.definition])).values():
         warnings += definition_warnings(revision, target, cluster)
         if target.routing.target_groups or target.routing.registries:

@@ -71,4 +71,10 @@ def test_an_update_of_the_count_keeps_every_other_field():
 
 def test_every_field_of_an_event_has_its_effect_on_tasks_stated():
     declared = {field.alias for field in DeploymentEvent.model_fields.values()}
-    assert declared | STORED_FIELDS == EFFECTS.keys() | {"id", "cluster", "serviceName"}
+    assert declared | STORED_FIELDS == EFFECTS.keys() | {
+        "id",
+        "cluster",
+        "serviceName",
+        "deploymentId",
+        "hookId",
+    }
