@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from moorage_api.backend import Backend
-from moorage_api.extensions import history, logs
+from moorage_api.extensions import history, logs, rollback
 from moorage_core.ecs import Json
 
 TARGET = "Moorage"
@@ -20,6 +20,7 @@ class Extension(NamedTuple):
 
 OPERATIONS: dict[str, Extension] = {
     "GetServiceHistory": Extension(history.get_service_history, writes=False),
+    "RollBackService": Extension(rollback.roll_back_service, writes=True),
     "ListLogSources": Extension(logs.list_log_sources, writes=False),
     "GetLogs": Extension(logs.get_logs, writes=False),
     "GetTaskStats": Extension(logs.get_task_stats, writes=False),
