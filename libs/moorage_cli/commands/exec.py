@@ -50,7 +50,7 @@ async def run_in_task(
         with_terminal = os.isatty(STDIN) and os.isatty(STDOUT)
     if any(word != word.encode(errors="replace").decode() for word in command):
         raise Invalid("COMMAND: must be valid UTF-8")
-    endpoints = Endpoints.load()
+    endpoints = Endpoints.discover()
     request = {"cluster": cluster, "target": target, "container": container, "command": command}
     asked = request | {"terminal": msgspec.to_builtins(_terminal()) if with_terminal else None}
     reply = await _api.call(endpoints, "Moorage.StartExec", asked)
