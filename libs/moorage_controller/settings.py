@@ -207,6 +207,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     healthy_after: Annotated[float, msgspec.Meta(ge=0, le=86_400)] | None = None
     rebalance_after: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 5
     quarantine: Seconds = 2
+    exec_idle_timeout: Seconds = 1200
     stopped_retention: Seconds = 3600
     kafka_replication: Annotated[int, msgspec.Meta(ge=1)] | None = None
     redis_allow_unsynced: bool = False

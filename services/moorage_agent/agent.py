@@ -13,6 +13,10 @@ from moorage_agent import stop_reasons
 from moorage_agent.connection import Connection, Gateway, Request
 from moorage_agent.early_pulls import EarlyPulls
 from moorage_agent.errors import NoStats
+from moorage_agent.exec_session import ExecSession
+from moorage_agent.runtimes.execution import Execution
+from moorage_core.errors import MoorageError
+from moorage_core.model.exec_protocol import EXEC, Start
 from moorage_agent.hooks.interface import Hook
 from moorage_agent.hooks.network import NetworkHook
 from moorage_agent.host import Host
@@ -34,6 +38,7 @@ from moorage_core.model.agent_protocol import (
     Inventory,
     Logs,
     Names,
+    OpenExec,
     Orders,
     PullImages,
     ReadLogs,
@@ -205,6 +210,7 @@ class Agent:
             attributes[SUBNET_ATTRIBUTE] = network.subnet
         pulls = [PULL_FIRST] if self._early_pulls else []
         names = [SERVICE_NAMES] if self._names else []
+        commands = [] if self.host.simulated else [EXEC]
         process = self._last_hello.process or asyncio.get_running_loop().time()
         self._last_hello = HelloNumber(process, self._last_hello.serial + 1)
         return Hello(
@@ -214,7 +220,7 @@ class Agent:
             hostname=self.host.hostname,
             agent_version=VERSION,
             attributes=attributes,
-            capabilities=(*capability_names(), *pulls, *names, *self.host.engine_capabilities),
+            capabilities=(*capability_names(), *pulls, *names, *commands, *self.host.engine_capabilities),
             simulated=self.host.simulated,
             address=self.address,
             number=self._last_hello,
@@ -235,6 +241,8 @@ class Agent:
                 self._spawn(self._send_logs(request))
             case ReadStats():
                 self._spawn(self._send_stats(request))
+            case OpenExec():
+                self._spawn(self._serve_exec(request))
             case TakeCensus():
                 self._connection.send(self.census(request.request))
 
@@ -389,6 +397,18 @@ class Agent:
             self._connection.send(Stats(request=asked.request, usage=usage))
         except NoStats as why:
             self._connection.send(Stats(request=asked.request, error=str(why)))
+
+    async def _serve_exec(self, order: OpenExec) -> None:
+        async def execute(start: Start) -> Execution:
+            if (runner := self._runners.get(attempt_id(order.task, order.attempt))) is None:
+                raise MoorageError("The task has stopped")
+            return await runner.execute(start)
+
+        try:
+            async with self._connection.open_stream(order.stream) as socket:
+                await ExecSession(socket, execute, order.idle_seconds).run()
+        except MoorageError as error:
+            log.warning("Cannot run a command in task %s: %s", order.task, error)
 
     async def _shut_down(self) -> None:
         self._connection.send(self.inventory())

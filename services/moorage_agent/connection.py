@@ -5,6 +5,7 @@ import contextlib
 import logging
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
@@ -12,16 +13,17 @@ import aiohttp
 
 from moorage_agent.gateway_socket import GatewaySocket
 from moorage_agent.host_address import default_address
-from moorage_controller import tls
+from moorage_controller import exec_stream, tls
 from moorage_controller.join_token import JoinToken
 from moorage_core.errors import Invalid, Unavailable
-from moorage_core.model import agent_protocol
+from moorage_core.model import agent_protocol, exec_protocol
 from moorage_core.model.agent_frames import frames_of
 from moorage_core.model.agent_headers import CLUSTER_HEADER, KEY_HEADER
 from moorage_core.model.agent_protocol import (
     FromAgent,
     Hello,
     Names,
+    OpenExec,
     Orders,
     PullImages,
     ReadLogs,
@@ -42,7 +44,7 @@ FIRST_BACKOFF, LAST_BACKOFF = 0.1, 2.0
 CONCURRENT_CONNECTS = 64
 REPORTS_PER_FRAME = 250
 
-Request = Orders | PullImages | Subnets | Names | ReadLogs | ReadStats | TakeCensus
+Request = Orders | PullImages | Subnets | Names | ReadLogs | OpenExec | ReadStats | TakeCensus
 Outgoing = FromAgent | Report
 
 
@@ -80,6 +82,12 @@ class Gateway:
                 "or to one from `moorage credentials issue agent`."
             ) from None
 
+    def open_stream(
+        self, url: str, headers: Mapping[str, str]
+    ) -> AbstractAsyncContextManager[exec_stream.Socket]:
+        headers = {"Authorization": f"Bearer {self._token}", **headers}
+        return exec_stream.connect([url + exec_protocol.AGENT_ROUTE], headers, self._ssl)
+
     def failed(self, url: str, cause: str) -> None:
         if not self._unreachable:
             log.warning("Cannot reach the gateway at %s (%s). Trying again.", url, cause)
@@ -104,11 +112,19 @@ class Connection:
         self._handle = handle
         self._outbox: asyncio.Queue[Outgoing] | None = None
         self._backoff = FIRST_BACKOFF
+        self._url = gateway.urls[0]
+        """That of the last connection."""
+        self._identity: dict[str, str] = {}
 
     def send(self, message: Outgoing) -> None:
         """Queues it. While disconnected it is dropped, since the next `Hello` covers it."""
         if self._outbox is not None:
             self._outbox.put_nowait(message)
+
+    def open_stream(self, stream: str) -> AbstractAsyncContextManager[exec_stream.Socket]:
+        """A further connection, for the stream that an `OpenExec` names."""
+        headers = {**self._identity, exec_protocol.STREAM_HEADER: stream}
+        return self._gateway.open_stream(self._url, headers)
 
     async def flush(self) -> None:
         if self._outbox is not None:
@@ -117,13 +133,14 @@ class Connection:
     async def run(self) -> None:
         """Ends only by raising `Unavailable`, when the gateway refuses this agent."""
         hello = self._hello()
-        identity = {CLUSTER_HEADER: hello.cluster, KEY_HEADER: hello.key}
+        self._identity = {CLUSTER_HEADER: hello.cluster, KEY_HEADER: hello.key}
         urls = random.sample(self._gateway.urls, len(self._gateway.urls))
         async with aiohttp.ClientSession(ws_response_class=GatewaySocket) as session:
             while True:
                 for url in urls:
                     try:
-                        socket = await self._gateway.connect(session, url, identity)
+                        socket = await self._gateway.connect(session, url, self._identity)
+                        self._url = url
                         await self._exchange_messages(socket, url)
                         self._gateway.failed(url, "the connection was closed")
                     except (aiohttp.ClientError, OSError) as error:

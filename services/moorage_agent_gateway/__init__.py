@@ -9,6 +9,8 @@ that goes silent. `connection` moves messages between that socket and the agent'
 - `host_subnets` gives the hosts their subnets.
 - `early_pulls` has hosts pull a release's images before its old tasks stop.
 
+`exec_streams` connects each `moorage exec` to its agent, apart from all of that.
+
 The decisions are pure. `instance_change` gathers those about one instance, with `reports` for what
 a report does to its task and `blame` for whose fault a failed start is. `commit_parts` divides a
 change that is too large for one commit.

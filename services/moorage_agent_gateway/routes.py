@@ -11,6 +11,10 @@ from aiohttp.typedefs import Handler
 
 from moorage_agent_gateway.authentication import Authenticator
 from moorage_agent_gateway.connection import serve_agent
+from moorage_agent_gateway.exec_streams import ExecStreams
+from moorage_controller import exec_stream
+from moorage_core.model import exec_protocol
+from moorage_core.model.agent_headers import CLUSTER_HEADER
 from moorage_agent_gateway.gateway import Gateway
 from moorage_agent_gateway.heartbeat import AgentSocket, Heartbeat
 from moorage_controller.gateway_client import (
@@ -37,6 +41,7 @@ class Routes:
         self._watch = watch
         self._heartbeat = heartbeat
         self._authenticator = Authenticator(replica, watch)
+        self._exec_streams = ExecStreams(replica)
         self._operator_token = replica.endpoints.require("operator_token")
 
     def application(self) -> web.Application:
@@ -45,6 +50,8 @@ class Routes:
         app.router.add_get(LOGS_ROUTE, self._logs)
         app.router.add_get(STATS_ROUTE, self._stats)
         app.router.add_get(CENSUS_ROUTE, self._census)
+        app.router.add_get(exec_protocol.GATEWAY_ROUTE, self._exec)
+        app.router.add_get(exec_protocol.AGENT_ROUTE, self._exec_agent)
         return app
 
     async def _agent(self, request: web.Request) -> web.WebSocketResponse:
@@ -137,6 +144,27 @@ class Routes:
             raise Unavailable(f"The task is on {instance.hostname}, whose agent is not connected")
         peer = self._peer(instance.gateway_url)
         return _json(await peer.get(request.path, request.query, msgspec.Raw))
+
+    async def _exec(self, request: web.Request) -> web.StreamResponse:
+        gateway = await self._gateway_for_operator(request)
+        await gateway.catch_up(await gateway.ledger.sequence())
+        async with exec_stream.accept(request) as client:
+            try:
+                await self._exec_streams.serve_client(gateway, request, client)
+            except MoorageError as error:
+                await exec_stream.fail(client, error)
+        return client
+
+    async def _exec_agent(self, request: web.Request) -> web.StreamResponse:
+        await self._authenticator.check_agent(request)
+        name = request.headers.get(CLUSTER_HEADER, "")
+        ledger = await self._replica.ledger.existing_cluster(name)
+        gateway = await self._watch.controller(ledger.name)
+        await gateway.catch_up(await gateway.ledger.sequence())
+        async with exec_stream.accept(request) as agent:
+            with contextlib.suppress(MoorageError):  # The client's side reports what is missing.
+                await self._exec_streams.serve_agent(gateway, request, agent)
+        return agent
 
     async def _census(self, request: web.Request) -> web.Response:
         gateway = await self._gateway_for_operator(request)

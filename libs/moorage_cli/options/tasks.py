@@ -28,6 +28,9 @@ def run_task(
     ] = None,
     count: Annotated[int, typer.Option(metavar="N", help="How many, up to 10.")] = 1,
     queue: Annotated[str, typer.Option(metavar="NAME", help="Their queue.")] = "root.default",
+    enable_exec: Annotated[
+        bool, typer.Option("--enable-exec", help="Allow `moorage exec` in them.")
+    ] = False,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait until they stop, and fail unless they exit with 0.")
     ] = False,
@@ -41,6 +44,7 @@ def run_task(
     request = {
         "cluster": cluster,
         "count": count,
+        "enableExecuteCommand": enable_exec,
         "tags": [{"key": "moorage:queue", "value": queue}],
     }
     if not run(run_tasks(definition, command or [], request, wait_seconds(wait, timeout), as_json)):

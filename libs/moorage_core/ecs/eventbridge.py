@@ -4,7 +4,7 @@ import hashlib
 
 from moorage_core import ecs
 from moorage_core.ecs import Json
-from moorage_core.model.events import Answer, DeploymentChange, Event, QuotaChange, ServiceAction
+from moorage_core.model.events import CommandExecuted, Answer, DeploymentChange, Event, QuotaChange, ServiceAction
 from moorage_core.model.instance import Instance, RemainingResources
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.task import Task
@@ -16,6 +16,7 @@ SERVICE_ACTION = "ECS Service Action"
 DEPLOYMENT_STATE_CHANGE = "ECS Deployment State Change"
 DEPLOYMENT_RESULT = "Moorage Deployment Result"
 QUOTA_CHANGE = "Moorage Quota Change"
+COMMAND_EXECUTED = "Moorage Command Executed"
 TASK_STUCK = "Moorage Task Stuck"
 
 
@@ -63,6 +64,21 @@ def cluster_event(cluster: str, event: Event, dedup_key: object, at: Instant) ->
                 "updatedAt": ecs.timestamp(at),
             }
             return envelope(QUOTA_CHANGE, detail["clusterArn"], dedup_key, at, detail)
+        case CommandExecuted():
+            detail = {
+                "sessionId": event.session,
+                "clusterArn": ecs.cluster_arn(cluster),
+                "taskArn": ecs.task_arn(cluster, event.task),
+                "serviceName": event.service or None,
+                "containerName": event.container,
+                "command": list(event.command),
+                "interactive": event.interactive,
+                "accessKeyId": event.key_id,
+                "accessKeyName": event.key_name or None,
+                "sourceIPAddress": event.source,
+                "createdAt": ecs.timestamp(at),
+            }
+            return envelope(COMMAND_EXECUTED, detail["taskArn"], dedup_key, at, detail)
         case Answer():
             cluster = event.cluster or cluster
             kind = DEPLOYMENT_RESULT

@@ -52,4 +52,19 @@ class QuotaChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     reason: str
 
 
-Event = Answer | ServiceAction | DeploymentChange | QuotaChange
+class CommandExecuted(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """Committed before the command is started. Its input and output are recorded nowhere."""
+
+    session: str
+    task: str
+    service: str
+    container: str
+    command: tuple[str, ...]
+    interactive: bool
+    key_id: str
+    key_name: str
+    source: str
+    """The address from which the client, or a proxy in front of the API, connected."""
+
+
+Event = Answer | ServiceAction | DeploymentChange | QuotaChange | CommandExecuted

@@ -84,6 +84,7 @@ def _new_task(view: ServiceView, start: Start) -> Task:
         ports=target.ports,
         target_checks=target.routing.checks,
         deregistration_delay=target.routing.deregistration_delay,
+        exec_enabled=service.spec.exec_enabled,
         queue=target.queue,
         priority=target.priority,
         state=WAITING,

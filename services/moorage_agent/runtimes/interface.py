@@ -9,6 +9,8 @@ from moorage_agent.cgroups.cgroup import Cgroup
 from moorage_agent.listening import ListeningProbe
 from moorage_agent.names.resolver import Resolver
 from moorage_agent.network.interface import Attachment
+from moorage_agent.runtimes.execution import Execution
+from moorage_core.model.exec_protocol import Start
 from moorage_agent.target_checks import Probe, Target
 from moorage_core.model.agent_protocol import Assignment, Excerpt, TaskUsage
 from moorage_core.model.container_secrets import NO_SECRETS, ContainerSecrets
@@ -101,6 +103,9 @@ class Started(Protocol):
 
     async def send(self, number: signal.Signals) -> None:
         """Does nothing if it has exited."""
+
+    async def execute(self, start: Start) -> Execution:
+        """Starts a further command in it. Raises `CannotStart`, `HostFault` or OSError."""
 
     def health(self, check: HealthCheck) -> AsyncIterator[Health]:
         """Its health after each check."""

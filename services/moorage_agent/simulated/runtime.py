@@ -12,6 +12,8 @@ from moorage_agent.errors import CannotStart, NoStats
 from moorage_agent.health_check import HealthTracker, verdicts
 from moorage_agent.listening import ListeningProbe
 from moorage_agent.runtimes.interface import Launch
+from moorage_agent.runtimes.execution import Execution
+from moorage_core.model.exec_protocol import Start
 from moorage_agent.target_checks import Probe, Result, Target
 from moorage_core.model.agent_protocol import Excerpt, TaskUsage
 from moorage_core.model.lifecycle import Health
@@ -77,6 +79,9 @@ class SimulatedContainer:
             self._exit(128 + number)
         else:
             self._exit_in(self._script.stop_seconds, self._script.exit_code)
+
+    async def execute(self, start: Start) -> Execution:
+        raise CannotStart("a simulated instance runs no commands")
 
     async def health(self, check: HealthCheck) -> AsyncIterator[Health]:
         tracker = HealthTracker(check)

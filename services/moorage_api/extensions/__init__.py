@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from moorage_api.backend import Backend
 from moorage_api.extensions import history, logs, rollback
+from moorage_api.extensions import history, logs
+from moorage_api.extensions import history
+from moorage_api.exec_sessions.operations import start_exec
 from moorage_core.ecs import Json
 
 TARGET = "Moorage"
@@ -19,6 +22,7 @@ class Extension(NamedTuple):
 
 
 OPERATIONS: dict[str, Extension] = {
+    "StartExec": Extension(start_exec, writes=True),
     "GetServiceHistory": Extension(history.get_service_history, writes=False),
     "RollBackService": Extension(rollback.roll_back_service, writes=True),
     "ListLogSources": Extension(logs.list_log_sources, writes=False),

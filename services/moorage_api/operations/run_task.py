@@ -154,6 +154,7 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
         capabilities=capabilities,
         stop_timeout=definition.stop_timeout,
         health_checked=definition.has_health_check,
+        exec_enabled=request.get("enableExecuteCommand", False),
         queue=event.queue,
         priority=event.priority,
         rules=event.rules(definition),

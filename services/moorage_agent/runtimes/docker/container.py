@@ -16,6 +16,9 @@ from moorage_agent.network.probes import PortProbe
 from moorage_agent.runtimes.container_log import ContainerLog
 from moorage_agent.runtimes.docker import output
 from moorage_agent.runtimes.docker.engine import UNREACHABLE, Engine, Json, Refused, unless
+from moorage_agent.runtimes.docker.execution import EngineExecution
+from moorage_agent.runtimes.process.shim import members
+from moorage_core.model.exec_protocol import Start
 from moorage_agent.runtimes.docker.log_driver import note_of_driver
 from moorage_agent.runtimes.docker.monitor import EngineMonitor
 from moorage_agent.runtimes.interface import Launch
@@ -79,6 +82,9 @@ class EngineContainer:
                 if self._send_directly(number):
                     return
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def execute(self, start: Start) -> EngineExecution:
+        return await EngineExecution.start(self._engine, self._path, start, self._kill_session)
 
     def health(self, check: HealthCheck) -> AsyncIterator[Health]:
         return health_check.verdicts(check, self._probe, self.wait)
@@ -227,6 +233,10 @@ class EngineContainer:
         with contextlib.suppress(OSError):
             if self._has_process(pid):
                 os.kill(pid, signal.SIGKILL)
+
+    def _kill_session(self, leader: int) -> None:
+        for pid in (leader, *members(leader)):
+            self._kill_inside(pid)
 
     def _has_process(self, pid: int) -> bool:
         with contextlib.suppress(OSError):

@@ -132,7 +132,7 @@ class Engine:
                     raise Refused(reply.status, error)
                 on_message(message)
 
-    async def open_stream(self, method: str, target: str) -> Stream:
+    async def open_stream(self, method: str, target: str, body: object = None) -> Stream:
         """A connection whose next bytes are the answer's body. Under HTTP/1.0 it has no chunks."""
         loop, path = asyncio.get_running_loop(), urlsplit(self._base).path + target
         with contextlib.ExitStack() as on_error:
@@ -142,7 +142,11 @@ class Engine:
             try:
                 async with asyncio.timeout(CALL_TIMEOUT.total):
                     await loop.sock_connect(stream, self.socket)
-                    request = f"{method} {path} HTTP/1.0\r\nHost: engine\r\n\r\n"
+                    request = f"{method} {path} HTTP/1.0\r\nHost: engine\r\n"
+                    if text := "" if body is None else json.dumps(body):
+                        request += "Content-Type: application/json\r\n"
+                        request += f"Content-Length: {len(text)}\r\n"
+                    request += f"\r\n{text}"
                     await loop.sock_sendall(stream, request.encode())
                     while not head.endswith(b"\r\n\r\n"):
                         if not (byte := await loop.sock_recv(stream, 1)):

@@ -38,6 +38,8 @@ class ProcessSettings(NamedTuple):
     namespace: str = ""
     resolver: str = ""
     ulimits: Sequence[Ulimit] = ()
+    streams: Sequence[int] = ()
+    """Standard input, output and error, for a command of `moorage exec`."""
 
 
 class StepFailed(OSError):
@@ -57,7 +59,7 @@ class ProcessGroup:
     async def start(
         cls, argv: Sequence[str], settings: ProcessSettings, record: Path, output: IO[bytes] | None
     ) -> Self:
-        """With no `output` it is a health check, whose exit kills nothing else in its cgroup."""
+        """With no `output` it is not the container, and its exit kills no more than its session."""
         child, orders = _start_shim(argv, settings, record, output)
         group = cls(record, child)
         answer = asyncio.ensure_future(asyncio.to_thread(_send_orders, child, orders))
@@ -78,9 +80,10 @@ class ProcessGroup:
     @classmethod
     async def find(cls, record: Path) -> Self | None:
         """None if its command never ran."""
-        if not await asyncio.to_thread(record.exists):
+        try:
+            group = cls(record)
+        except FileNotFoundError:
             return None
-        group = cls(record)
         while not group.pid and not group._ended.is_set():  # noqa: ASYNC110
             await asyncio.sleep(0.01)  # Its shim is starting it at this moment.
         return group if group.pid else None
@@ -136,6 +139,7 @@ def _orders(
         "resolver": settings.resolver,
         "ulimits": [(each.name, each.soft_limit, each.hard_limit) for each in settings.ulimits],
         "output": output,
+        "streams": list(settings.streams),
         "record": record,
     }
 
@@ -151,7 +155,7 @@ def _start_shim(
         held.write(f"task {settings.environment[TASK_VARIABLE]}\n".encode())
         files = (output or nowhere).fileno(), held.fileno()
         orders: Any = _orders(argv, settings, *files, owns_groups=bool(output))
-        return _spawn(settings.shim, files), marshal.dumps(orders)
+        return _spawn(settings.shim, (*files, *settings.streams)), marshal.dumps(orders)
 
 
 def copy_shim(state_dir: Path) -> Path:

@@ -26,6 +26,8 @@ from moorage_agent.runtimes.process.group import (
 )
 from moorage_agent.runtimes.process.user import User, names_of
 from moorage_agent.runtimes.real import RealRuntime
+from moorage_agent.runtimes.process.execution import RECORD_SUFFIX, ProcessExecution
+from moorage_core.model.exec_protocol import Start
 from moorage_agent.slug import slug
 from moorage_agent.target_checks import Probe, Target
 from moorage_core.model.container_secrets import NO_SECRETS
@@ -67,6 +69,7 @@ class ProcessContainer:
         self.out_of_memory = False
         self._group = group
         self._settings = settings
+        self._record = record
         self._probe_record = record.with_suffix(".check")
         self._launch = launch
         self._log = log
@@ -79,6 +82,14 @@ class ProcessContainer:
 
     async def send(self, number: signal.Signals) -> None:
         self._group.send(number)
+
+    async def execute(self, start: Start) -> ProcessExecution:
+        return await ProcessExecution.start(
+            start,
+            self._settings,
+            self._record,
+            lambda settings, record: _start(start.command, settings, record, None),
+        )
 
     def health(self, check: HealthCheck) -> AsyncIterator[Health]:
         return health_check.verdicts(check, self._probe, self._group.wait)
@@ -140,7 +151,8 @@ class ProcessRuntime(RealRuntime):
 
     async def adopt(self, launch: Launch) -> ProcessContainer | None:
         record = self._record(launch)
-        await _kill([record.with_suffix(".check")])
+        commands = record.parent.glob(f"{record.name}{RECORD_SUFFIX}*")
+        await _kill([record.with_suffix(".check"), *commands])
         if (group := await ProcessGroup.find(record)) is None:
             return None
         log = self._logs.adopt(launch.task, launch.container.name)

@@ -1,4 +1,4 @@
-"""The parent of one container, or of one health check. It outlives the agent.
+"""The parent of one container, health check or exec command. It outlives the agent.
 
 It is a program of its own, run with `python -I -S` and an `Orders` dict, marshalled, on standard
 input. There is one for every container, so it imports next to nothing.
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
         resolver: str
         ulimits: list[tuple[str, int, int]]
         output: int
+        streams: list[int]
+        """If there are any: standard input, output and error, in place of `output`."""
         record: int
 
 
@@ -47,7 +49,8 @@ def main() -> None:
     if (leader := os.fork()) == 0:
         _become_command(orders, failure)
     try:
-        os.close(failure)
+        for each in (failure, *orders["streams"]):
+            os.close(each)
         if failed := os.read(failures, 256):
             os.write(1, failed)
             return
@@ -70,6 +73,11 @@ def _become_command(orders: "Orders", failure: int) -> "NoReturn":
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(orders["output"], 1)
         os.dup2(orders["output"], 2)
+        for number, stream in enumerate(orders["streams"]):
+            os.dup2(stream, number)
+            os.close(stream)
+        if os.isatty(0):
+            _take_terminal()
         os.close(orders["output"])
         os.close(orders["record"])
         for number in IGNORED:
@@ -97,6 +105,16 @@ def _become_command(orders: "Orders", failure: int) -> "NoReturn":
         os.write(failure, b"%d %s" % (getattr(error, "errno", None) or 22, step.encode()))
     finally:
         os._exit(127)
+
+
+def _take_terminal() -> None:
+    """Makes standard input the controlling terminal, so that Ctrl-C and job control work."""
+    import fcntl
+    import termios
+
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGQUIT, signal.SIGTSTP):  # The agent may have inherited them ignored.
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _execute(argv: list[str], environment: dict[str, str]) -> None:
