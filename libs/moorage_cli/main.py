@@ -22,6 +22,7 @@ from moorage_cli.options import (
     tasks,
     volumes,
 )
+from moorage_cli.options.exec import exec_command
 from moorage_core.errors import MoorageError
 
 app = typer.Typer(
@@ -52,6 +53,7 @@ for command in (tasks.stop, tasks.watch, tasks.tasks, tasks.explain, tasks.logs,
     app.command()(command)
 for command in (instances.instances, instances.drain, ledger.audit, ledger.backup, ledger.restore):
     app.command()(command)
+app.command("exec")(exec_command)
 app.command("open")(keys.open_dashboard)
 app.add_typer(credentials.app, name="credentials")
 app.add_typer(quota.app, name="quota")

@@ -19,4 +19,5 @@ extract() {
 }
 extract promtool prometheus
 extract docker-registry docker-registry
+.venv/bin/python -c 'from tests.host.session_manager import *; plugin_directory()'
 .venv/bin/python -c 'from moorage_stack.software import *; redis(), java(), kafka()'

@@ -135,7 +135,7 @@ async def test_a_command_runs_in_its_container_with_pipes_or_a_terminal(
         assert (code, out == data) == (7, True), errors
         own = await _api.call(plane.endpoints, "DescribeTasks", {"tasks": [task]})
         assert own["tasks"][0]["enableExecuteCommand"]
-        [log] = host.state.glob(f"logs/{task}/app*.log")
+        [log] = host.state.glob(f"logs/{task}/app/current")
         assert errors.decode().splitlines()[1:3] == ["/tmp", "app"]
         assert all(line in log.read_text() for line in errors.decode().splitlines())
 

@@ -48,7 +48,6 @@ STORED_FIELDS = frozenset(
         "clientToken",
         "deploymentController",
         "enableECSManagedTags",
-        "enableExecuteCommand",
         "gatewayConnectors",
         "launchType",
         "loadBalancers",
@@ -126,6 +125,7 @@ class DeploymentEvent(Level):
     scheduling_strategy: Annotated[Literal["REPLICA", "DAEMON"], either_case("upper")] = "REPLICA"
     deployment_configuration: DeploymentConfiguration = DeploymentConfiguration()
     force_new_deployment: bool = False
+    enable_execute_command: bool | None = None
     min_healthy_time: Annotated[str, BeforeValidator(_read_healthy_time)] | None = None
     health_check_grace_period_seconds: Annotated[Number, Field(ge=0, lt=2**31)] | None = None
     before_release: BeforeRelease | None = None
@@ -196,7 +196,7 @@ class DeploymentEvent(Level):
             extra["deploymentConfiguration"] = more
         rules = {*Level.model_fields, "spread", "placement_strategy"}
         times = {"min_healthy_time", "health_check_grace_period_seconds"}
-        kept = {*rules, *times, "before_release", "ingress"}
+        kept = {*rules, *times, "before_release", "ingress", "enable_execute_command"}
         stated = self.model_dump(mode="json", include=kept, exclude_defaults=True)
         return json.dumps(normalized(extra | stated), sort_keys=True)
 

@@ -276,7 +276,7 @@ SERVICE_AND_RUN_TASK = (
         when=_is_not("NONE"),
     ),
     Row(WITHOUT_MEANING, "enableECSManagedTags", "No tags are added to tasks"),
-    Row(WITHOUT_MEANING, "enableExecuteCommand", "There is no ExecuteCommand"),
+    Row(HONOURED, "enableExecuteCommand", "See [Run a command in a task](../how-to/exec.md)"),
 )
 
 SERVICE = (
