@@ -15,6 +15,8 @@ from botocore import xform_name
 
 from moorage_api import cloud_map, elb, extensions, query_protocol, secret_apis, shapes
 from moorage_api.backend import Backend
+from moorage_api.caller import CALLER, Caller
+from moorage_api.exec_sessions import operations as exec_operations
 from moorage_api.errors import ApiError, invalid
 from moorage_api.operations import (
     clusters,
@@ -49,6 +51,7 @@ _MODULES = (
     tasks,
     instances,
     tags,
+    exec_operations,
 )
 
 Operation = Callable[[Backend, Json], Awaitable[Json]]
@@ -172,6 +175,7 @@ class Dispatcher:
         verify(signed, key.secret, body)
         if not self._rate_limiter.take(key.id, time.monotonic()):
             raise ApiError("ThrottlingException", "Rate exceeded")
+        CALLER.set(Caller.of(key, request))
         return key, body
 
 

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from moorage_core.model.instance import CAPABILITY_PREFIX
+from moorage_core.model.exec_protocol import EXEC
 from moorage_core.spec.capabilities import capability_names
 from moorage_stack.servers import RedisServer
 from tests.support.ecs import Ecs
@@ -140,7 +141,7 @@ def upgrade_the_agent(site):
     site.agent.send_signal(signal.SIGUSR1)
     assert site.agent.wait(60) == 0
     site.start_agent(MOORAGE)
-    wait_until(lambda: capabilities(site) == set(capability_names()))
+    wait_until(lambda: capabilities(site) == {*capability_names(), EXEC})
     wait_until(lambda: site.service("web")["runningCount"] == 3)
 
     assert_kept(before, site.state())
