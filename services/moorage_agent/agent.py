@@ -14,9 +14,6 @@ from moorage_agent.connection import Connection, Gateway, Request
 from moorage_agent.early_pulls import EarlyPulls
 from moorage_agent.errors import NoStats
 from moorage_agent.exec_session import ExecSession
-from moorage_agent.runtimes.execution import Execution
-from moorage_core.errors import MoorageError
-from moorage_core.model.exec_protocol import EXEC, Start
 from moorage_agent.hooks.interface import Hook
 from moorage_agent.hooks.network import NetworkHook
 from moorage_agent.host import Host
@@ -27,9 +24,11 @@ from moorage_agent.network.interface import Network
 from moorage_agent.network.upkeep import NetworkUpkeep
 from moorage_agent.resource_tracker import Oversubscription, ResourceTracker
 from moorage_agent.runtimes.docker.images import Images
+from moorage_agent.runtimes.execution import Execution
 from moorage_agent.runtimes.interface import Runtime
 from moorage_agent.stop_reasons import StopReason, clip
 from moorage_agent.task_runner import TaskRunner
+from moorage_core.errors import MoorageError
 from moorage_core.model import agent_protocol
 from moorage_core.model.agent_protocol import (
     Assignment,
@@ -50,6 +49,7 @@ from moorage_core.model.agent_protocol import (
     TakeCensus,
 )
 from moorage_core.model.early_pulls import PULL_FIRST
+from moorage_core.model.exec_protocol import EXEC, Start
 from moorage_core.model.instance import HelloNumber
 from moorage_core.model.lifecycle import STOPPED, WAITING, Fault, State
 from moorage_core.model.service_names import SERVICE_NAMES
@@ -220,7 +220,13 @@ class Agent:
             hostname=self.host.hostname,
             agent_version=VERSION,
             attributes=attributes,
-            capabilities=(*capability_names(), *pulls, *names, *commands, *self.host.engine_capabilities),
+            capabilities=(
+                *capability_names(),
+                *pulls,
+                *names,
+                *commands,
+                *self.host.engine_capabilities,
+            ),
             simulated=self.host.simulated,
             address=self.address,
             number=self._last_hello,

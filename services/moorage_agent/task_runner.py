@@ -20,11 +20,14 @@ from moorage_agent.network.interface import Attachment
 from moorage_agent.progress import Progress, dependency_timeout
 from moorage_agent.readiness import Readiness
 from moorage_agent.restart_policy import Run, may_restart, should_restart
+from moorage_agent.runtimes.execution import Execution
 from moorage_agent.runtimes.interface import Launch, Runtime, Started
 from moorage_agent.start_timer import StartTimer
 from moorage_agent.stop_reasons import StopReason, clip
 from moorage_agent.target_checks import FindAddress
+from moorage_core.errors import MoorageError
 from moorage_core.model.agent_protocol import Assignment, Report
+from moorage_core.model.exec_protocol import Start
 from moorage_core.model.lifecycle import (
     ASSIGNED,
     RUNNING,
@@ -111,6 +114,12 @@ class TaskRunner:
             self._stop_reason.set_result(reason)
             for task in self._cancelled_on_stop:
                 task.cancel()
+
+    async def execute(self, start: Start) -> Execution:
+        """Starts a further command in one of its containers."""
+        if start.container not in self._exits or self._has_exited(start.container):
+            raise MoorageError(f"The container {start.container} is not running")
+        return await self._started[start.container].execute(start)
 
     # After a restart of the agent
 

@@ -12,11 +12,9 @@ from aiohttp.typedefs import Handler
 from moorage_agent_gateway.authentication import Authenticator
 from moorage_agent_gateway.connection import serve_agent
 from moorage_agent_gateway.exec_streams import ExecStreams
-from moorage_controller import exec_stream
-from moorage_core.model import exec_protocol
-from moorage_core.model.agent_headers import CLUSTER_HEADER
 from moorage_agent_gateway.gateway import Gateway
 from moorage_agent_gateway.heartbeat import AgentSocket, Heartbeat
+from moorage_controller import exec_stream
 from moorage_controller.gateway_client import (
     CENSUS_ROUTE,
     LOGS_ROUTE,
@@ -26,7 +24,8 @@ from moorage_controller.gateway_client import (
 from moorage_controller.replica import Replica
 from moorage_controller.watch import Watch
 from moorage_core.errors import MoorageError, Unavailable
-from moorage_core.model import agent_protocol
+from moorage_core.model import agent_protocol, exec_protocol
+from moorage_core.model.agent_headers import CLUSTER_HEADER
 from moorage_core.model.agent_protocol import Census, FromGateway, Logs, Stats
 from moorage_core.model.log_requests import MAX_LINES
 from moorage_core.model.task import Task

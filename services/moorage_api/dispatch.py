@@ -16,8 +16,8 @@ from botocore import xform_name
 from moorage_api import cloud_map, elb, extensions, query_protocol, secret_apis, shapes
 from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
-from moorage_api.exec_sessions import operations as exec_operations
 from moorage_api.errors import ApiError, invalid
+from moorage_api.exec_sessions import operations as exec_operations
 from moorage_api.operations import (
     clusters,
     instances,

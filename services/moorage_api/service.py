@@ -7,6 +7,7 @@ from aiohttp import web
 from moorage_api.backend import Backend
 from moorage_api.dashboard.routes import Dashboard
 from moorage_api.dispatch import Dispatcher
+from moorage_api.exec_sessions.streams import ExecStreams
 from moorage_api.upkeep import keep_up
 from moorage_api.view import View
 from moorage_controller import tls
@@ -21,6 +22,7 @@ async def serve(replica: Replica) -> None:
     backend = Backend(replica, watch)
     dispatcher = Dispatcher(backend)
     app = dispatcher.application()
+    ExecStreams(backend).add_to(app)
     Dashboard(backend, dispatcher.call).add_to(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()

@@ -21,9 +21,9 @@ from tests.host.every_runtime import RUNTIMES, host_of
 from tests.host.rig import IDLE, RealHost, processes, shell
 from tests.host.session_manager import plugin_directory
 from tests.support.plane import until
+from tests.support.scripted_gateway import TOKEN
 from tests.support.stack import MOORAGE
 from tests.support.tls import certify
-from tests.support.scripted_gateway import TOKEN
 
 SURROUNDINGS = (
     "id -u; pwd; echo $WHO; readlink /proc/self/ns/net; grep -E 'memory|^0::' /proc/self/cgroup"

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from moorage_core.model.instance import CAPABILITY_PREFIX
 from moorage_core.model.exec_protocol import EXEC
+from moorage_core.model.instance import CAPABILITY_PREFIX
 from moorage_core.spec.capabilities import capability_names
 from moorage_stack.servers import RedisServer
 from tests.support.ecs import Ecs

@@ -45,6 +45,7 @@ EFFECTS = {
     "schedulingStrategy": Effect.SCALE,
     "priority": Effect.INERT,
     "deploymentConfiguration": Effect.INERT,
+    "enableExecuteCommand": Effect.INERT,
     "minHealthyTime": Effect.INERT,
     "beforeRelease": Effect.INERT,
     "healthCheckGracePeriodSeconds": Effect.INERT,

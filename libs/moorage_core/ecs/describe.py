@@ -44,6 +44,7 @@ def describe_task(cluster: str, task: Task, definition: TaskDefinition, updated:
         "group": task.group,
         "startedBy": task.deployment,
         "launchType": "EC2",
+        "enableExecuteCommand": task.exec_enabled,
         "cpu": str(task.demand.cpu),
         "memory": str(task.demand.memory),
         "lastStatus": task.last_status,

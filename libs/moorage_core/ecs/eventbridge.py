@@ -4,7 +4,14 @@ import hashlib
 
 from moorage_core import ecs
 from moorage_core.ecs import Json
-from moorage_core.model.events import CommandExecuted, Answer, DeploymentChange, Event, QuotaChange, ServiceAction
+from moorage_core.model.events import (
+    Answer,
+    CommandExecuted,
+    DeploymentChange,
+    Event,
+    QuotaChange,
+    ServiceAction,
+)
 from moorage_core.model.instance import Instance, RemainingResources
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.task import Task

@@ -311,6 +311,15 @@ class ReadStats(Message, frozen=True, kw_only=True):
     attempt: int
 
 
+class OpenExec(Message, frozen=True):
+    """Has an agent with the capability `exec` open a stream: see `exec_protocol`."""
+
+    stream: str
+    task: TaskId
+    attempt: int
+    idle_seconds: float
+
+
 class TakeCensus(Message, frozen=True):
     request: int
 
@@ -318,7 +327,16 @@ class TakeCensus(Message, frozen=True):
 Answer = Logs | Stats | Census
 FromAgent = Hello | Inventory | Reports | PullReport | Answer
 FromGateway = (
-    Welcome | Subnets | Names | TurnedAway | Orders | PullImages | ReadLogs | ReadStats | TakeCensus
+    Welcome
+    | Subnets
+    | Names
+    | TurnedAway
+    | Orders
+    | PullImages
+    | ReadLogs
+    | OpenExec
+    | ReadStats
+    | TakeCensus
 )
 
 encode = msgspec.msgpack.Encoder().encode

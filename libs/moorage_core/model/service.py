@@ -171,6 +171,11 @@ def _health_times(extra_fields: str) -> HealthTimes:
     )
 
 
+@lru_cache(maxsize=4096)
+def _exec_enabled(extra_fields: str) -> bool:
+    return json.loads(extra_fields).get("enableExecuteCommand") is True
+
+
 class ServiceSpec(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What the user asked for. Admission writes it; a rollback and a daemon's count change it."""
 
@@ -188,6 +193,10 @@ class ServiceSpec(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     @property
     def health_times(self) -> HealthTimes:
         return _health_times(self.extra_fields)
+
+    @property
+    def exec_enabled(self) -> bool:
+        return _exec_enabled(self.extra_fields)
 
     @property
     def stops_first(self) -> bool:

@@ -98,6 +98,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     target_checks: tuple[TargetCheck, ...] = ()
     deregistration_delay: float = 0
     """Its service's, when it was created. It counts only once a release removes its route."""
+    exec_enabled: bool = False
+    """ECS's `enableExecuteCommand`."""
     queue: str
     priority: int = 0
     tags: str = ""

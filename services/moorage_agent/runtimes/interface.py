@@ -10,10 +10,10 @@ from moorage_agent.listening import ListeningProbe
 from moorage_agent.names.resolver import Resolver
 from moorage_agent.network.interface import Attachment
 from moorage_agent.runtimes.execution import Execution
-from moorage_core.model.exec_protocol import Start
 from moorage_agent.target_checks import Probe, Target
 from moorage_core.model.agent_protocol import Assignment, Excerpt, TaskUsage
 from moorage_core.model.container_secrets import NO_SECRETS, ContainerSecrets
+from moorage_core.model.exec_protocol import Start
 from moorage_core.model.lifecycle import Health
 from moorage_core.model.task import Binding
 from moorage_core.spec.task_definition import Container, HealthCheck, TaskDefinition

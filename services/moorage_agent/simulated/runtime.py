@@ -11,11 +11,11 @@ import msgspec
 from moorage_agent.errors import CannotStart, NoStats
 from moorage_agent.health_check import HealthTracker, verdicts
 from moorage_agent.listening import ListeningProbe
-from moorage_agent.runtimes.interface import Launch
 from moorage_agent.runtimes.execution import Execution
-from moorage_core.model.exec_protocol import Start
+from moorage_agent.runtimes.interface import Launch
 from moorage_agent.target_checks import Probe, Result, Target
 from moorage_core.model.agent_protocol import Excerpt, TaskUsage
+from moorage_core.model.exec_protocol import Start
 from moorage_core.model.lifecycle import Health
 from moorage_core.spec.task_definition import Container, HealthCheck
 

@@ -121,9 +121,7 @@ async def _container(view: View, task: Task, stated: str) -> str:
     return next(essential, running[0])
 
 
-def _session(
-    backend: Backend, cluster: Cluster, task: Task, start: Start
-) -> Json:
+def _session(backend: Backend, cluster: Cluster, task: Task, start: Start) -> Json:
     caller, task_arn = CALLER.get(), ecs.task_arn(cluster.name, task.id)
     session = Session(
         id=f"ecs-execute-command-{secrets.token_hex(12)}",

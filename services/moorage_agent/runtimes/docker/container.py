@@ -17,12 +17,12 @@ from moorage_agent.runtimes.container_log import ContainerLog
 from moorage_agent.runtimes.docker import output
 from moorage_agent.runtimes.docker.engine import UNREACHABLE, Engine, Json, Refused, unless
 from moorage_agent.runtimes.docker.execution import EngineExecution
-from moorage_agent.runtimes.process.shim import members
-from moorage_core.model.exec_protocol import Start
 from moorage_agent.runtimes.docker.log_driver import note_of_driver
 from moorage_agent.runtimes.docker.monitor import EngineMonitor
 from moorage_agent.runtimes.interface import Launch
+from moorage_agent.runtimes.process.shim import members
 from moorage_agent.target_checks import Probe, Target
+from moorage_core.model.exec_protocol import Start
 from moorage_core.model.lifecycle import Health
 from moorage_core.spec.task_definition import HealthCheck
 

@@ -55,7 +55,9 @@ class EngineExecution:
             options |= {"h": rows, "w": columns, "ConsoleSize": [rows, columns]}
         with _as_host_fault():
             try:
-                path = f"/exec/{(await engine.call('POST', f'{container_path}/exec', stated))['Id']}"
+                path = (
+                    f"/exec/{(await engine.call('POST', f'{container_path}/exec', stated))['Id']}"
+                )
                 socket = await engine.open_stream("POST", f"{path}/start", options)
             except Refused as refusal:
                 raise CannotStart(f"cannot run {asked.command[0]}: {refusal}") from None
@@ -98,7 +100,9 @@ class EngineExecution:
         query = {"h": str(size.rows), "w": str(size.columns)}
         for _ in range(START_POLLS if self._terminal else 0):
             with contextlib.suppress(Refused, *UNREACHABLE):
-                await self._engine.call("POST", f"{self._path}/resize", None, no_timeout=False, **query)
+                await self._engine.call(
+                    "POST", f"{self._path}/resize", None, no_timeout=False, **query
+                )
                 return
             await asyncio.sleep(POLL_SECONDS)
 

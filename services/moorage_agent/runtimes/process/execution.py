@@ -67,7 +67,9 @@ class ProcessExecution:
                 elif exited or chunk is not None:
                     unfinished.remove(each)
             if any(chunks.values()):
-                await asyncio.sleep(0)  # `deliver` may not have waited, and the agent has more to do.
+                await asyncio.sleep(
+                    0
+                )  # `deliver` may not have waited, and the agent has more to do.
             elif unfinished:
                 await self._until_readable_or_exit(unfinished)
 

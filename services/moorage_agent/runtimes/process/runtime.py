@@ -18,6 +18,7 @@ from moorage_agent.runtimes.container_log import ContainerLog
 from moorage_agent.runtimes.interface import Launch, environment_of
 from moorage_agent.runtimes.log_copier import RAW
 from moorage_agent.runtimes.logs import LogFiles
+from moorage_agent.runtimes.process.execution import RECORD_SUFFIX, ProcessExecution
 from moorage_agent.runtimes.process.group import (
     ProcessGroup,
     ProcessSettings,
@@ -26,11 +27,10 @@ from moorage_agent.runtimes.process.group import (
 )
 from moorage_agent.runtimes.process.user import User, names_of
 from moorage_agent.runtimes.real import RealRuntime
-from moorage_agent.runtimes.process.execution import RECORD_SUFFIX, ProcessExecution
-from moorage_core.model.exec_protocol import Start
 from moorage_agent.slug import slug
 from moorage_agent.target_checks import Probe, Target
 from moorage_core.model.container_secrets import NO_SECRETS
+from moorage_core.model.exec_protocol import Start
 from moorage_core.model.lifecycle import Health
 from moorage_core.spec.task_definition import HealthCheck, Ulimit
 
