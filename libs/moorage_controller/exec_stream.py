@@ -21,7 +21,7 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 @contextlib.asynccontextmanager
-async def accept(request: web.Request) -> AsyncIterator[Socket]:
+async def accept(request: web.Request) -> AsyncIterator[web.WebSocketResponse]:
     socket = web.WebSocketResponse(max_msg_size=MAX_MESSAGE_BYTES, compress=False)
     transport = request.transport
     await socket.prepare(request)

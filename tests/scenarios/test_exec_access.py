@@ -27,7 +27,7 @@ async def test_enabling_it_is_for_new_tasks_and_disabling_it_is_for_all(world):
         check(world)
 
     await world.deploy(update(enableExecuteCommand=True))
-    with pytest.raises(Invalid, match="was created before .* moorage restart web --cluster"):
+    with pytest.raises(Invalid, match=r"was created before .* moorage restart web --cluster"):
         check(world)
     await world.deploy(update(forceNewDeployment=True))
     check(world)

@@ -29,7 +29,7 @@ def exec_command(
         typer.Option(
             "--tty/--no-tty",
             "-t/-T",
-            help="Give it a terminal, or pipes. By default, a terminal if input and output are one.",
+            help="Give it a terminal, or pipes. By default, a terminal if you are at one.",
             show_default=False,
         ),
     ] = None,

@@ -75,9 +75,14 @@ class ProcessExecution:
 
     async def _until_readable_or_exit(self, files: list[int]) -> None:
         loop = asyncio.get_running_loop()
-        ready = loop.create_future()
+        ready: asyncio.Future[None] = loop.create_future()
+
+        def wake() -> None:
+            if not ready.done():
+                ready.set_result(None)
+
         for each in files:
-            loop.add_reader(each, lambda: ready.done() or ready.set_result(None))
+            loop.add_reader(each, wake)
         try:
             await asyncio.wait([ready, self._exit], return_when=asyncio.FIRST_COMPLETED)
         finally:
