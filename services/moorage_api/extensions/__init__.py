@@ -7,11 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from moorage_api.backend import Backend
-from moorage_api.extensions import history, logs, rollback
-from moorage_api.extensions import history, logs
-from moorage_api.extensions import history
 from moorage_api.exec_sessions.operations import start_exec
-from moorage_api.extensions import history, logs
+from moorage_api.extensions import history, logs, rollback
 from moorage_core.ecs import Json
 
 TARGET = "Moorage"
