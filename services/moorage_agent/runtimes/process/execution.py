@@ -75,14 +75,14 @@ class ProcessExecution:
 
     async def _until_readable_or_exit(self, files: list[int]) -> None:
         loop = asyncio.get_running_loop()
-        ready: asyncio.Future[None] = loop.create_future()
+        ready: asyncio.Future[int] = loop.create_future()
 
-        def wake() -> None:
+        def wake(file: int) -> None:
             if not ready.done():
-                ready.set_result(None)
+                ready.set_result(file)
 
         for each in files:
-            loop.add_reader(each, wake)
+            loop.add_reader(each, wake, each)
         try:
             await asyncio.wait([ready, self._exit], return_when=asyncio.FIRST_COMPLETED)
         finally:
