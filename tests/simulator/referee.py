@@ -103,7 +103,8 @@ class Referee:
         return Cluster(snapshot), held
 
     def saw_kafka_lost(self):
-        self._maybe_lost |= {*self._run.users.events, *self._run.users.previews}
+        users = self._run.users
+        self._maybe_lost |= {*users.events, *users.previews, *users.decisions}
         self._maybe_lost -= self._facts.answers.keys()
         self._kafka_was_lost = True
 
@@ -306,6 +307,7 @@ class Referee:
             or b"closed" in self._run.store.call("HGETALL", GENERATION_KEY)
             or any(_hold_is_unreviewed(each, now) for each in cluster.services.values())
             or any(each.deployment.proof_ends > now for each in cluster.services.values())
+            or any(_stage_ends_soon(each, now) for each in cluster.services.values())
             or any(self._will_change_by_itself(task) for task in cluster.tasks.values())
             or any(map(self._has_an_exit_to_report, self._run.machines))
             or any(
@@ -353,7 +355,7 @@ class Referee:
                 if service.spec.daemon
                 else running == service.spec.desired
             )
-            assert enough or service.status.blocker, (
+            assert enough or service.status.blocker or _is_paused(service), (
                 f"{service.name} has {running} tasks, and no reason"
             )
         for name, queue in cluster.queues.items():
@@ -415,10 +417,11 @@ class Referee:
         owed = {
             (request.position, request.timestamp)
             for each in services.values()
-            if each.status.blocker
+            if each.status.blocker or _is_paused(each)
             for request in each.status.pending
         }
-        unanswered = {*events, *self._run.users.previews} - self._facts.answers.keys() - owed
+        users = self._run.users
+        unanswered = {*events, *users.previews, *users.decisions} - self._facts.answers.keys() - owed
         assert unanswered <= self._maybe_lost, f"neither answer nor blocker: {unanswered}"
         in_doubt = {events[each]["serviceName"] for each in self._maybe_lost & events.keys()}
         firsts = {event["id"]: event for event in events.values()}
@@ -432,6 +435,17 @@ class Referee:
                 holds = self._releases.image_of(service.spec.target.definition) == stated
                 assert holds or event["id"] in self._failed, f"the last event for {name} is lost"
                 assert event["desiredCount"] in (None, service.spec.desired)
+
+
+def _is_paused(service):
+    return bool(service.deployment.staged and service.deployment.staged.pause)
+
+
+def _stage_ends_soon(service, now):
+    """A pause with longer to go counts as rest."""
+    if (staged := service.deployment.staged) is None or service.status.hold:
+        return False
+    return staged.bake_ends > now or (staged.pause and staged.pause.expires_at < after(now, 10))
 
 
 def _hold_is_unreviewed(service, now):

@@ -4,7 +4,9 @@ import json
 
 from moorage_core.model.events import DeploymentChange
 from moorage_core.model.lifecycle import RUNNING, STOPPING, Health, after
+from moorage_core.model.strategy import Stage
 from moorage_core.rollout.health import FAILED_CHECKS
+from tests.simulator.ingress import CLOCK_SKEW_SECONDS
 
 UNNOTICED_SECONDS = 20
 """For this long a deployment service that lags or is frozen may count a task that is gone."""
@@ -36,7 +38,40 @@ class ReleaseChecks:
             if isinstance(notice, DeploymentChange) and notice.state == "FAILED":
                 self._run.counts["failed releases"] += 1
                 failed = before.services[notice.service].spec.target.definition
-                assert self.is_bad(failed), f"a platform fault tripped a breaker: {notice.reason}"
+                tripped = "circuit breaker" in notice.reason
+                assert self.is_bad(failed) or not tripped, (
+                    f"a platform fault tripped a breaker: {notice.reason}"
+                )
+        for service in commit.services:
+            if (known := before.services.get(service.name)) and known.deployment.keeps_old_tasks:
+                self._check_stages(known, service, commit, cluster)
+
+    def _check_stages(self, known, service, commit, cluster):
+        """No gate or bake is skipped, and traffic moves only between two full revisions."""
+        was, now = known.deployment.staged, service.deployment.staged
+        if now is None or service.deployment.id != known.deployment.id:
+            return
+        if (was.stage, was.step) != (now.stage, now.step):
+            self._run.counts["stages"] += 1
+            self._run.counts["staged releases baked"] += now.stage is Stage.CLEAN_UP
+            assert commit.at >= after(was.bake_ends, -CLOCK_SKEW_SECONDS), "a bake was cut short"
+            if was.pause and was.strategy == now.strategy:
+                timed_out = commit.at >= after(was.pause.expires_at, -CLOCK_SKEW_SECONDS)
+                assert timed_out and was.pause.continues_on_timeout, "a pause was skipped"
+        new = service.spec.target.template_hash
+        if now.percent > was.percent:
+            own = self._running_or_unnoticed(service, commit, cluster)
+            ready = sum(task.template_hash == new for task in own)
+            assert ready >= service.spec.desired, f"traffic moves to only {ready} new tasks"
+        for task in commit.tasks if now.keeps_old_tasks else ():
+            if task.state is STOPPING and task.cause == "taskDefinition":
+                assert task.template_hash in service.deployment.withdrawn, "an old task stops early"
+
+    def _running_or_unnoticed(self, service, commit, cluster):
+        long_ago = after(commit.at, -UNNOTICED_SECONDS)
+        running = [task for task in cluster.tasks_of(service.group) if task.state is RUNNING]
+        unnoticed = [task for task, at in self._lost.values() if at > long_ago]
+        return [task for task in running + unnoticed if task.group == service.group]
 
     def _check_floor(self, stopped, commit, cluster):
         """A bad release takes no service below its minimum of good tasks."""
@@ -49,8 +84,6 @@ class ReleaseChecks:
         checks_pass = not stopped.health_checked or stopped.health is Health.HEALTHY
         if not (checks_pass and host.connected and stopped.started_at < long_ago):
             return
-        running = [task for task in cluster.tasks_of(service.group) if task.state is RUNNING]
-        unnoticed = [task for task, at in self._lost.values() if at > long_ago]
-        own = [task for task in running + unnoticed if task.group == service.group]
+        own = self._running_or_unnoticed(service, commit, cluster)
         good = sum(not self.is_bad(task.definition) for task in own)
         assert good >= service.spec.floor, f"a bad release leaves {service.name} {good} good tasks"

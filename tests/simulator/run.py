@@ -37,6 +37,8 @@ class Run(logging.Handler):
         """For delays and ids, so that a change to the product leaves a seed's story much alike."""
         self.routing_chance = random.Random(f"routing {seed}")
         self.has_routes = seed % 2 == 0
+        self.staging_chance = random.Random(f"staging {seed}")
+        self.has_stages = seed % 8 >= 6
         self.loop = Loop()
         self.has_default_times = seed % 5 == 4
         self.settings = DEFAULT_TIMES if self.has_default_times else SHORT_TIMES

@@ -11,12 +11,19 @@ from moorage_api.operations import clusters, run_task, services, task_definition
 from moorage_cli.commands.drain import set_draining
 from moorage_controller.kafka import DEPLOYMENTS
 from moorage_core.errors import Invalid, MoorageError, Unavailable
+from moorage_core.model.strategy import Stage
 from moorage_ledger import Ledger
 from tests.simulator.processes import API
-from tests.support import specs
+from tests.support import specs, staged_specs
 
 REPLICATED = ("web", "api", "jobs")
 NAMES = (*REPLICATED, "logs")
+PAUSES = (
+    Stage.PRE_SCALE_UP,
+    Stage.POST_SCALE_UP,
+    Stage.PRE_PRODUCTION_TRAFFIC_SHIFT,
+    Stage.POST_PRODUCTION_TRAFFIC_SHIFT,
+)
 
 
 class Users:
@@ -25,10 +32,14 @@ class Users:
         self.ledger = Ledger("simulated")
         self._delay = f"{run.chance.choice([0, 2, 5, 25, 25])}s"
         self._stated = {}
+        self._most_tasks = 2 if run.has_stages else 6
+        """Or two revisions would hardly ever fit at once."""
         self.events = {}
         """Those that Kafka acknowledged, by position and timestamp."""
         self.previews = []
         """The same, of events for a cluster that comes and goes."""
+        self.decisions = []
+        """The same, of events that promote or roll back a release."""
         self.bad_images = set()
         """Those that crash within the time in which a release proves itself, or are unhealthy."""
 
@@ -48,6 +59,18 @@ class Users:
             await deed()
         if self._run.has_routes and self._run.routing_chance.random() < 0.4:
             self.stop_task()
+        self.decide_on_releases()
+
+    def decide_on_releases(self):
+        chance = self._run.staging_chance
+        for name, service in sorted(self._run.referee.cluster.services.items()):
+            if not (staged := service.deployment.staged):
+                continue
+            named = {"serviceName": name, "deploymentId": service.deployment.id}
+            if chance.random() < 0.1:
+                self.decisions.append(self._publish(named | {"action": "rollback"}))
+            elif staged.pause and chance.random() < 0.6:
+                self.decisions.append(self._publish(named | {"action": "promote"}))
 
     async def release_in_turn(self):
         """With time for each to complete, or to fail if it is bad."""
@@ -71,7 +94,7 @@ class Users:
         elif chance.random() < 0.15:
             event = specs.deletion(name)
         elif name != "logs":
-            event = event | {"desiredCount": chance.randint(0, 6)} | self._rules()
+            event = event | {"desiredCount": chance.randint(0, self._most_tasks)} | self._rules()
         self._stated[name] = None if "action" in event else event
         event = event | {"id": f"event-{len(self.events)}"}
         for _ in range(1 + (chance.random() < 0.1)):
@@ -101,7 +124,7 @@ class Users:
         if name == "logs":
             return specs.service(name, 0, 128, 128, network="host", fields=specs.DAEMON, **options)
         event = specs.member(
-            *(name, chance.randint(1, 6), chance.choice([128, 256, 512]), 256),
+            *(name, chance.randint(1, self._most_tasks), chance.choice([128, 256, 512]), 256),
             of=chance.choice("ab"),
             priority=chance.choice([0, 0, 5]),
             bounds=chance.choice([(100, 200), (50, 200), (50, 100), (0, 100)]),
@@ -110,7 +133,24 @@ class Users:
         )
         if self._run.has_routes and self._run.routing_chance.random() < 0.7:
             self._add_route(event)
-        return specs.with_breaker(event) if name == "web" else event
+        event = specs.with_breaker(event) if name == "web" else event
+        return self._with_stages(event) if self._run.has_stages else event
+
+    def _with_stages(self, event):
+        chance = self._run.staging_chance
+        minutes = chance.choice([0, 0.01, 0.03]) * self._run.pace
+        canary = {"canaryPercent": 20, "canaryBakeTimeInMinutes": minutes}
+        linear = {"stepPercent": 40, "stepBakeTimeInMinutes": minutes}
+        strategy = {"bakeTimeInMinutes": minutes} | chance.choice(
+            [
+                {"strategy": "BLUE_GREEN"},
+                {"strategy": "CANARY", "canaryConfiguration": canary},
+                {"strategy": "LINEAR", "linearConfiguration": linear},
+            ]
+        )
+        action = chance.choice(["ROLLBACK", "CONTINUE"])
+        hook = staged_specs.pause(chance.choice(PAUSES), minutes=1, action=action)
+        return staged_specs.staged(event, strategy, *[hook] * (chance.random() < 0.5))
 
     def _add_route(self, event):
         [container] = event["taskDefinition"]["containerDefinitions"]
