@@ -421,7 +421,9 @@ class Referee:
             for request in each.status.pending
         }
         users = self._run.users
-        unanswered = {*events, *users.previews, *users.decisions} - self._facts.answers.keys() - owed
+        unanswered = (
+            {*events, *users.previews, *users.decisions} - self._facts.answers.keys() - owed
+        )
         assert unanswered <= self._maybe_lost, f"neither answer nor blocker: {unanswered}"
         in_doubt = {events[each]["serviceName"] for each in self._maybe_lost & events.keys()}
         firsts = {event["id"]: event for event in events.values()}

@@ -57,14 +57,15 @@ class ReleaseChecks:
             assert commit.at >= after(was.bake_ends, -CLOCK_SKEW_SECONDS), "a bake was cut short"
             if was.pause and was.strategy == now.strategy:
                 timed_out = commit.at >= after(was.pause.expires_at, -CLOCK_SKEW_SECONDS)
-                assert timed_out and was.pause.continues_on_timeout, "a pause was skipped"
+                assert timed_out, "a pause was cut short"
+                assert was.pause.continues_on_timeout, "a pause was skipped"
         new = service.spec.target.template_hash
         if now.percent > was.percent:
             own = self._running_or_unnoticed(service, commit, cluster)
             ready = sum(task.template_hash == new for task in own)
             assert ready >= service.spec.desired, f"traffic moves to only {ready} new tasks"
         for task in commit.tasks if now.keeps_old_tasks else ():
-            if task.state is STOPPING and task.cause == "taskDefinition":
+            if (task.group, task.state, task.cause) == (service.group, STOPPING, "taskDefinition"):
                 assert task.template_hash in service.deployment.withdrawn, "an old task stops early"
 
     def _running_or_unnoticed(self, service, commit, cluster):

@@ -373,7 +373,11 @@ class World:
                 assert [each.instance for each in alive].count(task.instance) == 1
         if service.spec.daemon:
             return
-        if any(task.version == 1 for task in own):
+        if service.deployment.keeps_old_tasks:
+            new = [t for t in alive if t.template_hash == service.spec.target.template_hash]
+            if any(task.version == 1 for task in own if task in new):
+                assert len(new) <= service.spec.ceiling
+        elif any(task.version == 1 for task in own):
             assert 100 * len(alive) <= service.spec.desired * service.spec.maximum_percent
         if service.spec.target.demand.written_volumes:  # One writer comes before the minimum.
             assert sum(bool(task.instance and task.demand.written_volumes) for task in alive) <= 1

@@ -28,6 +28,7 @@ from moorage_core.rollout.apply import apply
 from moorage_core.rollout.context import Context
 from moorage_core.rollout.daemon_service import reconcile_daemons
 from moorage_core.rollout.replica_service import reconcile_replicas
+from moorage_core.rollout.strategies import staged
 from moorage_core.rollout.view import ServiceView
 
 
@@ -81,6 +82,8 @@ def _phases(view: ServiceView) -> Actions:
         yield from circuit_breaker.fail_deployment(view, failed.for_breaker[-1])
     elif failed_pull and circuit_breaker.trips(view.service):
         yield from circuit_breaker.fail_deployment(view, failed_pull)
+    elif timed_out := staged.rollback_on_timeout(view):
+        yield from timed_out.actions()
     elif rollback := error_gate.rollback(view):
         yield from rollback.actions()
     else:
