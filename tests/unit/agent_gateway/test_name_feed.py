@@ -83,6 +83,30 @@ async def test_agents_follow_releases_hosts_and_deletions(world, feed):
     assert late.services["Web"].domain.startswith("web.")
 
 
+async def test_a_name_changes_revision_at_the_shift_and_at_a_rollback(world, feed):
+    def revisions():
+        return {world.cluster.tasks[e.task].definition for e in follower.services["web"].endpoints}
+
+    hook = {"targetType": "PAUSE", "lifecycleStages": ["POST_SCALE_UP"]}
+    after_shift = hook | {"lifecycleStages": ["POST_PRODUCTION_TRAFFIC_SHIFT"]}
+    paused = {
+        "strategy": "BLUE_GREEN",
+        "bakeTimeInMinutes": 0,
+        "lifecycleHooks": [hook, after_shift],
+    }
+    await world.join("a", address="192.0.2.1")
+    follower = follow(world, feed)
+    await world.deploy(service("web", 2))
+    for event, expected in (
+        (service("web", 2, env={"V": 2}) | {"deploymentConfiguration": paused}, "web:1"),
+        ({"action": "promote", "serviceName": "web"}, "web:2"),
+        ({"action": "rollback", "serviceName": "web"}, "web:1"),
+    ):
+        await world.publish(event)
+        await world.settle()
+        assert revisions() == {expected}
+
+
 async def test_simulated_tasks_cause_no_message(world, feed):
     await world.join("a", address="240.0.0.1", simulated=True)
     await world.deploy(service("web", 1))
