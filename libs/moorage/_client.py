@@ -10,6 +10,7 @@ from typing import Any, Self
 from moorage._deployment import Deployment
 from moorage._events import Launch
 from moorage._explain import explain
+from moorage._history import HistoryEntry, read_history
 from moorage._instance_changes import InstanceChanges
 from moorage._log_lines import LogLine
 from moorage._plan import Plan, plan_deployment
@@ -212,6 +213,15 @@ class Client:
         async for batch in reader.batches():
             for line in batch:
                 yield line
+
+    async def history(
+        self, service: str, *, cluster: str = "default", limit: int | None = 100
+    ) -> tuple[HistoryEntry, ...]:
+        """The last `limit` changes to a service, or all with None, newest first. It uses the API.
+
+        Raises `Invalid` if the cluster has had no such service in the last 90 days.
+        """
+        return await read_history(Endpoints.discover(), service, cluster, limit)
 
     async def explain(self, name: str, *, cluster: str | None = None) -> Explanation:
         """Explains the state of a task or a service. It only reads Redis, so no service need be up.

@@ -11,6 +11,7 @@ import typer
 from moorage_cli.options import (
     agent,
     credentials,
+    history,
     instances,
     keys,
     ledger,
@@ -46,6 +47,7 @@ for command in (
     service_actions.rollback,
     service_actions.scale,
     service_actions.restart,
+    history.history,
 ):
     app.command()(command)
 app.command("run")(tasks.run_task)

@@ -47,10 +47,19 @@ class ServiceHistory:
         self._redis, self._cluster = redis, cluster
 
     async def read(
-        self, service: Service, history: Literal["events", "deployments"]
+        self, service: Service, history: Literal["events", "deployments"], back_to: str = ""
     ) -> list[HistoryEntry]:
-        """Its events, newest first. Those of a deleted service of the same name are left out."""
-        records = await self._read(service.name, history, lambda at, _: at < service.created_at)
+        """Its events, newest first. Those of a deleted service of the same name are left out.
+
+        It may stop reading once it has all those of the deployment `back_to`.
+        """
+
+        def is_enough(at: Instant, record: object) -> bool:
+            if isinstance(record, DeploymentChange) and record.deployment == back_to:
+                return record.state == "IN_PROGRESS"
+            return at < service.created_at
+
+        records = await self._read(service.name, history, is_enough)
         return [
             (at, each)
             for at, each in records

@@ -19,6 +19,7 @@ from moorage_agent.hooks.network import NetworkHook
 from moorage_agent.host import Host
 from moorage_agent.inventory import AttemptInventory
 from moorage_agent.journal import Entry, Journal
+from moorage_agent.metadata.protection import ProtectionRequests
 from moorage_agent.names.task_names import TaskNames
 from moorage_agent.network.interface import Network
 from moorage_agent.network.upkeep import NetworkUpkeep
@@ -31,6 +32,7 @@ from moorage_agent.task_runner import TaskRunner
 from moorage_core.errors import MoorageError
 from moorage_core.model import agent_protocol
 from moorage_core.model.agent_protocol import (
+    AskProtection,
     Assignment,
     Census,
     Hello,
@@ -39,6 +41,7 @@ from moorage_core.model.agent_protocol import (
     Names,
     OpenExec,
     Orders,
+    Protection,
     PullImages,
     ReadLogs,
     ReadStats,
@@ -81,6 +84,7 @@ class Agent:
         upkeep: NetworkUpkeep | None = None,
         images: Images | None = None,
         names: TaskNames | None = None,
+        protection: ProtectionRequests | None = None,
     ) -> None:
         """Without `hooks` it has only the network's, which is all that a simulated host needs."""
         self.host = host
@@ -94,6 +98,9 @@ class Agent:
         self._names = names
         self._connection = Connection(gateway, self._hello, self._handle)
         self._early_pulls = EarlyPulls(images, self._connection.send) if images else None
+        self._protection = protection
+        if protection:
+            protection.send = self._ask_for_protection
         self._inventory = AttemptInventory()
         self._runners: dict[str, TaskRunner] = {}
         self._assignments = 0
@@ -243,6 +250,8 @@ class Agent:
                 self._spawn(self._early_pulls.carry_out(request))
             case Names() if self._names:
                 self._names.receive(request, self.address)
+            case Protection() if self._protection:
+                self._protection.receive(request)
             case ReadLogs():
                 self._spawn(self._send_logs(request))
             case ReadStats():
@@ -251,6 +260,13 @@ class Agent:
                 self._spawn(self._serve_exec(request))
             case TakeCensus():
                 self._connection.send(self.census(request.request))
+
+    def _ask_for_protection(self, request: AskProtection) -> bool:
+        welcome = self._connection.welcome
+        if not (self.joined.is_set() and welcome and welcome.protects_tasks):
+            return False
+        self._connection.send(request)
+        return True
 
     def _carry_out(self, orders: Orders) -> None:
         misfits = self.resources.misfits

@@ -25,6 +25,7 @@ from moorage_core.model.agent_protocol import (
     Names,
     OpenExec,
     Orders,
+    Protection,
     PullImages,
     ReadLogs,
     ReadStats,
@@ -44,7 +45,17 @@ FIRST_BACKOFF, LAST_BACKOFF = 0.1, 2.0
 CONCURRENT_CONNECTS = 64
 REPORTS_PER_FRAME = 250
 
-Request = Orders | PullImages | Subnets | Names | ReadLogs | OpenExec | ReadStats | TakeCensus
+Request = (
+    Orders
+    | PullImages
+    | Subnets
+    | Names
+    | ReadLogs
+    | OpenExec
+    | ReadStats
+    | TakeCensus
+    | Protection
+)
 Outgoing = FromAgent | Report
 
 
@@ -107,6 +118,8 @@ class Connection:
         """Set from each `Welcome` until that connection ends."""
         self.address = ""
         """This host's, judging by the last connection."""
+        self.welcome: Welcome | None = None
+        """The last one."""
         self._gateway = gateway
         self._hello = hello
         self._handle = handle
@@ -179,7 +192,8 @@ class Connection:
                 return
             try:
                 match agent_protocol.from_gateway(frame.data):
-                    case Welcome():
+                    case Welcome() as welcome:
+                        self.welcome = welcome
                         self._backoff = FIRST_BACKOFF
                         self._gateway.answered(url)
                         self.joined.set()

@@ -77,6 +77,7 @@ async def serve_this_host(
                 upkeep=found.upkeep,
                 images=found.images,
                 names=names,
+                protection=metadata.protection,
             )
             asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.hand_over)
             await _serve(

@@ -14,6 +14,7 @@ from moorage_core.model import agent_protocol
 from moorage_core.model.agent_frames import frames_of
 from moorage_core.model.agent_protocol import (
     Answer,
+    AskProtection,
     FromAgent,
     Hello,
     Inventory,
@@ -61,6 +62,8 @@ async def serve_agent(
             if isinstance(message, Inventory | Reports):
                 session.inbox.append(message)
                 gateway.on_activity(session)
+            elif isinstance(message, AskProtection):
+                gateway.task_protection.on_request(session, message)
             elif isinstance(message, PullReport):
                 gateway.early_pulls.on_report(session.instance, message)
             elif isinstance(message, Answer):

@@ -14,6 +14,7 @@ from moorage_agent_gateway.instance_change import InstanceChange, first_record
 from moorage_agent_gateway.name_feed import NameFeed
 from moorage_agent_gateway.reports import FailedStart, Policy
 from moorage_agent_gateway.session import Session
+from moorage_agent_gateway.task_protection import TaskProtection
 from moorage_agent_gateway.task_secrets import needs_secrets, secrets_by_definition
 from moorage_controller.controller import TICK_SECONDS, Controller
 from moorage_controller.replica import Replica
@@ -68,6 +69,7 @@ class Gateway(Controller):
         self.sessions: dict[str, Session] = {}
         """Those of registered agents, by instance."""
         self.early_pulls = EarlyPulls(self, self.sessions)
+        self.task_protection = TaskProtection(self)
         self._deactivations = Deactivations(self, self.sessions)
         self._to_read: dict[Session, None] = {}
         """An ordered set of the sessions with something to record."""
@@ -130,6 +132,8 @@ class Gateway(Controller):
             await self._deactivations.work()
         if self.is_verified:
             await self.early_pulls.work()
+        if self.is_verified:
+            await self.task_protection.work()
         if self.is_verified and (now := self.replica.ledger.now()) >= self._next_tick:
             records = len(self.cluster.instances) + len(self._not_yet_running)
             self._next_tick = after(now, max(TICK_SECONDS / 2, records / CHECKS_PER_SECOND))
@@ -366,7 +370,7 @@ class Gateway(Controller):
             if SERVICE_NAMES in hello.capabilities and not hello.simulated:
                 self._names.add(session)
             self._subnets.inform(self.cluster, session)
-            session.send(Welcome(session.instance))
+            session.send(Welcome(session.instance, protects_tasks=True))
             self._track(self.cluster.tasks_on(session.instance))
             self._drop_replaced([session.instance])
             log.info("%s joined %s as %s", hello.hostname, self.cluster.name, session.instance)

@@ -23,9 +23,11 @@ from moorage_api.operations import (
     instances,
     run_task,
     service_deployments,
+    service_revisions,
     services,
     tags,
     task_definitions,
+    task_protection,
     tasks,
 )
 from moorage_api.rate_limiter import RateLimiter
@@ -47,6 +49,8 @@ _MODULES = (
     task_definitions,
     services,
     service_deployments,
+    service_revisions,
+    task_protection,
     run_task,
     tasks,
     instances,
@@ -139,7 +143,7 @@ class Dispatcher:
             return await self._call_extension(key, name.partition(".")[2], body)
         if name not in self._operations:
             raise _unsupported(name)
-        if key.read_only and not name.startswith(("Describe", "List")):
+        if key.read_only and not name.startswith(("Describe", "Get", "List")):
             raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
         stated = shapes.read_request(name, _read_body(body))
         return shapes.write_reply(name, await self._operations[name](self._backend, stated))

@@ -12,12 +12,12 @@ import msgspec
 import psutil
 import pytest
 
-from moorage_core.model.agent_protocol import Orders
+from moorage_core.model.agent_protocol import AskProtection, Orders, Protection, Welcome
 from moorage_core.model.container_secrets import ContainerSecrets
 from moorage_core.model.lifecycle import RUNNING, STOPPED, Health
 from tests.host.every_runtime import RUNTIMES, host_of
 from tests.host.rig import BUSYBOX, IDLE, output, processes, run, shell
-from tests.support.scripted_gateway import PATIENCE, assignment
+from tests.support.scripted_gateway import PATIENCE, assignment, eventually
 
 VARIABLE = "ECS_CONTAINER_METADATA_URI_V4"
 ARN = "arn:aws:ecs:us-east-1:000000000000"
@@ -117,6 +117,21 @@ async def check_task(gateway, order, mode, is_process):
         assert 0 < each["memory_stats"]["usage"] < 33 * 2**20
 
 
+async def check_protection(gateway, order):
+    def asked():
+        return [each for each in gateway.said(AskProtection) if each.task == order.task]
+
+    url = processes(order.task, "app")[0].environ()["ECS_AGENT_URI"]
+    reply = asyncio.create_task(get(order, f"{url}/task-protection/v1/state"))
+    [request] = await eventually(asked)
+    await gateway.send(Protection(request=request.request, until=1000))
+    assert json.loads((await reply).stdout)["protection"] == {
+        "ExpirationDate": "1970-01-01T00:00:01.000Z",
+        "ProtectionEnabled": True,
+        "TaskArn": f"{ARN}:task/default/{order.task}",
+    }
+
+
 async def check_detector(order):
     pid = processes(order.task, "app")[0].pid
     found = await in_network_of(pid, sys.executable, "-c", DETECT, env={VARIABLE: url_of(order)})
@@ -147,8 +162,10 @@ async def test_a_task_reads_its_own_metadata_also_from_the_next_agent(gateway, h
     assert len(set(urls)) == len(urls)
 
     await host.end(signal.SIGKILL)
+    gateway.answer = Welcome("instance", protects_tasks=True)
     await host.start()
     await asyncio.gather(
+        *(check_protection(gateway, order) for order in orders.values()),
         check_detector(orders["bridge"]),
         *(check_task(gateway, order, mode, is_process) for mode, order in orders.items()),
     )

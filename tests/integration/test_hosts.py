@@ -297,7 +297,7 @@ async def test_a_newer_connection_ends_the_older(plane):
         await newer.hello()
 
         await until(lambda: older.socket.closed)
-        await until(lambda: newer.heard == [Welcome(newer.instance_id)])
+        await until(lambda: newer.heard == [Welcome(newer.instance_id, protects_tasks=True)])
         assert (await plane.instance(newer)).open
 
 

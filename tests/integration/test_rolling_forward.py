@@ -72,6 +72,11 @@ async def reconnected(plane, *agents):
     await until(all_are_open)
 
 
+async def changes_of(plane, *services):
+    history = plane.ledger.cluster("default").history
+    return [await history.entries(name, 100) for name in services]
+
+
 async def image_of(ecs, name):
     described = await ecs.describe_task_definition(taskDefinition=name)
     return described["taskDefinition"]["containerDefinitions"][0]["image"]
@@ -123,6 +128,7 @@ async def test_all_that_came_after_is_back_and_no_task_stops(plane, ecs, tmp_pat
         await published(plane)
         before, ended = running_on(agent, latecomer), len(plane.tasks("STOPPED"))
         history = (await ecs.list_service_deployments(service="shop"))["serviceDeployments"]
+        changes = await changes_of(plane, "shop", "shrunk", "gone")
 
         if way == "failover":
             await copy_and_promote(standby, plane.redis)
@@ -147,6 +153,8 @@ async def test_all_that_came_after_is_back_and_no_task_stops(plane, ecs, tmp_pat
     again = await ecs.run_task(taskDefinition="shop:2", clientToken="once")
     assert again["tasks"][0]["taskArn"] == job["tasks"][0]["taskArn"]
     assert (await ecs.list_service_deployments(service="shop"))["serviceDeployments"] == history
+    assert await changes_of(plane, "shop", "shrunk", "gone") == changes
+    assert [each[0].kind for each in changes] == ["release", "scale", "delete"]
     other_content = await plane.publish(shop("other") | {"id": "ci-7"})
     [answer] = await until(lambda: plane.answers(other_content))
     assert "was used in the last 24 hours" in answer["reason"]

@@ -39,6 +39,7 @@ async def test_a_ledger_of_this_or_an_earlier_format_opens(ledger, number):
         "completed"
     ]
     assert (await cluster_ledger.history.read(web, "deployments"))[0][1].state == "COMPLETED"
+    assert (await cluster_ledger.history.entries("web", 1))[0].ending == "completed"
     assert [key.name for key in await ledger.account.keys()] == ["fixture"]
     assert await ledger.account.tags(["arn"]) == [{"team": "shop"}]
     assert list(await ledger.credentials.all()) == ["fixture"]

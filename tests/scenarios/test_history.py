@@ -2,8 +2,10 @@
 
 import msgspec
 
+from moorage_api.operations.service_history import deployments
 from moorage_core.ecs.history import describe_history
 from moorage_core.model.commit import Change
+from moorage_core.model.events import DeploymentChange
 from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.record_kinds import RecordVersion
 from moorage_ledger import service_history
@@ -102,7 +104,7 @@ async def test_many_changes_displace_none_and_are_read_in_pages(world):
 
 
 async def test_records_go_once_they_are_old_but_the_last_hundred_stay(world):
-    redis, now = world.cluster_ledger.history._redis, world.cluster_ledger.now()
+    redis, now = world.cluster_ledger.history._redis, world.ledger.now()
     key = cluster_key(world.cluster.name, "adjustments:web")
 
     async def left_after_one_more(*ages):
@@ -129,3 +131,28 @@ async def test_the_history_outlives_its_service(world):
 
     assert [each["kind"] for each in await history(world)] == ["create", "delete", "create"]
     assert await redis.call("PTTL", key) == -1
+
+
+async def test_a_rollback_to_an_earlier_revision_leaves_the_last_release_completed(world):
+    await world.join("a")
+    for image in "app:1", "app:2":
+        await world.deploy(service("web", 1, image=image))
+
+    await world.deploy({"serviceName": "web", "action": "rollback"})
+
+    assert summary(await history(world))[1:] == [
+        ("release", "web:2", "completed"),
+        ("rollback", "web:1", "completed"),
+    ]
+    events = await world.cluster_ledger.history.read(world.service(), "deployments")
+    assert [each["status"] for each in deployments("c", events)] == ["SUCCESSFUL"] * 3
+
+
+def test_a_release_that_never_began_leaves_the_last_deployment_as_it_was():
+    steps = ("1", "IN_PROGRESS"), ("2", "FAILED"), ("1", "COMPLETED")
+    events = [
+        (at, DeploymentChange(service="web", deployment=deployment, state=state, reason=""))
+        for at, (deployment, state) in enumerate(steps)
+    ]
+
+    assert [each["status"] for each in deployments("c", events[::-1])] == ["STOPPED", "SUCCESSFUL"]

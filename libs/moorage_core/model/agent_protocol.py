@@ -22,6 +22,7 @@ from moorage_core.model.early_pulls import PullState
 from moorage_core.model.image_pins import Digest, StaleImage
 from moorage_core.model.instance import HelloNumber
 from moorage_core.model.lifecycle import Fault, Health, Listening, State, StopCode
+from moorage_core.model.protection import MAX_MINUTES
 from moorage_core.model.resources import Demand, Port, Resources
 from moorage_core.model.routes import TargetCheck
 from moorage_core.model.service_names import ServiceNames
@@ -203,8 +204,27 @@ class PullReport(Message, frozen=True):
     fault: Fault | None = None
 
 
+class AskProtection(Message, frozen=True, kw_only=True):
+    """A task sets or reads its scale-in protection. The gateway answers with `Protection`."""
+
+    request: int
+    task: TaskId
+    attempt: int
+    minutes: Annotated[int, Meta(ge=0, le=MAX_MINUTES)] | None = None
+    """0 ends it, and None only reads it."""
+
+
+class Protection(Message, frozen=True, kw_only=True):
+    request: int
+    until: int | None = None
+    failure: str = ""
+    detail: str = ""
+
+
 class Welcome(Message, frozen=True):
     instance: str
+    protects_tasks: bool = False
+    """Whether the gateway knows `AskProtection`. An earlier one would disconnect its sender."""
 
 
 class Subnets(Message, frozen=True, kw_only=True):
@@ -325,9 +345,10 @@ class TakeCensus(Message, frozen=True):
 
 
 Answer = Logs | Stats | Census
-FromAgent = Hello | Inventory | Reports | PullReport | Answer
+FromAgent = AskProtection | Hello | Inventory | Reports | PullReport | Answer
 FromGateway = (
-    Welcome
+    Protection
+    | Welcome
     | Subnets
     | Names
     | TurnedAway

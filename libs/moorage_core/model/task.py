@@ -173,6 +173,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     stopping_at: Instant = 0
     healthy_at: Instant = 0
     """When its health checks first passed."""
+    protected_until: Instant = 0
+    """When its scale-in protection ends."""
 
     @property
     def service(self) -> str:
@@ -247,6 +249,9 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
         if self.one_run:
             return True
         return bool((self.fault or self.reserved_for_replacement) and self.service)
+
+    def is_protected(self, now: Instant) -> bool:
+        return now < self.protected_until and self.live and self.state is not WAITING
 
     def revise(self, **changes: Any) -> "Task":
         """The next version of this task."""

@@ -15,6 +15,8 @@ phase reads the service's `view` and yields typed `actions`. Only `apply` change
     pull_first           how an old task that must stop first waits for the new images
     routes               how it waits for the proxies and the name servers
     last_target          when a stopped task that had no replacement leaves the rotation
+    protection           how it waits for tasks that have scale-in protection
+    history              how a change is recorded in the service's history
     blockers             what a service that is not steady says it is waiting for
     failures, backoff, health, fallback
                          what is done about tasks that fail

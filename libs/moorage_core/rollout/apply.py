@@ -4,7 +4,7 @@ from typing import assert_never
 
 from moorage_core.model.lifecycle import STOPPED, WAITING, after
 from moorage_core.model.task import Task
-from moorage_core.rollout import causes, messages
+from moorage_core.rollout import causes, messages, protection
 from moorage_core.rollout.actions import (
     Action,
     Announce,
@@ -33,6 +33,10 @@ def apply(view: ServiceView, action: Action) -> None:
         case Start():
             for _ in range(action.count):
                 _write(view, _new_task(view, action))
+        case Stop(task) if protection.holds_off(view, action):
+            results.protected.add(task.id)
+            results.wake_at.append(task.protected_until)
+            results.postponed = True
         case Stop():
             _stop(view, action)
         case UpdateTask(task):
@@ -46,6 +50,8 @@ def apply(view: ServiceView, action: Action) -> None:
             tasks.being_replaced[task.id] = tasks.current.pop(task.id)
         case Ignore(task):
             tasks.remove(task)
+        case Stall() if results.protected:
+            pass  # It may be able to go on once those have stopped.
         case Stall(reason):
             results.stall = reason
         case Warn(reason):

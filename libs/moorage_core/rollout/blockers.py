@@ -3,9 +3,11 @@
 Preemption reads that status to find the services that are blocked.
 """
 
+from msgspec.structs import replace
+
 from moorage_core.model.events import ServiceAction
 from moorage_core.model.service import Service
-from moorage_core.rollout import health, pull_first, routes
+from moorage_core.rollout import health, protection, pull_first, routes
 from moorage_core.rollout.actions import Actions, Announce, UpdateService
 from moorage_core.rollout.view import ServiceView
 from moorage_core.scheduler.feasibility import DAEMON
@@ -25,6 +27,9 @@ def announce(view: ServiceView) -> Actions:
         reason = f"{blocker}. Also, {failing}" if failing else blocker
         name = "SERVICE_TASK_PLACEMENT_FAILURE"
         event = ServiceAction(service=service.name, level="ERROR", name=name, reason=reason)
+    elif event := protection.describe_wait(view):
+        if other := unserved or failing:
+            event = replace(event, reason=f"{event.reason}. Also, {other}")
     elif unserved:
         reason = f"{unserved}. Also, {failing}" if failing else unserved
         name = "SERVICE_TASK_CONFIGURATION_FAILURE"

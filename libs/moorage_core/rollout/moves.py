@@ -69,15 +69,27 @@ def find_moves(view: ServiceView, tasks: Collection[Task], *, improving: bool) -
         moves.wants_capacity = True
         moves.possible, moves.stranded = search.relocate(misplaced)
         return moves
+    if protected := _left_in_place(view, tasks):
+        moves.retry_at = min(task.protected_until for task in protected)
     if search.could_improve_with_capacity():
         moves.wants_capacity = True
         improvements = search.improve()
-        moves.retry_at = _wait_for_more_instances(view, improvements)
-        moves.possible = improvements if moves.retry_at is None else []
+        if (until := _wait_for_more_instances(view, improvements)) is None:
+            moves.possible = improvements
+        else:
+            moves.retry_at = until
     if not moves.possible and (unmet := _find_unmet_spread(view, fit, search.counts)):
         moves.unmet_spread = unmet
         moves.wants_capacity |= unmet.lacks_capacity
     return moves
+
+
+def _left_in_place(view: ServiceView, tasks: Collection[Task]) -> list[Task]:
+    """Protected tasks are not moved for balance alone. A change of the rules waits for them."""
+    protected = [task for task in tasks if task.protected_until and view.is_protected(task)]
+    if view.service.status.recheck - {Recheck.DRIFT}:
+        return []
+    return [task for task in protected if task.id in view.tasks.healthy]
 
 
 class _Search:
@@ -97,7 +109,7 @@ class _Search:
         self.counts = fleet.count(placed) + fleet.count(waiting) + view.reserved_by_instance()
         """The tasks that each instance has, or is about to get."""
         healthy = fleet.count(task for task in placed if task.id in view.tasks.healthy)
-        self._unmovable = self.counts - healthy
+        self._unmovable = self.counts - healthy + fleet.count(_left_in_place(view, placed))
         self._ranking = Ranking(
             fleet,
             service,

@@ -20,6 +20,8 @@ def scale_in(view: ServiceView) -> Actions:
     leaving = sorted(waiting, key=lambda task: task.nominated_instance)[:surplus]
     placed = [task for task in staying if task.state is not WAITING]
     order = in_stop_order(view, placed, others=()) if service.spec.desired else placed
+    if not service.spec.desired:
+        placed.sort(key=view.is_protected)
     leaving += islice(order, surplus - len(leaving))
 
     cause = causes.COUNT if service.state is ServiceState.ACTIVE else causes.DELETION

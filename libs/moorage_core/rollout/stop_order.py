@@ -24,6 +24,7 @@ def by_instance(view: ServiceView, tasks: Iterable[Task]) -> dict[int, list[Task
     """The placed tasks, by their instance's row in the fleet.
 
     The last of each list should stop first: one that is not healthy yet, or else the newest.
+    Those with scale-in protection are at its start.
     """
     rows: dict[int, list[Task]] = {}
     healthy, row_of = view.tasks.healthy, view.fleet.row
@@ -35,6 +36,7 @@ def by_instance(view: ServiceView, tasks: Iterable[Task]) -> dict[int, list[Task
             own.sort(
                 key=lambda t: (t.state is not RUNNING, t.id not in healthy, t.created_at, t.id)
             )
+            own.sort(key=view.is_protected, reverse=True)
     return rows
 
 
@@ -60,8 +62,13 @@ def in_stop_order(
 ) -> Iterator[Task]:
     """The placed candidates: first the misplaced, then whichever leaves the rules best met.
 
-    `others` are tasks of the service that stay in any case.
+    `others` are tasks of the service that stay in any case. Protected candidates come last.
     """
+    if protected := [task for task in candidates if view.is_protected(task)]:
+        rest = [task for task in candidates if not view.is_protected(task)]
+        yield from in_stop_order(view, rest, [*others, *protected])
+        yield from protected
+        return
     fleet, rows = view.fleet, by_instance(view, candidates)
     yield from (each.task for each in take_misplaced(view, rows, view.fit()))
     left = [task for own in rows.values() for task in own]

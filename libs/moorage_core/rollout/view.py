@@ -10,7 +10,7 @@ import msgspec
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import Fault, Instant
 from moorage_core.model.queue import charge_of
-from moorage_core.model.service import Service
+from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.strategy import Stage
 from moorage_core.model.task import Task
 from moorage_core.rollout.context import Context, Policy
@@ -29,6 +29,8 @@ class Results:
     postponed: bool = False
     wake_at: list[Instant] = field(default_factory=list)
     wake_on_capacity: bool = False
+    protected: set[str] = field(default_factory=set)
+    """The tasks that would have stopped, but for their scale-in protection."""
 
 
 class ServiceView:
@@ -123,6 +125,14 @@ class ServiceView:
         return self.policy.tasks_per_step - len(self.results.change.tasks)
 
     # What it may stop
+
+    def is_protected(self, task: Task) -> bool:
+        """Scale-in protection keeps no task of a deleted service, and none that is unhealthy."""
+        return (
+            task.is_protected(self.now)
+            and self.service.state is ServiceState.ACTIVE
+            and task.id not in self.tasks.failing
+        )
 
     def can_stop(self, tasks: list[Task], *, keeping: int) -> bool:
         """Whether none of these is healthy, or `keeping` healthy tasks would be left."""

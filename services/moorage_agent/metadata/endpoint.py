@@ -16,8 +16,10 @@ from moorage_agent.metadata import documents
 from moorage_agent.metadata.documents import status_of
 from moorage_agent.metadata.inspection import Details, Inspector
 from moorage_agent.metadata.listeners import Listeners
+from moorage_agent.metadata.protection import ProtectionRequests, rate_limit
 from moorage_agent.runtimes.docker.engine import UNREACHABLE, Json, Refused
 from moorage_agent.runtimes.interface import Launch
+from moorage_controller.token_bucket import TokenBucket
 from moorage_core.ecs.arns import as_uuid
 
 START_SECONDS = 2.5
@@ -34,10 +36,12 @@ class ServedTask:
     """By container, for those that have been given a URL."""
     details: dict[str, Details] = field(default_factory=dict)
     """By container: the last that were found. They are used while the engine does not answer."""
+    protection_limit: TokenBucket = field(default_factory=rate_limit)
 
 
 class MetadataEndpoint:
     def __init__(self, host: Host, state_dir: Path) -> None:
+        self.protection = ProtectionRequests(host.cluster)
         self._host = host
         self._containers: dict[str, tuple[ServedTask, str]] = {}
         """Each one's task and name, by the token in its URL."""
@@ -48,6 +52,8 @@ class MetadataEndpoint:
         app.router.add_get("/v4/{token}/taskWithTags", self._task_with_tags)
         app.router.add_get("/v4/{token}/stats", self._container_stats)
         app.router.add_get("/v4/{token}/task/stats", self._task_stats)
+        app.router.add_get("/api/{token}/task-protection/v1/state", self._protection)
+        app.router.add_put("/api/{token}/task-protection/v1/state", self._protection)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         self._listeners = Listeners(self._runner, state_dir / "metadata-ports")
 
@@ -104,6 +110,10 @@ class MetadataEndpoint:
         started = {name: runtime_id for name, runtime_id in ids.items() if runtime_id}
         found = await asyncio.gather(*(_stats(task, name) for name in started))
         return web.json_response(dict(zip(started.values(), found, strict=True)))
+
+    async def _protection(self, request: web.Request) -> web.Response:
+        task, _ = await self._caller(request)
+        return await self.protection.serve(request, task.attempt.assignment, task.protection_limit)
 
     async def _describe(self, task: ServedTask) -> Json:
         names = [each.name for each in task.attempt.definition.container_definitions]

@@ -20,6 +20,7 @@ from moorage_core.spec.task_definition import Container, HealthCheck, TaskDefini
 
 TASK_VARIABLE = "MOORAGE_TASK_ID"
 METADATA_VARIABLE = "ECS_CONTAINER_METADATA_URI_V4"
+AGENT_VARIABLE = "ECS_AGENT_URI"
 SECRETS_DIRECTORY = "/run/secrets"
 """Where a container in an engine finds its secret files."""
 
@@ -157,6 +158,7 @@ def environment_of(
     variables = dict(defined)
     if launch.metadata_url:
         variables.setdefault(METADATA_VARIABLE, launch.metadata_url)
+        variables.setdefault(AGENT_VARIABLE, launch.metadata_url.replace("/v4/", "/api/"))
     ports = [each.container_port for each in launch.container.port_mappings]
     for stated, actual in reversed(list(zip(ports, host_ports or ports, strict=True))):
         variables[f"MOORAGE_PORT_{stated}"] = str(actual)

@@ -14,12 +14,12 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.service import Service
 
 
-async def _of_service(backend: Backend, cluster: str, name: str) -> list[Json]:
+async def _of_service(backend: Backend, cluster: str, name: str, back_to: str = "") -> list[Json]:
     view = await backend.view({"cluster": cluster})
     if (service := view.cluster.services.get(name)) is None:
         raise ApiError("ServiceNotFoundException", "Service not found")
     found = service_history.deployments(
-        view.cluster.name, await view.ledger.history.read(service, "deployments")
+        view.cluster.name, await view.ledger.history.read(service, "deployments", back_to)
     )
     if found and found[0]["status"] == "IN_PROGRESS":
         found[0] |= _progress(view.cluster, service)
@@ -76,7 +76,8 @@ async def describe_service_deployments(backend: Backend, request: Json) -> Json:
     found, failures = [], []
     for arn in at_most(request, "serviceDeploymentArns", 20):
         parts = arn.split("/")
-        own = await _of_service(backend, parts[1], parts[2]) if len(parts) == 4 else []
+        wanted = f"ecs-svc/{parts[-1]}"
+        own = await _of_service(backend, parts[1], parts[2], wanted) if len(parts) == 4 else []
         matches = [each for each in own if name_in(each["serviceDeploymentArn"]) == parts[-1]]
         found += matches
         if not matches:

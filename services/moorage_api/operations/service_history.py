@@ -61,18 +61,26 @@ def _message(event: ServiceAction | DeploymentChange) -> str:
 def deployments(cluster: str, newest_first: Sequence[Entry]) -> list[Json]:
     """Newest first. As on ECS, a rollback is the end of the deployment that failed."""
     found: list[Json] = []
+    last: Json = {"status": "STOPPED"}
+    running = None  # The id of `last`, or of its rollback.
     for at, event in reversed(newest_first):
         if not isinstance(event, DeploymentChange):
             continue
-        when, last = ecs.timestamp(at), found[-1] if found else {"status": "STOPPED"}
+        when = ecs.timestamp(at)
         revision = ecs.deployment_arn("service-revision", cluster, event.service, event.deployment)
-        if event.rolls_back:
+        if event.state == "FAILED" and event.deployment != running:
+            # It never began, since its beforeRelease failed.
+            failed = _begun(cluster, event, revision, when) | _ended("STOPPED", event.reason, when)
+            found.append(failed)
+            continue
+        running = event.deployment
+        if event.rolls_back and "SUCCESSFUL" not in last["status"]:
             rollback = {"reason": event.reason, "startedAt": when, "serviceRevisionArn": revision}
             last |= {"status": "ROLLBACK_IN_PROGRESS", "rollback": rollback, "finishedAt": None}
         elif event.state == "IN_PROGRESS":
             if "IN_PROGRESS" in last["status"]:
                 last |= _ended("STOPPED", "Replaced by a newer deployment.", when)
-            found.append(_begun(cluster, event, revision, when))
+            found.append(last := _begun(cluster, event, revision, when))
         elif event.state == "FAILED":
             last |= _ended("STOPPED", event.reason, when)
         elif last["status"] == "IN_PROGRESS":

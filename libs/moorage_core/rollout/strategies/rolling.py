@@ -38,6 +38,8 @@ def stop_replaced(view: ServiceView) -> Actions:
     if (count := min(surplus, view.left_in_batch, len(old))) > 0:
         new = [task for task in tasks.current.values() if task.id in tasks.healthy]
         order = least_trusted_first(view, old, new) if count < len(old) else old
+        if any(map(view.is_protected, old)):
+            order = sorted(order, key=view.is_protected)
         for task in list(islice(order, count)):
             yield Stop(task, cause)
 
@@ -113,6 +115,9 @@ def stop_old_tasks_first(view: ServiceView) -> Actions:
         return
     if view.daemon_is_due():
         yield Postpone()
+    elif worthwhile and (protected := list(filter(view.is_protected, tasks.outdated.values()))):
+        for task in protected:
+            yield Stop(task, causes.DEFINITION)  # The service waits for each.
     elif all(tasks.is_judged(t) or is_fallback(t, service) for t in tasks.outdated.values()):
         yield Stall(_why_stalled(view, search, emptied, None if worthwhile else attainable))
 

@@ -62,12 +62,16 @@ class StopFirstSearch:
             here = self._old.get(row, [])[::-1]
             stops = self._stops_needed(row, layout.count[row] - self._new[row])
             chosen = [task for task in here[:stops] if task.id in outdated]
-            further = (t for t in chain(here, anywhere) if t.id in outdated and t not in chosen)
+            further = (
+                task
+                for task in chain(here, anywhere)
+                if task.id in outdated and task not in chosen and not view.is_protected(task)
+            )
             while not is_enough(chosen):
                 if (task := next(further, None)) is None:
                     return
                 chosen.append(task)
-            if view.can_stop_above_floor(*chosen):
+            if view.can_stop_above_floor(*chosen) and not any(map(view.is_protected, chosen)):
                 found += 1
                 stopped += chosen
                 yield Opening(fit.fleet.instances[row].id, chosen)
