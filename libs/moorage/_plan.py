@@ -49,6 +49,8 @@ class Plan:
     warnings: tuple[str, ...]
     changes: tuple[FieldChange, ...]
     """Empty for a new service."""
+    runs_before_release: bool = False
+    """Whether the release waits for the service's `beforeRelease`."""
     steps: tuple[str, ...] = ()
     """In words, for a release that has a strategy or hooks."""
     start: tuple[PlannedTask, ...]
@@ -95,6 +97,7 @@ async def plan_deployment(ledger: Ledger, spec: Mapping[str, Any]) -> Plan:
         changes=tuple(
             FieldChange(field=each.field, effect=each.effect.value) for each in plan.changes
         ),
+        runs_before_release=forecast.before_release is not None,
         steps=plan.steps,
         start=tuple(planned(task, exists=False) for task in forecast.start),
         stop=tuple(planned(task, exists=True) for task in forecast.stop),

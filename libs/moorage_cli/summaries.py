@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from moorage_core.model import task_visibility
 from moorage_core.model.backlog import count_uncreated
 from moorage_core.model.lifecycle import ASSIGNED, RUNNING, STARTING, STOPPING, WAITING, Instant
-from moorage_core.model.service import Service
+from moorage_core.model.service import NextRelease, Service
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Hosts
 
@@ -30,6 +30,11 @@ def describe_progress(service: Service, tasks: Collection[Task], hosts: Hosts) -
     parts = [f"{number} {words}" for words, number in others.items() if number]
     parts += task_visibility.describe_concerns(task_visibility.count_concerns(tasks, hosts))
     return ", ".join([f"{current[RUNNING]} of {service.spec.desired} running", *parts])
+
+
+def describe_next_release(release: NextRelease) -> str:
+    task = f", task {release.task[:8]}" if release.task else ""
+    return release.blocker or f"{release.spec.target.definition} waits for beforeRelease{task}"
 
 
 def describe_countdown(service: Service, now: Instant) -> str | None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from moorage_core import ecs
 from moorage_core.ecs import eventbridge
 from moorage_core.explain import ControlPlaneHealth, Finding, diagnose
+from moorage_core.explain.checked_advice import in_cluster
 from moorage_core.explain.words import duration
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import NOT_YET_RUNNING, STOPPING, Instant
@@ -63,6 +64,7 @@ class Report:
 
     def spans(self) -> list[Span]:
         task = self.task
+        advice = next(iter(self.finding.advice), f"Run `moorage explain {task.id[:8]}`")
         span = Span(
             trace=task_spans.trace_id(task),
             id=span_id(task.attempt, Step.STUCK, self.at),
@@ -78,7 +80,7 @@ class Report:
                 "state": task.state.value,
                 "owner": self.owner,
                 "code": self.finding.code,
-                "advice": next(iter(self.finding.advice), f"Run `moorage explain {task.id[:8]}`"),
+                "advice": in_cluster(advice, self.cluster),
             },
             error=True,
         )

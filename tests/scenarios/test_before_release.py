@@ -4,6 +4,7 @@ import pytest
 
 from moorage_agent_gateway.instance_change import InstanceChange
 from moorage_core import ecs
+from moorage_core.explain import Situation, explain_service
 from moorage_core.model.agent_protocol import Hello, Inventory, Report
 from moorage_core.model.claims import claims_of
 from moorage_core.model.instance import HelloNumber
@@ -77,6 +78,9 @@ async def test_it_runs_once_before_the_first_new_task_and_the_release_keeps_its_
         world.name, world.service(), world.tasks(), world.cluster.instances
     )
     assert (shape["runningCount"], shape["moorage"]["steady"]) == (2, False)
+    explained = explain_service(world.service(), Situation(world.cluster, world.now))
+    assert (explained.state, explained.code) == ("CHANGING", "BEFORE_RELEASE")
+    assert f"`moorage logs {run.id[:8]} --cluster {world.name}`" in explained.advice[0]
     primary, old = shape["deployments"]
     assert (primary["rolloutState"], old["status"]) == ("IN_PROGRESS", "ACTIVE")
 

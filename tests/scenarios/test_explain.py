@@ -12,6 +12,7 @@ from moorage._explain import explain
 from moorage_cli.commands.explain import show
 from moorage_core.ecs import service_arn, task_arn
 from moorage_core.explain import Situation, explain_service, explain_task
+from moorage_core.explain.situation import DryRunBudget
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import ASSIGNED, RUNNING, STOPPED, STOPPING, WAITING, StopCode
 from tests.support.specs import (
@@ -147,9 +148,48 @@ async def test_every_queue_that_is_full_is_named_and_so_is_a_lack_of_capacity(wo
     assert "Also, RESOURCE:CPU" in found.cause
     assert found.advice == (
         "Raise the max cpu of root.shop from 1100 to 1536 and the max tasks of root from 2 to 3, "
-        "with `moorage quota apply`. Also: Add an instance that has 512 CPU units, "
-        "256 MiB of memory and an ENI slot: `moorage agent`",
+        f"with `moorage quota apply` (`cluster: {world.name}`). Also: Add an instance that has "
+        f"512 CPU units, 256 MiB of memory and an ENI slot: `moorage agent --cluster {world.name}`",
+        "Lower desiredCount to 2",
     )
+
+
+@pytest.mark.parametrize("index", range(3))
+async def test_each_advice_for_a_partly_placed_service_finishes_its_deployment(world, index):
+    await world.join("a", memory=1000)
+    position = await world.publish(service("web", 5, 10, 400, **NO_FLOOR))
+    await world.settle()
+    lower, add, fewer = of_service(world).advice
+    if index == 0:
+        memory = int(re.match(r"Lower the task's memory from 400 to (\d+)", lower)[1])
+        position = await world.publish(service("web", 5, 10, memory, **NO_FLOOR))
+    elif index == 1:
+        assert add.startswith("Add instances for 3 more tasks. Each task needs one that has 10 CPU")
+        await world.join("b", memory=1200)
+    else:
+        assert fewer == "Lower desiredCount to 2"
+        position = await world.publish(service("web", 2, 10, 400, **NO_FLOOR))
+    await world.settle()
+    assert world.result(position) == "completed"
+
+
+async def test_what_one_host_has_free_is_not_advised_if_the_service_would_be_blocked_again(world):
+    await world.join("a", memory=1000)
+    await world.deploy(service("web", 8, 10, 400, **NO_FLOOR))
+    memory = int(
+        re.match(r"Lower the task's memory from 400 to (\d+)", of_service(world).advice[0])[1]
+    )
+    assert 115 <= memory <= 125
+    assert await world.deploy(service("web", 8, 10, memory, **NO_FLOOR)) == "completed"
+
+
+async def test_quota_is_advised_for_all_tasks_and_advice_says_when_it_was_not_checked(world):
+    await world.join("a")
+    await world.quota(queue("shop", tasks=1))
+    await world.deploy(member("web", 4, of="shop"))
+    assert of_service(world).advice[0].startswith("Raise the max tasks of root.shop from 1 to 4")
+    situation = Situation(world.cluster, world.now, dry_runs=DryRunBudget(0))
+    assert all("not checked" in each for each in explain_service(world.service(), situation).advice)
 
 
 async def test_a_host_with_no_slots_because_of_its_network_is_named_with_the_cause(world):
@@ -232,7 +272,9 @@ async def test_a_service_says_what_blocks_it_and_what_to_do(world):
 
     await world.deploy(service("web", 2, 512, env={"V": 2}))
     assert (of_service(world).code, of_service(world).stuck) == ("STALLED", True)
-    assert of_service(world).advice == ("Add an instance, or lower minimumHealthyPercent to 50",)
+    assert of_service(world).advice == (
+        "Add an instance like a, or lower minimumHealthyPercent to 50",
+    )
 
 
 @pytest.mark.parametrize("upset", ["scaled", "drained"])

@@ -11,7 +11,12 @@ from moorage import Answer, Client, Deployment, ServiceAction
 from moorage_cli import terminal
 from moorage_cli.event_files import InvalidEvent, ValidEvent, read_events
 from moorage_cli.ledger_access import open_ledger
-from moorage_cli.summaries import describe_countdown, describe_progress, service_label
+from moorage_cli.summaries import (
+    describe_countdown,
+    describe_next_release,
+    describe_progress,
+    service_label,
+)
 from moorage_core import ecs
 from moorage_core.errors import MoorageError
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
@@ -72,7 +77,10 @@ class Report:
         for warning in answer.warnings:
             if warning not in event.warnings:  # Those were printed when it was published.
                 self.note(event, f"warning: {warning}")
-        self.note(event, f"{answer.result}: {answer.reason}")
+        reason, *last_lines = answer.reason.split("\n")
+        self.note(event, f"{answer.result}: {reason}")
+        for line in last_lines:
+            self.note(event, f"  {line}")
         for address in answer.addresses:
             self.note(event, f"at {address}")
 
@@ -198,9 +206,16 @@ async def _show_progress(deployments: list[Published], report: Report) -> None:
 def _note_progress(published: Published, cluster: Cluster, now: Instant, report: Report) -> None:
     service = cluster.services.get(published.event.service_name)
     own = published.handle.position, published.handle.record_timestamp
-    pending = service.status.pending if service else ()
+    pending = service.unanswered if service else ()
     if not service or own not in ((each.position, each.timestamp) for each in pending):
         return  # Not admitted yet, so the record still describes an earlier event.
+    release = service.next_release
+    if release and own in ((each.position, each.timestamp) for each in release.pending):
+        if not release.blocker and published.progress != describe_next_release(release):
+            published.progress = describe_next_release(release)
+            report.note(published.event, published.progress)
+        _note_blocker(published, release.blocker, report)
+        return
     progress = describe_progress(service, cluster.tasks_of(service.group), cluster.instances)
     if countdown := describe_countdown(service, now):
         progress += f"; {countdown}"

@@ -69,6 +69,9 @@ def print_plan(plan: Plan) -> None:
     for verb, addresses in (("add", plan.routes_added), ("remove", plan.routes_removed)):
         for address in addresses:
             terminal.say_wrapped("  route    ", f"{verb} {address}")
+    if release := forecast.before_release:
+        first = f"beforeRelease runs in container {release.run.container}, and must exit with 0"
+        terminal.say_wrapped("  first    ", first)
     for number, step in enumerate(plan.steps, 1):
         terminal.say_wrapped(f"  step {number:<4}", step)
     for warning in plan.warnings:

@@ -2,7 +2,7 @@
 
 from moorage_cli import terminal
 from moorage_cli.ledger_access import read_cluster
-from moorage_cli.summaries import describe_progress
+from moorage_cli.summaries import describe_next_release, describe_progress
 from moorage_core import ecs
 from moorage_core.model import task_visibility
 from moorage_core.model.cluster import Cluster
@@ -33,7 +33,10 @@ async def print_services(name: str, as_json: bool) -> None:
 def _service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
     tasks, hosts = cluster.tasks_of(service.group), cluster.instances
     concerns = task_visibility.describe_concerns(task_visibility.count_concerns(tasks, hosts))
-    if service.deployment.failure:
+    if service.next_release:
+        lead = "blocked" if service.next_release.blocker else "changing"
+        status = "; ".join([*concerns, f"{lead}: {describe_next_release(service.next_release)}"])
+    elif service.deployment.failure:
         status = "; ".join([*concerns, f"failed: {service.deployment.failure}"])
     elif service.status.blocker:
         status = "; ".join([*concerns, f"blocked: {service.status.blocker}"])

@@ -8,6 +8,8 @@ diagnosis            what holds one task up, from its record alone; cheap enough
 funnel               for a waiting task: how many instances each feasibility rule removes
 holders              who holds the capacity or quota that it lacks
 remedies             what would let it run
+stall_remedies       what would let a stalled rollout go on
+checked_advice       keeps those that a dry run, the `trial`, shows to finish the deployment
 why_here             for a placed task: how its instance stands under its placement rules
 why_stopped          for a stopped task: who stopped it
 of_drain             what a drain leaves behind, and what holds it up

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from moorage_core.explain.explanation import FullQueue, Holder
 from moorage_core.model.lifecycle import LIFECYCLE
-from moorage_core.model.queue import RESOURCES, charge_of, lineage
+from moorage_core.model.queue import RESOURCES, UNLIMITED, charge_of, lineage
 from moorage_core.model.task import Task, service_of
 from moorage_core.scheduler.fleet import Fleet
 
@@ -45,6 +45,29 @@ def full_queues(fleet: Fleet, task: Task) -> list[FullQueue]:
             )
         )
     return full
+
+
+def short_queues(fleet: Fleet, task: Task, count: int) -> list[FullQueue]:
+    """Each max that this many such tasks would exceed. `needed` is for all of them."""
+    nominated, short = bool(task.nominated_instance), list[FullQueue]()
+    for name in reversed(lineage(task.queue)):
+        used = fleet.headroom.used(name, nominated=nominated)
+        limits = fleet.cluster.queues[name].max if name in fleet.cluster.queues else ()
+        for resource, most, has, each in zip(
+            RESOURCES, limits, used, charge_of(task.demand), strict=False
+        ):
+            if each and most != UNLIMITED and has + each * count > most:
+                short.append(
+                    FullQueue(
+                        queue=name,
+                        resource=resource,
+                        max=most,
+                        used=has,
+                        needed=each * count,
+                        holders=(),
+                    )
+                )
+    return short
 
 
 def _holders_in_queue(fleet: Fleet, queue: str, index: int, waiting: Task) -> tuple[Holder, ...]:

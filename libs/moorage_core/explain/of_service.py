@@ -7,20 +7,23 @@ from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import urlencode
 
 from moorage_core.explain import words
+from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, outage
 from moorage_core.explain.explanation import Explanation, HeldUpTasks, TimelineEntry, when
 from moorage_core.explain.of_task import explain_task
 from moorage_core.explain.remedies import host_path_of
 from moorage_core.explain.situation import Situation
+from moorage_core.explain.stall_remedies import sizes_of
 from moorage_core.explain.traffic import has_traffic, traffic_of
 from moorage_core.model import task_visibility
 from moorage_core.model.backlog import count_uncreated
+from moorage_core.model.before_release import before_release_group
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.early_pulls import PullState
 from moorage_core.model.events import DeploymentChange, ServiceAction
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Instant
-from moorage_core.model.service import Service, ServiceState
+from moorage_core.model.service import NextRelease, Service, ServiceState
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Concern
 from moorage_core.rollout.stage_words import describe_stage
@@ -61,8 +64,8 @@ def explain_service(
         since=when(service.status.steady_at if service.status.steady else changing_since),
         stuck=service.status.stalled or any(trouble.example.stuck for trouble in troubles),
         code=finding.code,
-        cause=finding.cause,
-        advice=finding.advice,
+        cause=in_cluster(finding.cause, cluster.name),
+        advice=tuple(in_cluster(each, cluster.name) for each in finding.advice),
         outages=tuple(each for each in outages.values() if each not in finding.cause),
         owner="deployment",
         deadline=when(retry_at) if backing_off else None,
@@ -91,9 +94,32 @@ def _warn_of_host_path(service: Service, situation: Situation) -> Iterator[str]:
         yield f"If {path} holds data, a task on another host would start without it"
 
 
+def _checked(remedy: str, service: Service, situation: Situation) -> str:
+    """`remedy` is what a stalled rollout has said of itself, without a dry run."""
+    remedy, also, failing = remedy.partition(". Also, ")
+    options = [sizes_of(each, service, situation) for each in remedy.split(", or ")]
+    text = ", or ".join(checked(situation, service, options))
+    return text[:1].upper() + text[1:] + also + failing
+
+
+def _waits_for_before_release(release: NextRelease, service: str, situation: Situation) -> Finding:
+    cause = f"the release of {release.spec.target.definition} begins once beforeRelease succeeds"
+    tasks = situation.cluster.tasks_of(before_release_group(service))
+    if (task := next((each for each in tasks if each.state is not STOPPED), None)) is None:
+        return Finding("BEFORE_RELEASE", cause)
+    found = explain_task(task, situation)
+    whose = "Its task" if task.id == release.task else "It waits for an earlier release's task"
+    advice = found.advice or (f"See its output: `moorage logs {task.id[:8]}`",) * bool(
+        task.instance
+    )
+    return Finding("BEFORE_RELEASE", f"{cause}. {whose}, {task.id[:8]}: {found.cause}", advice)
+
+
 def _state(service: Service, concerns: Counter[Concern]) -> str:
     if service.state is not ServiceState.ACTIVE:
         return service.state.value
+    if service.next_release:
+        return "BLOCKED" if service.next_release.blocker else "CHANGING"
     if service.deployment.failure:
         return "FAILED"
     if concerns[Concern.UNKNOWN]:
@@ -157,6 +183,11 @@ def _finding(
     after_failure = last.advice if last and last.state == STOPPED else ()
     if service.state is ServiceState.INACTIVE:
         return Finding("DELETED", "It was deleted, and all of its tasks have stopped")
+    if service.next_release:
+        if "deployment" in situation.control_plane.down:
+            return outage("deployment", situation.control_plane, situation.now)
+        waits = _waits_for_before_release(service.next_release, service.name, situation)
+        return waits._replace(cause=f"{summary}; {waits.cause}")
     if service.deployment.failure:
         return Finding(
             "FAILED", service.deployment.failure, (*after_failure, "Deploy a corrected revision")
@@ -168,7 +199,7 @@ def _finding(
         cause, _, remedy = service.status.blocker.partition(". To go on, ")
         advice = first.advice if first else ()
         if remedy:
-            advice = (remedy[:1].upper() + remedy[1:], *_warn_of_host_path(service, situation))
+            advice = (_checked(remedy, service, situation), *_warn_of_host_path(service, situation))
         return Finding("STALLED", f"{summary}; {cause}", advice)
     if first and first.state != STOPPED and (first.stuck or first.advice):
         held = f"{troubles[0].count:,} {'last seen ' if first.unknown else ''}{first.state}"

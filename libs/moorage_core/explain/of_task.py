@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from moorage_core.explain import remedies, words
+from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, waiting_without_blocker
 from moorage_core.explain.explanation import Explanation, FullQueue, TimelineEntry, when
 from moorage_core.explain.funnel import Funnel
-from moorage_core.explain.holders import full_queues
+from moorage_core.explain.holders import full_queues, short_queues
 from moorage_core.explain.situation import Situation
 from moorage_core.explain.traffic import traffic_to
 from moorage_core.explain.why_here import why_here
@@ -51,8 +52,8 @@ def explain_task(task: Task, situation: Situation) -> Explanation:
         since=when(task.since),
         stuck=situation.is_stuck(task),
         code=finding.code,
-        cause=finding.cause,
-        advice=finding.advice,
+        cause=in_cluster(finding.cause, cluster.name),
+        advice=tuple(in_cluster(each, cluster.name) for each in finding.advice),
         outages=tuple(each for name, each in outages.items() if name != finding.blames),
         owner=task.owner or None,
         stopped_by=None if task.live else stopped_by(task),
@@ -85,17 +86,40 @@ def _why_waiting(funnel: Funnel, full: list[FullQueue], situation: Situation) ->
         return _fits_but_unplaced(task, funnel.feasible, situation)
     if task.held_until > situation.now:
         return Finding("HELD", task.reason)
-    revision = situation.definitions.get(task.definition)
+    advice = _advice(funnel, situation)
     if not full:
-        blocker, advice = funnel.capacity_blocker(), tuple(remedies.for_capacity(funnel, revision))
+        blocker = funnel.capacity_blocker()
         return Finding(str(blocker.code), str(blocker), advice)
-    blocker, raise_quota = funnel.fit.blocker(), remedies.raise_quota(full)
-    if funnel.feasible:
-        return Finding(blocker.code, str(blocker), (raise_quota, *remedies.free_quota(full)))
-    advice = tuple(
-        f"{raise_quota}. Also: {each}" for each in remedies.for_capacity(funnel, revision)
-    )
-    return Finding(blocker.code, f"{blocker}. Also, {funnel.capacity_blocker()}", advice)
+    blocker = funnel.fit.blocker()
+    also = "" if funnel.feasible else f". Also, {funnel.capacity_blocker()}"
+    return Finding(blocker.code, f"{blocker}{also}", advice)
+
+
+def _advice(funnel: Funnel, situation: Situation) -> tuple[str, ...]:
+    """For all the tasks that its service lacks, and not for this one alone."""
+    task, cluster = funnel.task, situation.cluster
+    service, missing, placed = cluster.services.get(task.service), 1, 0
+    if service and (
+        service.spec.target.template_hash != task.template_hash
+        or service.deployment.failure
+        or service.status.hold
+    ):
+        service = None  # Placing this task would finish no deployment.
+    if service and not service.spec.daemon:
+        own = (each for each in cluster.tasks_of(task.group) if each.live and each.instance)
+        placed = sum(each.template_hash == task.template_hash for each in own)
+        missing = max(service.spec.desired - placed, 1)
+
+    options = remedies.for_capacity(funnel, situation.definitions.get(task.definition), missing)
+    if short := short_queues(situation.fleet, task, missing):
+        first = remedies.raise_quota(short)
+        options = [[each.after(first) for each in sizes] for sizes in options]
+        if funnel.feasible:
+            adding = [sizes for sizes in options[-1:] if not funnel.ties and funnel.only is None]
+            options = [[first, *(each for s in adding for each in s)], remedies.free_quota(short)]
+    if service and 0 < placed < service.spec.desired and not task.demand.written_volumes:
+        options.append(remedies.lower_count(placed)[:1])
+    return tuple(checked(situation, service, options))
 
 
 def _fits_but_unplaced(task: Task, feasible: int, situation: Situation) -> Finding:
@@ -126,7 +150,7 @@ def _deadline(task: Task, host: Instance | None) -> tuple[Instant, str]:
         if task.held_until:
             return task.held_until, "capacity is no longer kept for it, and it may go anywhere"
         waits = "it is reported as stuck, and goes on waiting"
-        return task.deadline, waits if task.service else "it stops"
+        return task.deadline, waits if task.service or task.one_run else "it stops"
     if step := task.deactivating:
         return step.due_at, "it leaves the rotation" if task.still_serves else "it gets SIGTERM"
     if task.state is STOPPING:

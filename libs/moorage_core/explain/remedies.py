@@ -1,16 +1,19 @@
-"""Advice: the smallest changes that would let a waiting task run."""
+"""Advice: the smallest changes that would let waiting tasks run. See also `checked_advice`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from moorage_core.explain import words
+from moorage_core.explain.checked_advice import Remedy, Sizes
 from moorage_core.explain.explanation import FullQueue
 from moorage_core.explain.funnel import Funnel
+from moorage_core.explain.trial import Action, Trial, daemons
 from moorage_core.model import volumes
 from moorage_core.model.instance import Instance
 from moorage_core.model.queue import RESOURCES
-from moorage_core.model.resources import Resource
+from moorage_core.model.resources import Resource, Resources
 from moorage_core.model.service import Revision
 from moorage_core.model.task import Task
 from moorage_core.scheduler.feasibility import (
@@ -25,23 +28,43 @@ from moorage_core.scheduler.feasibility import (
     Rule,
     amount_in_words,
 )
+from moorage_core.scheduler.fleet import Fleet
 from moorage_core.spec.task_definition import parse_definition
 
 _MAX_NAMED_TASKS = 3
+_STEPS = 32
+"""How many amounts are tried between what is free and none."""
 
 
-def raise_quota(full: Sequence[FullQueue]) -> str:
+def raise_quota(full: Sequence[FullQueue]) -> Remedy:
     raises = (
         f"the max {each.resource} of {each.queue} from {each.max} to {each.used + each.needed}"
         for each in full
     )
-    return f"Raise {words.listed(raises)}, with `moorage quota apply`"
+    return Remedy(f"Raise {words.listed(raises)}, with `moorage quota apply`", _with_quota(full))
 
 
-def free_quota(full: Sequence[FullQueue]) -> Iterator[str]:
-    """No advice if the task alone is larger than a max."""
-    if all(each.needed <= each.max for each in full):
-        yield f"Free {words.listed(map(_excess, full))}, by scaling a service in"
+def free_quota(full: Sequence[FullQueue]) -> Sizes:
+    """No advice if the tasks alone are larger than a max."""
+    if any(each.needed > each.max for each in full):
+        return ()
+    text = f"Free {words.listed(map(_excess, full))}, by scaling another service in"
+    return [Remedy(text, _with_quota(full))]
+
+
+def _with_quota(full: Sequence[FullQueue]) -> tuple[Action, ...]:
+    return tuple(
+        partial(Trial.set_max, queue=q.queue, resource=q.resource, amount=q.used + q.needed)
+        for q in full
+    )
+
+
+def lower_count(most: int, verb: str = "Lower") -> Sizes:
+    counts = range(most, 0, -max(most // _STEPS, 1))
+    return [
+        Remedy(f"{verb} desiredCount to {count}", (partial(Trial.change_spec, desired=count),))
+        for count in counts
+    ]
 
 
 def _excess(full: FullQueue) -> str:
@@ -49,9 +72,9 @@ def _excess(full: FullQueue) -> str:
     return f"{amount} in queue {full.queue}"
 
 
-def for_capacity(funnel: Funnel, revision: Revision | None) -> list[str]:
-    """Each of these alone would give the task an instance. The smallest change comes first."""
-    advice: list[str | None] = []
+def for_capacity(funnel: Funnel, revision: Revision | None, missing: int) -> list[Sizes]:
+    """Each would give one task an instance, the smallest change first. `missing` tasks need one."""
+    advice: list[Sizes] = []
     data, warnings = _data_behind_constraints(funnel, revision), []
     for rule in funnel.rules:
         if not (rows := funnel.rows_failing_only(rule)):
@@ -61,17 +84,20 @@ def for_capacity(funnel: Funnel, revision: Revision | None) -> list[str]:
                 f"Keep the constraint {rule.quoted} if {data} holds data: on another host the "
                 "task would start without it"
             )
-        else:
-            advice.append(_satisfy(funnel, rule, rows))
+        elif isinstance(rule, HasAmount) and rule.code is not Resource.ENI:
+            advice.append(_ask_for_less(funnel, rule, rows))
+        elif remedy := _satisfy(funnel, rule, rows, missing):
+            advice.append([remedy])
     advice += [_stop_other_tasks(funnel, row) for row in funnel.nearest_rows()[:1]]
-    advice += warnings
+    advice += [[Remedy(each)] for each in warnings]
     if funnel.ties:
         # Never a way around the tie: anywhere else, the task would start without its data.
-        advice += [_reopen(tie.host) for tie in funnel.ties if not tie.host.open]
+        advice += [[_reopen(tie.host)] for tie in funnel.ties if not tie.host.open]
     elif funnel.only is None:
         copy_first = f". First copy to it any data in {data}" if data else ""
-        advice.append(_add_instance(funnel) + copy_first)
-    return list(dict.fromkeys(filter(None, advice)))
+        add = _add_instances(funnel, missing)
+        advice.append([add._replace(text=add.text + copy_first)])
+    return advice
 
 
 def host_path_of(revision: Revision | None) -> str | None:
@@ -93,34 +119,43 @@ def _data_behind_constraints(funnel: Funnel, revision: Revision | None) -> str |
     return volumes.named(untied[:1]) if untied else None
 
 
-def _satisfy(funnel: Funnel, rule: Rule, rows: list[int]) -> str | None:
+def _satisfy(funnel: Funnel, rule: Rule, rows: list[int], missing: int) -> Remedy | None:
     """`rows` are the instances that fail this rule and no other."""
     then = f"{words.count(len(rows), 'instance')} would then do"
+    action: Action
     match rule:
         case IsOpen():
             return _reopen(funnel.fleet.instances[rows[0]])
         case AgentRule():
-            return f"{rule.remedy(rows)}: {then}"
+            return Remedy(f"{rule.remedy(rows)}: {then}", (Trial.equip_agents,))
         case MemberOf():
-            return f"Loosen the constraint {rule.quoted}: {then}"
+            action = partial(Trial.drop_constraint, expression=rule.expression)
+            return Remedy(f"Loosen the constraint {rule.quoted}: {then}", (action,))
         case DistinctInstance():
-            return f"Drop distinctInstance: {then}"
+            action = partial(Trial.change_constraints, distinct=False)
+            return Remedy(f"Drop distinctInstance: {then}", (action,))
         case HasNoOtherWriter() if name := rule.service_with_too_many:
-            return f"Scale {name} to 1"
+            return Remedy(f"Scale {name} to 1")
         case HasNoOtherWriter():
-            return "Wait for the task that writes the volume to stop"
+            return Remedy("Wait for the task that writes the volume to stop")
         case HasPorts():
-            return f"Use another host port, or hostPort 0 for any that is free: {then}"
-        case HasAmount() if rule.code is not Resource.ENI:
-            return _ask_for_less(funnel, rule, rows)
+            action = partial(Trial.change_demand, ports=())
+            other = "another host port, or " if missing == 1 else ""
+            return Remedy(f"Use {other}hostPort 0 for any that is free: {then}", (action,))
         case HasAmount():
             for host in (funnel.fleet.instances[row] for row in rows):
                 if host.network_problem:
-                    return f"Repair the network of {host.hostname}: {host.network_problem}"
+                    action = partial(Trial.add_capacity, host=host, more=Resources(eni=missing))
+                    text = f"Repair the network of {host.hostname}: {host.network_problem}"
+                    return Remedy(text, (action,))
     return None
 
 
-def _reopen(host: Instance) -> str:
+def _reopen(host: Instance) -> Remedy:
+    return Remedy(_how_to_reopen(host), (partial(Trial.reopen, host=host),))
+
+
+def _how_to_reopen(host: Instance) -> str:
     if not host.connected or host.leaving:
         return f"Start the agent on {host.hostname} again"
     if host.draining:
@@ -133,28 +168,33 @@ def _reopen(host: Instance) -> str:
     )
 
 
-def _ask_for_less(funnel: Funnel, rule: HasAmount, rows: list[int]) -> str | None:
+def _ask_for_less(funnel: Funnel, rule: HasAmount, rows: list[int]) -> Sizes:
     best = max(rows, key=lambda row: int(rule.free[row]))
-    if not rule.free[best]:
-        return None
-    return (
-        f"Lower the task's {RESOURCES[rule.index]} from {rule.wanted} to {rule.free[best]}, "
-        f"which {funnel.fleet.instances[best].hostname} has free"
-    )
+    resource, free = RESOURCES[rule.index], int(rule.free[best])
+    has_free = f", which {funnel.fleet.instances[best].hostname} has free"
+    return [
+        Remedy(
+            f"Lower the task's {resource} from {rule.wanted} to {amount}"
+            + (has_free if amount == free else ", at which every task fits"),
+            (partial(Trial.change_demand, **{resource: amount}),),
+        )
+        for amount in range(free, 0, -max(-(-free // _STEPS), 1))
+    ]
 
 
-def _stop_other_tasks(funnel: Funnel, row: int) -> str | None:
+def _stop_other_tasks(funnel: Funnel, row: int) -> Sizes:
     if not all(isinstance(rule, ResourceRule) for rule in funnel.rules_failed_by(row)):
-        return None
+        return ()
     if not (leaving := _tasks_in_the_way(funnel, row)):
-        return None
-    host = funnel.fleet.instances[row].hostname
+        return ()
+    host, actions = funnel.fleet.instances[row].hostname, (partial(Trial.stop, tasks=leaving),)
     if not (live := [each for each in leaving if each.live]):
-        return f"Wait for {words.count(len(leaving), 'task')} on {host} to finish stopping"
+        count = words.count(len(leaving), "task")
+        return [Remedy(f"Wait for {count} on {host} to finish stopping", actions)]
     names = [f"{each.id[:8]} ({each.service or each.group})" for each in live[:_MAX_NAMED_TASKS]]
     if len(live) > _MAX_NAMED_TASKS:
         names.append(f"{len(live) - _MAX_NAMED_TASKS} more")
-    return f"Make room on {host} by stopping {words.listed(names)}"
+    return [Remedy(f"Make room on {host} by stopping {words.listed(names)}", actions)]
 
 
 def _tasks_in_the_way(funnel: Funnel, row: int) -> list[Task]:
@@ -188,9 +228,39 @@ def _tasks_in_the_way(funnel: Funnel, row: int) -> list[Task]:
     return leaving
 
 
-def _add_instance(funnel: Funnel) -> str:
-    amounts = [rule.wanted_in_words for rule in funnel.rules if isinstance(rule, HasAmount)]
-    needs = [f"has {words.listed(amounts)}"] if amounts else []
-    needs += (rule.requirement for rule in funnel.rules if isinstance(rule, AgentRule | MemberOf))
+def _add_instances(funnel: Funnel, missing: int) -> Remedy:
+    rules, demand = funnel.rules, funnel.task.demand
+    amounts = [rule.wanted_in_words for rule in rules if isinstance(rule, HasAmount)]
+    of_daemons = [
+        each.spec.target.demand for each in daemons(funnel.fleet.cluster.services.values())
+    ]
+    besides = " besides what daemons take" if of_daemons else ""
+    needs = [f"has {words.listed(amounts)}{besides}"] if amounts else []
+    needs += (rule.requirement for rule in rules if isinstance(rule, AgentRule | MemberOf))
     that = f" that {words.listed(needs)}" if needs else ""
-    return f"Add an instance{that}: `moorage agent`"
+    one_each = any(isinstance(rule, DistinctInstance | HasPorts) for rule in rules)
+    if missing == 1:
+        text = f"Add an instance{that}"
+    elif one_each:
+        text = f"Add {missing:,} instances. Each task needs one of its own{that}"
+    else:
+        text = f"Add instances for {missing:,} more tasks. Each task needs one{that}"
+    text += ": `moorage agent`"
+    if (like := instance_like(funnel.fleet, rules)) is None:
+        return Remedy(text)  # Its attributes cannot be made up. The text has all that it needs.
+    capacity = Resources().plus(demand, 1 if one_each else missing)
+    for each in of_daemons:
+        capacity = capacity.plus(each)
+    count = missing if one_each else 1
+    return Remedy(text, (partial(Trial.add_instances, like=like, capacity=capacity, count=count),))
+
+
+def instance_like(fleet: Fleet, rules: Sequence[Rule]) -> Instance | None:
+    """The largest that has the attributes which the rules ask for."""
+    of_attributes = [rule.passed for rule in rules if isinstance(rule, AgentRule | MemberOf)]
+    fitting = (
+        host
+        for row, host in enumerate(fleet.instances)
+        if host.registered and all(passed[row] for passed in of_attributes)
+    )
+    return max(fitting, key=lambda host: host.capacity.amounts, default=None)

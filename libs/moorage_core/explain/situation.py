@@ -68,6 +68,14 @@ class ControlPlaneHealth:
         return found
 
 
+@dataclass(slots=True)
+class DryRunBudget:
+    """Bounds the dry runs that check advice, since the dashboard asks again every few seconds."""
+
+    work_left: int = 60_000
+    """See `MAX_WORK` in plan/dry_run.py."""
+
+
 @dataclass(frozen=True)
 class Situation:
     """Use one for all the explanations of one instant, so that the fleet is built only once."""
@@ -80,6 +88,7 @@ class Situation:
     """For a caller that has a scheduler cache already."""
     definitions: Mapping[str, Revision] = field(default_factory=dict)
     """Those of waiting tasks and stalled services, by name. They show what may have host data."""
+    dry_runs: DryRunBudget = field(default_factory=DryRunBudget)
 
     @cached_property
     def fleet(self) -> Fleet:

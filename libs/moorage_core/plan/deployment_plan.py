@@ -63,11 +63,12 @@ def plan_deployment(dry_run: DryRun, admission: Admission, request: AdmissionReq
     change, plan.warnings = decision.change, decision.warnings
     if new := change.service:
         plan.creates = new.state is ServiceState.ACTIVE and not (old and old.state is new.state)
-        before, after = _routes(old), _routes(new)
+        before, after = _routes(old), _routes(new.as_asked)
         plan.routes_added = tuple(each for each in after if each not in before)
         plan.routes_removed = tuple(each for each in before if each not in after)
         plan.steps = _steps(old, new)
         if old and not plan.creates:
+            new = new.as_asked
             plan.changes = differences(
                 old, _definition(admission, old), new, _definition(admission, new)
             )
@@ -117,6 +118,7 @@ def describe_plan(plan: Plan) -> ecs.Json:
         "reason": plan.reason,
         "warnings": plan.warnings,
         "changes": [{"field": each.field, "effect": each.effect} for each in plan.changes],
+        "runsBeforeRelease": forecast.before_release is not None,
         "steps": plan.steps,
         "routes": {"add": plan.routes_added, "remove": plan.routes_removed},
         "start": [place(task) | {"cause": plan.cause_of(task)} for task in forecast.start],

@@ -51,6 +51,7 @@ _POLICY = Policy(
 _HEALTHY: dict[str, Any] = {"health": Health.HEALTHY, "target_health": Health.HEALTHY}
 MAX_WORK = 5_000_000
 """The most tasks to look at, summed over all steps. Thousands that roll singly exceed it."""
+WORK_PER_STEP = 50
 
 
 @dataclass(slots=True)
@@ -62,6 +63,7 @@ class Forecast:
     blocker: str = ""
     cut_short: bool = False
     """Whether the run reached `MAX_WORK`."""
+    work: int = 0
     before_release: NextRelease | None = None
     """Set if the release waits for its `beforeRelease`, which is assumed to succeed."""
     start: list[Task] = field(default_factory=list)
@@ -91,7 +93,9 @@ class DryRun:
         self._latest: dict[str, Task] = {}
         """The last version of each task of this run, including those that were retired."""
 
-    def play(self, admitted: Change, service: str, position: str) -> Forecast:
+    def play(
+        self, admitted: Change, service: str, position: str, most_work: int | None = None
+    ) -> Forecast:
         """Commits the change that admission made of the event at `position`, and follows it."""
         group, forecast = group_of(service), Forecast()
         before = {task.id: task for task in self.cluster.tasks_of(group) if task.live}
@@ -100,12 +104,12 @@ class DryRun:
         self._create_backlog_of(competing)
         self._commit(admitted)
         forecast.before_release = admitted.service.next_release if admitted.service else None
-        work = 0
+        most_work = MAX_WORK if most_work is None else most_work
         while True:
             answers = (each for each in self._answers if each.request.position == position)
             forecast.answer = next(answers, None)
-            work += len(self.cluster.tasks_of(group))
-            forecast.cut_short = work > MAX_WORK
+            forecast.work += WORK_PER_STEP + len(self.cluster.tasks_of(group))
+            forecast.cut_short = forecast.work > most_work
             if forecast.answer or forecast.cut_short:
                 break
             progressed = (
@@ -121,6 +125,13 @@ class DryRun:
         after = {task.id: task for task in self._latest.values() if task.group == group}
         _classify_tasks(forecast, before, after)
         return forecast
+
+    def stop(self, tasks: Iterable[Task]) -> None:
+        """As an operator would, and waits until they have stopped."""
+        tasks = list(tasks)
+        self._commit(Change(tasks=[task.stop(self.now, "") for task in tasks if task.live]))
+        for group in {task.group for task in tasks}:
+            self._act_as_agents(group)
 
     def _waiting_groups(self) -> list[str]:
         """In the order in which placement serves them."""
