@@ -34,7 +34,7 @@ class Trial:
         self._stopped: Collection[Task] = ()
         self._daemons: list[str] = []
 
-    def change_spec(self, **changes: Any) -> None:
+    def change_spec(self, /, **changes: Any) -> None:
         self.service = self.service.with_spec(**changes)
 
     def change_target(self, *, replaces_tasks: bool = False, **changes: Any) -> None:
@@ -56,7 +56,7 @@ class Trial:
         demand = replace(self.service.spec.target.demand, file_systems=())
         self.change_target(runtime=None, capabilities=(), demand=demand)
 
-    def change_demand(self, **changes: Any) -> None:
+    def change_demand(self, /, **changes: Any) -> None:
         demand = replace(self.service.spec.target.demand, **changes)
         self.change_target(demand=demand, replaces_tasks=True)
 
