@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from moorage_agent import agent as agent_module
 from moorage_agent.agent import Agent
@@ -24,13 +25,15 @@ from moorage_agent.runtimes.process import shim
 from moorage_agent.runtimes.process.runtime import ProcessRuntime
 from moorage_agent.runtimes.process.user import task_user
 from moorage_agent.task_secrets import TaskSecrets
-from moorage_core.model.agent_protocol import Hello, Inventory, ReadLogs
+from moorage_core.model.agent_protocol import Hello, Inventory, Orders, ReadLogs
+from moorage_core.model.container_secrets import ContainerSecrets
 from moorage_core.model.lifecycle import RUNNING, STARTING, STOPPED, Fault, Health, StopCode
 from tests.support.scripted_gateway import (
     PATIENCE,
     TOKEN,
     ScriptedGateway,
     after,
+    assignment,
     container,
     eventually,
 )
@@ -267,3 +270,15 @@ async def test_tasks_start_while_the_agents_package_is_being_replaced(gateway, a
     monkeypatch.setattr(shim, "__file__", "/no/longer/installed.py")
     order = await gateway.assign(shell(IDLE, healthCheck={"command": ["CMD", "true"]}))
     await gateway.reaches(order, RUNNING, health=Health.HEALTHY)
+
+
+async def test_a_command_that_runs_once_ends_with_its_last_lines_and_no_secret(gateway, agent):
+    order = replace(
+        assignment(shell("seq 30; echo using $DB >&2; exit 3")),
+        runs_once="app",
+        secrets={"app": ContainerSecrets(variables={"DB": "hunter2"})},
+    )
+    await gateway.send(Orders(assign=(order,)))
+    stopped = await gateway.reaches(order, STOPPED)
+    assert stopped.containers[0].exit_code == 3
+    assert stopped.last_lines.splitlines() == [*map(str, range(12, 31)), "using ***"]

@@ -1,5 +1,7 @@
 """A release waits for its `beforeRelease`, which runs once, and changes nothing if it fails."""
 
+import json
+
 import pytest
 
 from moorage_agent_gateway.instance_change import InstanceChange
@@ -14,12 +16,12 @@ from moorage_core.recovery import repair
 from moorage_core.recovery.published import Published
 from moorage_core.rollout.context import Context
 from moorage_core.rollout.reconcile import reconcile
+from moorage_core.spec.before_release import reduced_to
 from tests.support.specs import deletion, member, mounting, on_port, queue, service
 from tests.support.world import GATEWAY_POLICY
 
 MIGRATE = {"beforeRelease": {"command": ["./migrate"], "timeout": "10m"}}
 UPDATE = {"action": "update", "serviceName": "web"}
-ABLE = {"moorage.capability.before-release": "", "moorage.capability.target-checks": ""}
 
 
 def web(version, count=2, *size, fields=None, **options):
@@ -60,7 +62,7 @@ async def exits(world, code=0, lines="", digest=None):
 @pytest.fixture
 async def serving(world):
     """Two tasks of version 1, which had no `beforeRelease`."""
-    await world.join("a", attributes=ABLE)
+    await world.join("a")
     assert await world.deploy(service("web", 2, env={"V": 1})) == "completed"
     world.forget()
     return world
@@ -110,7 +112,7 @@ async def test_a_failure_changes_nothing_and_is_answered_with_the_code_and_last_
 
 
 async def test_a_new_service_starts_no_task_until_it_has_succeeded(world):
-    await world.join("a", attributes=ABLE)
+    await world.join("a")
     first = await start(world, web(1))
     await exits(world, 1)
     assert world.result(first) == "failed"
@@ -122,11 +124,11 @@ async def test_a_new_service_starts_no_task_until_it_has_succeeded(world):
 
 
 async def test_scaling_moving_going_back_and_restarting_the_same_code_do_not_run_it(world):
-    await world.join("a", attributes=ABLE)
+    await world.join("a")
     fixed = {"versionConsistency": "disabled", "image": "app@sha256:" + "b" * 64}
     await start(world, web(1, **fixed))
     await exits(world)
-    await world.join("b", attributes=ABLE)
+    await world.join("b")
     on_b = [{"type": "memberOf", "expression": "ec2InstanceId == b"}]
     for change in {"desiredCount": 3}, {"placementConstraints": on_b}, {"forceNewDeployment": True}:
         assert await world.deploy(UPDATE | change) == "completed"
@@ -182,7 +184,7 @@ async def test_a_deletion_or_the_old_file_ends_the_wait(serving, event):
 
 
 async def test_it_waits_for_quota_with_a_reason_and_has_a_time_limit(world):
-    await world.join("a", attributes=ABLE)
+    await world.join("a")
     await world.quota(queue("shop", tasks=0))
     event = member("web", 1, of="shop", fields=MIGRATE)
     assert "no instance within its timeout of 10m: QUOTA" in (await world.plan(event)).reason
@@ -198,7 +200,7 @@ async def test_it_waits_for_quota_with_a_reason_and_has_a_time_limit(world):
 
 
 async def test_it_needs_no_host_port_and_the_plan_shows_it(world):
-    await world.join("a", attributes=ABLE)
+    await world.join("a")
     await world.deploy(service("web", 1, bounds=(0, 100), **on_port(80)))
     plan = await world.plan(web(2, 1, bounds=(0, 100), **on_port(80)))
     assert (plan.result, len(plan.forecast.start)) == ("completed", 1)
@@ -217,7 +219,7 @@ async def test_it_is_not_created_until_kafka_has_the_release(serving):
 
 async def test_a_lost_host_fails_the_release_and_says_that_the_outcome_is_unknown(serving):
     position = await start(serving, web(2))
-    await serving.join("b", attributes=ABLE)
+    await serving.join("b")
     await serving.lose("a")
     await serving.settle()
     assert "has an unknown outcome" in serving.answer(position).reason
@@ -295,3 +297,38 @@ async def test_a_repair_of_the_ledger_fails_a_release_that_it_could_run_again(se
 )
 async def test_bad_input_is_refused_by_field(world, event, field):
     assert world.answer(await world.publish(event)).reason.startswith(field)
+
+
+@pytest.mark.parametrize("named", [{}, {"taskDefinition": "web:1"}])
+async def test_a_rollback_fails_a_waiting_release_and_runs_nothing(serving, named):
+    world = serving
+    await start(world, web(2))
+    await exits(world)
+    waiting = await start(world, web(3))
+    back = await start(world, {"action": "rollback", "serviceName": "web"} | named)
+    await exits(world)
+    assert (world.result(waiting), world.result(back)) == ("failed", "completed")
+    assert {task.definition for task in world.tasks()} == {named.get("taskDefinition", "web:2")}
+    assert len(runs(world)) == 2
+
+
+async def test_the_stages_of_a_strategy_come_after_it(serving):
+    world = serving
+    blue_green = {"deploymentConfiguration": {"strategy": "BLUE_GREEN", "bakeTimeInMinutes": 5}}
+    position = await start(world, web(2, fields=blue_green))
+    assert world.service().deployment.staged is None
+    await exits(world)
+    assert (world.service().deployment.staged.stage, len(world.tasks())) == ("BAKE_TIME", 4)
+    await world.settle()
+    assert world.result(position) == "completed"
+
+
+def test_only_its_container_runs_with_those_that_it_depends_on():
+    waits = {"dependsOn": [{"containerName": "proxy", "condition": "START"}]}
+    serves = {"portMappings": [{"containerPort": 80}], "restartPolicy": {"enabled": True}}
+    containers = [{"name": "worker"}, {"name": "app"} | waits | serves, {"name": "proxy"}]
+    stated = json.dumps({"family": "web", "memory": 64, "containerDefinitions": containers})
+    assert json.loads(reduced_to(stated, "app"))["containerDefinitions"] == [
+        {"name": "app", "essential": True} | waits,
+        {"name": "proxy", "essential": False},
+    ]
