@@ -7,7 +7,7 @@ import pytest
 from moorage_core.model.commit import Change
 from moorage_core.model.history import ChangeKind
 from moorage_core.model.strategy import Strategy
-from tests.scenarios.test_image_digests import ONE, THREE, TWO, Hosts
+from tests.support.image_digests import ONE, THREE, TWO, Hosts
 from tests.support.specs import DAEMON, mounting, service, with_breaker
 
 PROMOTE = {"action": "promote", "serviceName": "web"}

@@ -8,8 +8,12 @@
 - `revisions`: finds or registers the revision of its task definition.
 - `routing`: works out its routes, aliases and target checks. `memberships` has ELB's and
   Cloud Map's part, and `claims` refuses what another service already has.
+- `strategy`: checks its strategy and hooks.
 - `apply`: builds the service's new record, and begins a deployment if one is needed.
 - `answers`: answers the event, or leaves it pending, and supersedes older ones.
+
+`release_actions` decides a promotion, and a rollback during a release. Any other rollback is an
+update, to the revision that `earlier_revisions` chooses.
 
 `diff` names the fields that an event changed, for plans.
 """
