@@ -66,26 +66,30 @@ class ExecSession:
 
     async def _serve(self) -> None:
         try:
-            ended = Ended(await self._run_command(await self._start))
+            await self._run_command(await self._start)
         except CannotStart as cause:
-            ended = Ended(CANNOT_RUN, str(cause))
+            await exec_stream.send(self._socket, Ended(CANNOT_RUN, str(cause)))
         except (HostFault, OSError) as error:
-            ended = Ended(error=f"The command failed on its host: {error}")
-        await exec_stream.send(self._socket, ended)
+            failure = Ended(error=f"The command failed on its host: {error}")
+            await exec_stream.send(self._socket, failure)
         # The client closes the stream. Doing it here could discard output that is on its way.
         await asyncio.Event().wait()
 
-    async def _run_command(self, start: Start) -> int:
+    async def _run_command(self, start: Start) -> None:
         execution = await self._execute(start)
         try:
             await exec_stream.until_first(
-                execution.copy_output(self._send_output),
+                self._report(execution),
                 self._copy_input(execution, start),
                 self._follow_size(execution),
             )
-            return await execution.wait()
         finally:
             await execution.close()
+
+    async def _report(self, execution: Execution) -> None:
+        """A command may close its output, and go on reading its input."""
+        await execution.copy_output(self._send_output)
+        await exec_stream.send(self._socket, Ended(await execution.wait()))
 
     async def _send_output(self, output: Output) -> None:
         await exec_stream.send(self._socket, output)

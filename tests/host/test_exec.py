@@ -170,7 +170,7 @@ async def test_a_command_runs_in_its_container_with_pipes_or_a_terminal(
     await plane.up()
     await plane.up("api")
     async with host_of(kind, Joining(plane), engine, tmp_path) as host:
-        await host.start()
+        (await host.start()).outrank_the_machine()
         side = shell(IDLE, "side", essential=False)
         app = shell(f"{SURROUNDINGS}; {IDLE}", workingDirectory="/tmp")
         mode = {"networkMode": "awsvpc"} if kind == "process" else {}
@@ -244,19 +244,24 @@ async def test_the_aws_cli_and_tokens_across_replicas_and_over_tls(plane, tmp_pa
         assert "5 s without input or output" in ended.error
         assert not running(task, "/bin/sleep", "704")
 
+    async def with_its_output_closed():
+        script = "exec >&- 2>&-; exit $(($(wc -c) % 256))"
+        code, _, _ = await piped(plane, "web", "--", "sh", "-c", script, given=bytes(2**20 + 9))
+        assert code == 9
+
     # As behind a load balancer: the agent's own connection reaches the second gateway, and those
     # of its streams the first.
     async with balancing(*reversed(plane.gateway_urls)) as balanced:
         host = RealHost(tmp_path / "agent", f"https://127.0.0.1:{balanced}", at.join_token)
         host.environ["MOORAGE_CA_FILE"] = made.ca_file
         try:
-            await host.start()
+            (await host.start()).outrank_the_machine()
             await plane.complete(service(shell(IDLE)))
             [task] = (await plane.cluster()).tasks
             once = await session("echo", "hello")
             assert await open_stream(plane, once, other_api) == (b"hello\n", Ended(0))
             assert "has been used" in (await open_stream(plane, once))[1].error
-            await asyncio.gather(with_the_aws_cli(), left_idle())
+            await asyncio.gather(with_the_aws_cli(), left_idle(), with_its_output_closed())
 
             unused = await session("true")
             await plane.ledger.account.revoke_key(key.id)
@@ -271,9 +276,9 @@ async def test_the_aws_cli_and_tokens_across_replicas_and_over_tls(plane, tmp_pa
         finally:
             await host.close()
 
-    events = plane.details("Moorage Command Executed")
+    events = plane.details("Moorage Command Executed", accessKeyId=key.id)
     assert sorted(each["command"][0] for each in events) == ["/bin/sleep", "echo", "sh"]
-    assert {(each["accessKeyId"], each["accessKeyName"]) for each in events} == {(key.id, "ann")}
+    assert {each["accessKeyName"] for each in events} == {"ann"}
     assert "stty" not in json.dumps(plane.cluster_events)
 
 

@@ -84,7 +84,7 @@ def _choose_task(cluster: Cluster, name: str) -> Task:
     if service := cluster.services.get(name):
         current = service.spec.target.template_hash
         tasks = sorted(
-            (each for each in cluster.tasks.values() if each.group == service.group and each.live),
+            (each for each in cluster.tasks_of(service.group) if each.live),
             key=lambda each: (
                 each.state is not RUNNING,
                 each.template_hash != current,
