@@ -319,6 +319,18 @@ async def test_a_release_that_does_not_fit_leaves_an_old_tasks_place_to_its_repl
         assert (len(world.running(1, "job")), len(world.running(2, "job"))) == (2, 1)
 
 
+async def test_old_tasks_that_were_waiting_when_the_release_began_still_start(world):
+    await world.quota(queue("q", tasks=1))
+    await world.release(job(1, 1), 10)
+    await world.release(job(1, 2), 10)
+    await world.release(staged(job(2), CANARY, pause(Stage.PRE_SCALE_UP)), 10)
+    assert "job:1, has only 1 of 2 tasks: QUOTA" in world.service("job").status.blocker
+
+    await world.quota(queue("q", tasks=4))
+    await world.wait(10)
+    assert (len(world.running(1, "job")), world.service("job").status.blocker) == (2, "")
+
+
 async def test_a_service_with_no_ports_bakes_too(world):
     await world.release(service("job", 2), 10)
     position = await world.publish(staged(service("job", 2, env={"V": 2}), BLUE_GREEN))

@@ -85,8 +85,8 @@ def both_do_not_fit(service: Service, staged: StagedRelease, placed: int, blocke
 
 def old_tasks_lacking(old: Service, count: int, blocker: Blocker) -> str:
     return (
-        f"unable to keep {old.spec.target.definition} at full size during the release, with "
-        f"{count} of {old.spec.desired} tasks: {blocker}. To restore them, {_add_capacity(blocker)}"
+        f"the old revision, {old.spec.target.definition}, has only {count} of {old.spec.desired} "
+        f"tasks: {blocker}. To restore the others, {_add_capacity(blocker)}"
     )
 
 

@@ -17,6 +17,11 @@ from moorage_core.rollout.strategies.rolling import least_trusted_first
 from moorage_core.rollout.view import ServiceView
 from moorage_core.scheduler.feasibility import Fit, Need
 
+_REASONS = {
+    HEALTH_CHECK: "It failed its health check, and was replaced",
+    FALLBACK: "It was still waiting when a release began",
+}
+
 
 def keep_at_full_size(view: ServiceView) -> Generator[Action, None, bool]:
     """Returns whether new tasks must wait, because old ones need the capacity."""
@@ -39,6 +44,8 @@ def keep_at_full_size(view: ServiceView) -> Generator[Action, None, bool]:
 def _cause_to_leave(view: ServiceView, task: Task) -> str:
     if task.template_hash in view.service.deployment.withdrawn:
         return causes.DEFINITION
+    if task.state is WAITING and task.cause != FALLBACK:
+        return FALLBACK  # Of an old revision's tasks, placement takes only fallback tasks.
     if view.is_on_draining(task):
         return causes.DRAIN
     # One that was never healthy stays: its replacement would do no better.
@@ -56,8 +63,7 @@ def _stop_leaving(
     needed = {task.id for task, _ in running[:lacking]}
     for task, cause in leaving:
         if task.id not in needed and view.left_in_batch > 0:
-            reason = "An old task that fails its health check" if cause == HEALTH_CHECK else None
-            yield Stop(task, cause, reason=reason)
+            yield Stop(task, cause, reason=_REASONS.get(cause))
 
 
 def _stop_surplus(view: ServiceView, staying: list[Task], surplus: int) -> Actions:
@@ -118,7 +124,7 @@ def _take_capacity_back(
 def report_if_both_do_not_fit(view: ServiceView) -> Actions:
     """No old task makes way, so a new one that fits nowhere holds up the release."""
     tasks, staged = view.tasks, view.service.deployment.staged
-    if staged is None or not (waiting := tasks.waiting()) or view.results.stall:
+    if staged is None or not (waiting := tasks.waiting()):
         return
     yield WakeOnCapacity()
     fit = view.fit()

@@ -6,6 +6,7 @@ the old tasks until CLEAN_UP, and from then on `rolling` stops them.
 
 import hashlib
 from collections.abc import Generator
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,7 +47,8 @@ def _review(view: ServiceView) -> Actions:
     """Drops the stages if there are no tasks to replace, and follows a change of strategy."""
     service, staged, tasks = view.service, _staged(view), view.tasks
     just_begun = staged.stage is Stage.PRE_SCALE_UP and not (staged.pause or staged.hooks_passed)
-    if not service.spec.desired or (just_begun and not (tasks.outdated or tasks.stopped)):
+    replaces = any(task.instance for task in chain(tasks.outdated.values(), tasks.stopped))
+    if not service.spec.desired or (just_begun and not replaces):
         yield UpdateService(service.with_deployment(staged=None))
     elif staged.strategy != (asked := service.spec.strategy):
         # Once the new tasks are up, the step and the hooks passed refer to the old strategy.
