@@ -331,6 +331,15 @@ async def test_old_tasks_that_were_waiting_when_the_release_began_still_start(wo
     assert (len(world.running(1, "job")), world.service("job").status.blocker) == (2, "")
 
 
+async def test_the_new_revision_preempts_nobody(world):
+    await world.quota(queue("q", tasks=3))
+    await world.release(member("low", 1, of="q"), 10)
+    await world.release(job(1, priority=5), 10)
+
+    assert await world.release(staged(job(2, priority=5), CANARY), 60) == "blocked"
+    assert world.stopped == []
+
+
 async def test_a_service_with_no_ports_bakes_too(world):
     await world.release(service("job", 2), 10)
     position = await world.publish(staged(service("job", 2, env={"V": 2}), BLUE_GREEN))

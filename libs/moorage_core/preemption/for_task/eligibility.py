@@ -115,7 +115,7 @@ def preemptors_of(cluster: Cluster, service: Service) -> list[Task]:
     """The service's blocked tasks that may preempt, oldest first.
 
     They are only as many as it lacks of its desired count: the extra tasks of a rollout stop
-    nobody. A rollout that has stalled may have one more, so that it can go on.
+    nobody. A rolling update that has stalled may have one more, so that it can go on.
     """
     spec = service.spec
     live = [task for task in cluster.tasks_of(service.group) if task.live]
@@ -130,7 +130,8 @@ def preemptors_of(cluster: Cluster, service: Service) -> list[Task]:
     ]
     blocked.sort(key=lambda task: task.created_at)
     if not spec.daemon:
-        wanted = spec.desired + 1 if service.status.stalled else spec.desired
+        one_more_helps = service.status.stalled and not service.deployment.keeps_old_tasks
+        wanted = spec.desired + 1 if one_more_helps else spec.desired
         have_an_instance = sum(1 for task in live if task.instance or task.nominated_instance)
         blocked = blocked[: max(wanted - have_an_instance, 0)]
     return blocked[:MAX_PREEMPTORS_PER_COMMIT]
