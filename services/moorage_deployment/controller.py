@@ -60,7 +60,8 @@ class DeploymentController(Controller):
         self._queue.add(task.service for task in commit.tasks if task.state in ENDING)
         self._queue.add_delayed(map(service_of, {task.group: None for task in commit.tasks}))
         self._queue.add(service_before_release(t.group) for t in commit.tasks if t.one_run)
-        self._capacity_changed |= bool(commit.remaining_resources or commit.usage)
+        # A retired task frees the capacity and the quota that it had kept for its replacement.
+        self._capacity_changed |= bool(commit.remaining_resources or commit.usage or commit.retired)
         if commit.instances:
             self._instances_changed = True
             self._queue.add(self._scheduler_cache.daemons)
