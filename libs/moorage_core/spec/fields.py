@@ -142,6 +142,8 @@ def _no_equals_sign(name: str) -> str:
 
 
 Number = Annotated[int, BeforeValidator(_not_a_boolean)]
+Fraction = Annotated[float, BeforeValidator(_not_a_boolean)]
+"""It may come as text, since a YAML file's decimals are kept as they were typed."""
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_no_nul)]
 Name = Annotated[Text, AfterValidator(_valid_name)]
 VariableName = Annotated[Text, Field(min_length=1), AfterValidator(_no_equals_sign)]

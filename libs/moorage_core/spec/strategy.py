@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from moorage_core.errors import Invalid
 from moorage_core.model.strategy import PauseHook, Stage, Strategy, StrategyName, TrafficStep
-from moorage_core.spec.fields import Document, either_case, validate
+from moorage_core.spec.fields import Document, Fraction, either_case, validate
 
 FIELD = "deploymentConfiguration"
 MAX_HOOKS = 10
@@ -40,8 +40,8 @@ def _in_tenths(percent: float) -> float:
     return percent
 
 
-_Minutes = Annotated[float, Field(ge=0, le=1440, strict=True)]
-_Percent = Annotated[float, Field(le=100, strict=True), AfterValidator(_in_tenths)]
+_Minutes = Annotated[Fraction, Field(ge=0, le=1440)]
+_Percent = Annotated[Fraction, Field(ge=0, le=100), AfterValidator(_in_tenths)]
 
 
 class _Canary(Document):
@@ -55,7 +55,7 @@ class _Linear(Document):
 
 
 class _Timeout(Document):
-    timeout_in_minutes: Annotated[float, Field(ge=1, le=20_160, strict=True)] = 1440
+    timeout_in_minutes: Annotated[Fraction, Field(ge=1, le=20_160)] = 1440
     action: Annotated[Literal["ROLLBACK", "CONTINUE"], either_case("upper")] = "ROLLBACK"
 
 

@@ -18,6 +18,7 @@ def pausing(*stages, **more):
     [
         ({"strategy": "ROLLING", "bakeTimeInMinutes": 0}, []),
         ({"strategy": "blue_green", "bakeTimeInMinutes": 0.5}, [(100, 30)]),
+        (CANARY | {"canaryConfiguration": {"canaryPercent": "12.5"}}, [(12.5, 600), (100, 0)]),
         (CANARY, [(5, 600), (100, 0)]),
         (CANARY | {"canaryConfiguration": {"canaryPercent": 100}}, [(100, 0)]),
         (
@@ -48,6 +49,7 @@ def test_a_pause_hook_keeps_its_stages_in_order_and_its_timeout():
         ({"bakeTimeInMinutes": float("nan")}, "bakeTimeInMinutes:"),
         ({"canaryConfiguration": {"canaryPercent": 0}}, "canaryConfiguration.canaryPercent:"),
         ({"canaryConfiguration": {"canaryPercent": 1.25}}, "canaryConfiguration.canaryPercent:"),
+        ({"linearConfiguration": {"stepPercent": "-inf"}}, "linearConfiguration.stepPercent:"),
         ({"linearConfiguration": {"stepPercent": 2}}, "linearConfiguration.stepPercent:"),
         (CANARY | pausing(), "lifecycleHooks[0].lifecycleStages:"),
         (CANARY | pausing("PRODUCTION_TRAFFIC_SHIFT"), "lifecycleHooks[0].lifecycleStages:"),
