@@ -11,6 +11,7 @@ from redis import ResponseError
 
 from moorage_core.errors import Unavailable
 from moorage_core.model.account_changes import ClusterConfigured, TagsChanged, TokenUsed
+from moorage_core.model.caller import Caller
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.secret import PublicKey
@@ -33,9 +34,15 @@ class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
     """SigV4 needs the secret itself, and not a hash of it. Empty while it is encrypted."""
     name: str = ""
     read_only: bool = False
+    queues: tuple[str, ...] = ()
+    """Those that it is bound to."""
     created_at: Instant = 0
     encrypted_secret: str = ""
     """As base64, since a script parses this record, and Lua cannot read msgpack's binary type."""
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.name or self.id, self.queues)
 
     def encrypted(self, key: PublicKey) -> "AccessKey":
         ciphertext = base64.b64encode(encrypt(key, self.secret.encode(), self._context)).decode()
@@ -76,12 +83,13 @@ class Account:
         self._redis, self._commit = redis, commit
         self._current_key = CurrentKey(redis, commit)
 
-    async def create_key(self, name: str, read_only: bool) -> AccessKey:
+    async def create_key(self, name: str, read_only: bool, queues: Sequence[str] = ()) -> AccessKey:
         key = AccessKey(
             id=f"MOOR{secrets.token_hex(8).upper()}",
             secret=secrets.token_hex(20),
             name=name,
             read_only=read_only,
+            queues=tuple(queues),
             created_at=self._redis.now(),
         )
         stored = key  # In an installation that has no encryption key, it stays in clear.

@@ -13,6 +13,8 @@ from moorage_ledger.connection import Connection
 class Credential(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
+    queues: tuple[str, ...] = ()
+    """Those that it is bound to."""
     issued_at: Instant = 0
     token_hash: str = ""
     """Of the token that it presents to the gateway. Empty if its kind has none."""

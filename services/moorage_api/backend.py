@@ -1,5 +1,7 @@
 """What every operation is given: the ledger, the settings, and an up-to-date view of a cluster."""
 
+import copy
+
 from moorage_api.arns import name_in
 from moorage_api.errors import ApiError, invalid
 from moorage_api.view import View
@@ -7,6 +9,7 @@ from moorage_controller.replica import Replica
 from moorage_controller.watch import Watch
 from moorage_core.ecs import Json
 from moorage_core.errors import Unavailable
+from moorage_core.model.caller import UNBOUND
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.lifecycle import Instant
 from moorage_ledger.account import AccessKey
@@ -31,6 +34,13 @@ class Backend:
         self._own_key = AccessKey(
             id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
         )
+        self.caller = UNBOUND
+
+    def acting_as(self, key: AccessKey) -> "Backend":
+        """For one request, which was signed with that key."""
+        acting = copy.copy(self)
+        acting.caller = key.caller
+        return acting
 
     async def key(self, key_id: str) -> AccessKey | None:
         if key_id == self._own_key.id:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from moorage_core.errors import Invalid
+from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.service import Request, request_key
 from moorage_core.spec.decoding import decode_event
@@ -29,16 +30,19 @@ class AdmissionRequest:
     offset: int = 0
     timestamp: int = 0
     """These two are those of its Kafka record, if it has one."""
+    caller: Caller = UNBOUND
 
     def decided_in(self, clusters: Container[str]) -> str:
         """The default cluster rejects a request for one that is not among `clusters`."""
         return self.cluster if self.cluster in clusters else DEFAULT_CLUSTER
 
 
-def direct_request(event: DeploymentEvent, position: str) -> AdmissionRequest:
+def direct_request(
+    event: DeploymentEvent, position: str, caller: Caller = UNBOUND
+) -> AdmissionRequest:
     """For an event that does not come through Kafka. `position` must be unique, and is its id."""
-    request = Request(id=position, position=position, warnings=event.warnings)
-    return AdmissionRequest(request, event.cluster, event.service_name, event)
+    request = Request(id=position, position=position, warnings=event.warnings, by=caller.name)
+    return AdmissionRequest(request, event.cluster, event.service_name, event, caller=caller)
 
 
 def read_request(

@@ -123,6 +123,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Of the event's content. Set only if the publisher chose the id, which may then repeat."""
     warnings: tuple[str, ...] = ()
     traceparent: str = ""
+    by: str = ""
+    """The name of the credential that sent it, if that is known."""
     adjusts: bool = False
     """Whether the event began no deployment, and changed only the count or the like."""
 
