@@ -97,5 +97,5 @@ async def test_a_canary_is_promoted_and_rolled_back_and_a_failure_stays_in_view(
     await page.get_by_role("link", name="job", exact=True).click()
     await expect(region(page, "Rolled back")).to_contain_text("3 tasks of job:2 failed")
     await page.get_by_role("link", name="Output of a failed task").click()
-    await expect(region(page, "Containers")).to_contain_text("exit code 3")
+    await expect(region(page, "Containers")).to_contain_text("exited with 3")
     await expect(region(page, "Logs")).to_contain_text("Container app is simulated")
