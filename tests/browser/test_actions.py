@@ -1,5 +1,7 @@
 """Changing a cluster from the dashboard, and following a release there."""
 
+import re
+
 from playwright.async_api import expect
 
 from tests.support import dashboard
@@ -28,7 +30,7 @@ async def confirm(page, label):
     await expect(dialog).to_have_count(0)
 
 
-async def test_scaling_stopping_and_draining_each_need_a_confirmation(plane, page):
+async def test_scaling_rolling_back_stopping_and_draining_need_a_confirmation(plane, page):
     await dashboard.up(plane)
     agent = await plane.join()
     await plane.complete(service("web", 1))
@@ -48,10 +50,19 @@ async def test_scaling_stopping_and_draining_each_need_a_confirmation(plane, pag
     await expect(region(page, "Rollout")).to_contain_text("2 / 2")
     await expect(region(page, "History")).to_contain_text("desiredCount 1 → 2")
 
-    await page.locator("table.tasks a.id").first.click()
+    await plane.complete(service("web", 1, env={"V": 2}))
+    latest = region(page, "History").get_by_role("row").nth(1)
+    await expect(latest).to_contain_text(re.compile("web:2.*completed"))
+    await expect(await press(page, "Roll back")).to_contain_text("Roll web back to web:1?")
+    await dialog.get_by_role("button", name="Roll back").click()
+    await expect(page.locator("table.tasks tbody tr")).to_have_text([re.compile("web:1running")])
+
+    await page.locator("table.tasks a.id").click()
     await confirm(page, "Stop")
-    [stopped] = await until(lambda: plane.tasks("STOPPED"))
-    assert stopped["stoppedReason"] == "Task stopped from the dashboard"
+    await expect(region(page, "Why it was stopped")).to_contain_text("stopped from the dashboard")
+    await until(
+        lambda: any(each["taskArn"][-32:] not in page.url for each in plane.tasks("RUNNING"))
+    )
 
     await visit(page, f"instances/{agent.instance_id}")
     await confirm(page, "Drain")

@@ -22,6 +22,7 @@ from moorage_ledger.activity import Activity
 
 LOG_LINES = 300
 HISTORY_SHOWN = 10
+DEPLOYMENTS_READ = 50
 # On the overview.
 CAUSES_SHOWN, SERVICES_SHOWN, QUEUES_SHOWN = 3, 6, 3
 
@@ -116,14 +117,15 @@ async def one_service(request: PageRequest) -> Json:
     )
     own = situation.cluster.tasks_of(service.group)
     entries = describe_history(await ledger.history.entries(service.name, HISTORY_SHOWN + 1))
+    deployments = await ledger.history.deployment_changes(service, DEPLOYMENTS_READ)
     return {
         "service": services.details(service, situation),
         "release": releases.under_way(situation.cluster.name, service),
         "history": {
             "entries": entries[:HISTORY_SHOWN],
             "more": len(entries) > HISTORY_SHOWN,
-            "previous": releases.previous_revision(service, entries),
         },
+        "rollbackTarget": releases.rollback_target(service, deployments),
         "explanation": explain_service(service, situation, events, stopped),
         "events": service_history.events(events),
         **await _task_list(request, own, lambda task: task.group == service.group),

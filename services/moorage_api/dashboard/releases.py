@@ -1,11 +1,16 @@
-"""A service's release under way, and its history."""
+"""A service's release under way, and where a rollback would take it."""
 
 from collections.abc import Sequence
 
 from moorage_core import ecs
+from moorage_core.admission import earlier_revisions, release_actions
 from moorage_core.ecs import Json
+from moorage_core.errors import Invalid
+from moorage_core.model.deployment import DeploymentState
+from moorage_core.model.history import SpecChange
 from moorage_core.model.service import Service
 from moorage_core.model.strategy import Stage, StagedRelease
+from moorage_core.spec.deployment_event import parse_event
 
 
 def under_way(cluster: str, service: Service) -> Json | None:
@@ -40,9 +45,14 @@ def _steps(staged: StagedRelease) -> list[Json]:
     ]
 
 
-def previous_revision(service: Service, history: Sequence[Json]) -> str | None:
-    """The last other revision that was released in full. `history` is newest first."""
-    completed = (each["taskDefinition"] for each in history if each["result"] == "completed")
-    return next(
-        (each for each in completed if each and each != service.spec.target.definition), None
-    )
+def rollback_target(service: Service, deployments: Sequence[SpecChange]) -> str | None:
+    """The task definition to which `moorage rollback` would go, if it would do anything."""
+    if service.deployment.state is DeploymentState.ROLLING_BACK:
+        return None
+    if release_actions.is_unfinished(service):
+        return service.status.last_good.definition if service.status.last_good else None
+    event = parse_event({"action": "rollback", "serviceName": service.name})
+    try:
+        return earlier_revisions.choose(service, deployments, event).definition
+    except Invalid:
+        return None

@@ -4,6 +4,7 @@ from collections import Counter
 
 from moorage_api.dashboard.query import without_ids
 from moorage_api.dashboard.tasks import stuck_among
+from moorage_core.admission import release_actions
 from moorage_core.ecs import Json
 from moorage_core.explain import Situation
 from moorage_core.model import task_visibility
@@ -13,7 +14,6 @@ from moorage_core.model.lifecycle import RUNNING, STOPPED, STOPPING, WAITING
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Concern, Hosts
-from moorage_core.rollout import decisions
 
 STAGES = ("running", "old", "unhealthy", "unknown", "starting", "waiting", "stopping")
 """The first three together are what `moorage services` counts as running."""
@@ -28,7 +28,8 @@ def sort_key(service: Service, situation: Situation) -> str:
     """Those in trouble first, then those that are changing."""
     latest = service.deployment
     trouble = latest.failure or latest.rolled_back or service.status.blocker
-    rank = 0 if trouble or _concerns(service, situation) else 2 if service.status.steady else 1
+    steady = service.status.steady and not service.next_release
+    rank = 0 if trouble or _concerns(service, situation) else 2 if steady else 1
     return f"{rank} {service.name}"
 
 
@@ -41,6 +42,8 @@ def _concerns(service: Service, situation: Situation) -> Counter[Concern]:
 def status(service: Service, situation: Situation) -> str:
     if service.state is not ServiceState.ACTIVE:
         return "deleted" if service.state is ServiceState.INACTIVE else "being deleted"
+    if service.next_release:
+        return "blocked" if service.next_release.blocker else "before release"
     if service.deployment.failure:
         return "failed"
     concerns = _concerns(service, situation)
@@ -61,6 +64,8 @@ def status(service: Service, situation: Situation) -> str:
 
 
 def _why(service: Service) -> str:
+    if waiting := service.next_release:
+        return waiting.blocker or f"{waiting.spec.target.definition} waits for beforeRelease"
     undone = service.deployment.rolled_back
     return service.deployment.failure or service.status.blocker or (undone.reason if undone else "")
 
@@ -123,7 +128,8 @@ def details(service: Service, situation: Situation) -> Json:
         "active": service.state is ServiceState.ACTIVE,
         "deployment": service.deployment.id,
         "inProgress": service.deployment.in_progress,
-        "releasing": decisions.can_fail(service) and service.status.last_good is not None,
+        "unfinished": release_actions.is_unfinished(service),
+        "nextDefinition": service.as_asked.spec.target.definition,
         "strategy": spec.strategy.name,
         "rolledBack": service.deployment.rolled_back,
     }

@@ -100,29 +100,29 @@ const promote = ({ name, definition }, { arn, pause }) =>
     "primary",
   );
 
-/** With no `revision`, it fails the release under way. It is refused if another has begun since. */
-export function rollBack({ name, definition, lastGood, deployment }, revision) {
+/** Unless the `target` is `named`, it does what `moorage rollback` does with no revision. */
+export function rollBack({ name, nextDefinition, unfinished, deployment }, target, { named } = {}) {
   return button("Roll back", {
-    title: `Roll ${name} back to ${revision ?? lastGood}?`,
-    text: revision
-      ? `Tasks of ${revision} replace those of ${definition}.`
-      : `The release of ${definition} fails, and its tasks stop.`,
+    title: `Roll ${name} back to ${target}?`,
+    text: unfinished
+      ? `The release of ${nextDefinition} ends as failed, and its tasks stop.`
+      : `Tasks of ${target} replace those of ${nextDefinition}, in a rolling update.`,
     dangerous: true,
     operation: "Moorage.RollBackService",
     body: ({ cluster }) => ({
       cluster,
       service: name,
       deploymentId: deployment,
-      taskDefinition: revision,
+      taskDefinition: named && target,
     }),
   });
 }
 
-export function serviceActions(service, release, previous) {
+export function serviceActions(service, release, rollbackTarget) {
   return (
     service.active && [
       release?.pause && promote(service, release),
-      service.releasing ? rollBack(service) : previous && rollBack(service, previous),
+      rollbackTarget && rollBack(service, rollbackTarget),
       !service.daemon && scale(service),
     ]
   );

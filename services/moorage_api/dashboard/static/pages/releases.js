@@ -56,7 +56,10 @@ function changes({ changes: all, moreChanges, cause }) {
 
 export function historyPanel(service, { entries, more }) {
   const canReturnTo = ({ result, taskDefinition }) =>
-    service.active && result === "completed" && taskDefinition !== service.definition;
+    service.active &&
+    result === "completed" &&
+    taskDefinition &&
+    taskDefinition !== service.definition;
   const command = `moorage history ${service.name}${clusterOption()}`;
   const columns = {
     When: ({ at }) => [moment(Date.parse(at)), note(since(Date.parse(at)), " ago")],
@@ -66,7 +69,7 @@ export function historyPanel(service, { entries, more }) {
       h(
         ".line.apart",
         badge(RESULTS[each.result], each.result),
-        canReturnTo(each) && each.taskDefinition && rollBack(service, each.taskDefinition),
+        canReturnTo(each) && rollBack(service, each.taskDefinition, { named: true }),
       ),
       each.reason &&
         each.result !== "completed" &&

@@ -128,7 +128,8 @@ function rolledBackPanel({ rolledBack, definition, inProgress, deployedAt }) {
   );
 }
 
-export function servicePage({ service, release, history, explanation, events, ...tasks }) {
+export function servicePage(data) {
+  const { service, release, history, rollbackTarget, explanation, events, ...tasks } = data;
   const about = facts([
     ["Definition", service.definition],
     ["Last good", service.lastGood !== service.definition && service.lastGood],
@@ -166,7 +167,7 @@ export function servicePage({ service, release, history, explanation, events, ..
       above: link(to("services"), "Services"),
       badges: [statusBadge(service), stuckBadge(service)],
       actions: [
-        serviceActions(service, release, history.previous),
+        serviceActions(service, release, rollbackTarget),
         ui.traceLink(explanation.traceUrl, "Traces"),
       ],
     }),
