@@ -14,8 +14,15 @@ import { tasksPage } from "./pages/tasks.js";
 import { empty, heading, link } from "./components.js";
 import { arrive, leavePlace } from "./scroll.js";
 import { cancelAction, connectActions } from "./actions.js";
-import { WANTED_VIEW, logIn, logOut, now, request } from "./api.js";
-import { rememberView, takeRememberedView } from "./api.js";
+import {
+  WANTED_VIEW,
+  logIn,
+  logOut,
+  now,
+  rememberView,
+  request,
+  takeRememberedView,
+} from "./api.js";
 import { sentence } from "./format.js";
 
 const LISTS = new Map([
@@ -58,7 +65,8 @@ let timer, ticket, loggingIn;
 function content() {
   const page = pageOf(currentRoute());
   if (state.page !== currentPage()) return null;
-  if (page && !state.pageError) return state.data ? page(state.data, state.logs) : h("p.loading", "Loading…");
+  if (page && !state.pageError)
+    return state.data ? page(state.data, state.logs) : h("p.loading", "Loading…");
   const back = link(
     state.status?.clusters.some(({ name }) => name === currentRoute().cluster)
       ? to("overview")

@@ -110,11 +110,12 @@ export function queueRow(queue, { brief } = {}) {
 }
 
 export function queuesPage({ queues }) {
+  const rows = queues.rows.map((each) => queueRow(each));
   return [
     heading("Queues", { actions: search("Name") }),
     results(
       "queues",
-      h(".tree", queues.total ? queues.rows.map((each) => queueRow(each)) : empty("No queue matches")),
+      h(".tree", queues.total ? rows : empty("No queue matches")),
       pager(queues),
     ),
   ];
