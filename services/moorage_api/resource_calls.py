@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from botocore import xform_name
 
-from moorage_api import shapes
+from moorage_api import rights, shapes
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError
 from moorage_api.request_checks import checked
@@ -76,9 +76,9 @@ class Call:
             raise Unavailable(f"The ledger refused the change: {outcome.verdicts[0]}")
 
     async def clusters(self) -> list[Cluster]:
-        """Those that may have a service."""
+        """Those that may have a service, with every team's."""
         names = await Activity(self.backend.ledger).occupied()
-        return [await self.backend.cluster(name) for name in names]
+        return [await self.backend.whole_cluster(name) for name in names]
 
     async def members(self, arn: str) -> list[Member]:
         return [
@@ -106,15 +106,13 @@ class ResourceApi:
     # Each API has its own names for these errors.
     invalid: str
     unsupported: str
-    denied: str
 
     def check_operation(self, key: AccessKey, name: str) -> None:
         known = name in shapes.model(self.service).operation_names
         if not (known and any(hasattr(each, xform_name(name)) for each in self.modules)):
             message = f"{ascii(name[:100])[1:-1]} is not supported by Moorage"
             raise ApiError(self.unsupported, message)
-        if key.read_only and not name.startswith(("Describe", "List", "Get", "Discover")):
-            raise ApiError(self.denied, f"The access key {key.id} is read-only")
+        rights.check(key, self.service, name)
 
     async def answer(self, backend: Backend, name: str, data: Json) -> Json:
         function = xform_name(name)

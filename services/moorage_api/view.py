@@ -7,6 +7,7 @@ from sortedcontainers import SortedList
 
 from moorage_controller.controller import Controller
 from moorage_controller.replica import Replica
+from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
 from moorage_core.model.lifecycle import STOPPED
 from moorage_core.model.task import Task
@@ -36,14 +37,22 @@ class View(Controller):
         """Held while standalone tasks are placed, so that two requests do not race each other."""
         self.resync()
 
+    @property
+    def whole(self) -> "View":
+        """With every team's records, even if this is a `TeamView`."""
+        return self
+
     def resync(self) -> None:
         self.scheduler_cache = SchedulerCache(self.cluster)
         self._indexes: dict[Filter, SortedList] = {}
         self._filters_by_task: dict[str, frozenset[Filter]] = {}
         self._changed = set(self.cluster.tasks)
+        self.team_clusters: dict[tuple[str, ...], Cluster] = {}
+        """What the keys that are bound to these queues see, until the next commit."""
 
     def on_commit(self, commit: Commit) -> None:
         self.scheduler_cache.on_commit(commit)
+        self.team_clusters.clear()
         self._changed.update(task.id for task in commit.tasks)
         self._changed.difference_update(
             each for each in commit.retired if each not in self._filters_by_task

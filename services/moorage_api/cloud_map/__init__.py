@@ -15,5 +15,4 @@ API = ResourceApi(
     modules=(namespaces, services, instances, tags),
     invalid="InvalidInput",
     unsupported="UnsupportedFeatureException",
-    denied="AccessDeniedException",
 )

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, releases, services, tasks
@@ -31,14 +32,21 @@ class NotFound(MoorageError):
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PageRequest:
     backend: Backend
     view: View
     situation: Situation
+    """With only what the login's key may see."""
     name: str
     """On the page of one service, task or instance: its name or id."""
     query: Query
+
+    @cached_property
+    def to_explain(self) -> Situation:
+        """Other teams' tasks take capacity too. An explanation counts them, and names none."""
+        whole = self.view.whole
+        return replace(self.situation, cluster=whole.cluster, get_fleet=whole.scheduler_cache.fleet)
 
 
 Page = Callable[[PageRequest], Awaitable[Json]]
@@ -47,10 +55,11 @@ Page = Callable[[PageRequest], Awaitable[Json]]
 async def read_situation(backend: Backend, cluster: str) -> tuple[View, Situation]:
     view = await backend.view({"cluster": cluster})
     health = await queries.read_control_plane_health(view.ledger)
-    jaeger = backend.endpoints.jaeger_url
+    jaeger = "" if backend.caller.is_bound else backend.endpoints.jaeger_url  # It has no teams.
     definitions = await queries.definitions_to_explain(view.ledger, view.cluster)
-    fleet = view.scheduler_cache.fleet
-    return view, Situation(view.cluster, backend.now(), health, jaeger, fleet, definitions)
+    return view, Situation(
+        view.cluster, backend.now(), health, jaeger, definitions=definitions, caller=backend.caller
+    )
 
 
 async def status(backend: Backend) -> Json:
@@ -71,7 +80,7 @@ async def overview(request: PageRequest) -> Json:
     hosts, present = instances.present(cluster, situation.hosts), services.present(situation)
     present.sort(key=lambda each: services.sort_key(each, situation))
     return {
-        "stuck": tasks.causes(stuck, situation, Query(), CAUSES_SHOWN),
+        "stuck": tasks.causes(stuck, request.to_explain, Query(), CAUSES_SHOWN),
         "states": tasks.states(cluster.tasks.values(), situation.hosts),
         "concerns": task_visibility.count_concerns(cluster.tasks.values(), situation.hosts),
         "services": first_rows(present, lambda s: services.row(s, situation), SERVICES_SHOWN),
@@ -86,7 +95,7 @@ async def stuck_tasks(request: PageRequest) -> Json:
     situation = request.situation
     stuck = tasks.stuck_among(situation.cluster.tasks.values(), situation)
     return {
-        "stuck": tasks.causes(stuck, situation, request.query),
+        "stuck": tasks.causes(stuck, request.to_explain, request.query),
         "stuckAfter": situation.control_plane.stuck_after,
     }
 
@@ -126,7 +135,7 @@ async def one_service(request: PageRequest) -> Json:
             "more": len(entries) > HISTORY_SHOWN,
         },
         "rollbackTarget": releases.rollback_target(service, deployments),
-        "explanation": explain_service(service, situation, events, stopped),
+        "explanation": explain_service(service, request.to_explain, events, stopped),
         "events": service_history.events(events),
         **await _task_list(request, own, lambda task: task.group == service.group),
     }
@@ -161,7 +170,7 @@ async def _task(request: PageRequest) -> Task:
 
 
 async def one_task(request: PageRequest) -> Json:
-    return tasks.details(await _task(request), request.situation)
+    return tasks.details(await _task(request), request.to_explain)
 
 
 async def logs(request: PageRequest) -> Json:

@@ -10,6 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from moorage_api import rights
 from moorage_api.backend import Backend
 from moorage_api.dashboard import actions, pages, sessions
 from moorage_api.dashboard.query import Query
@@ -42,7 +43,7 @@ class Dashboard:
     def __init__(self, backend: Backend, call: actions.Call) -> None:
         self._backend, self._call = backend, call
         self._rate_limiter = RateLimiter(backend.settings.api_rate)
-        self._responses: dict[str, asyncio.Future[Json]] = {}
+        self._responses: dict[tuple[tuple[str, ...], str], asyncio.Future[Json]] = {}
 
     def add_to(self, app: web.Application) -> None:
         app.router.add_get("/", _index)
@@ -51,9 +52,9 @@ class Dashboard:
         app.router.add_delete(f"{DATA}/session", _as_json(self._log_out))
         app.router.add_get(f"{DATA}/status", _as_json(self._status))
         app.router.add_post(f"{DATA}/actions/{{operation}}", _as_json(self._act))
-        for path, page in pages.PAGES.items():
+        for path in pages.PAGES:
             route = f"{DATA}/clusters/{{cluster}}/{path}"
-            app.router.add_get(route, _as_json(partial(self._page, page)))
+            app.router.add_get(route, _as_json(partial(self._page, path)))
         app.router.add_get(f"{DATA}/{{rest:.*}}", _as_json(_no_such_page))
         app.on_response_prepare.append(_add_headers)
 
@@ -65,45 +66,56 @@ class Dashboard:
         return {"token": await sessions.log_in(self._backend, ticket.decode(errors="replace"))}
 
     async def _log_out(self, request: web.Request) -> Json:
-        _, session = await self._session(request)
+        _, session = await self._session(request, "log-out")
         await self._backend.ledger.account.end_session(session)
         return {}
 
-    async def _session(self, request: web.Request) -> tuple[AccessKey, str]:
+    async def _session(self, request: web.Request, route: str) -> tuple[AccessKey, str]:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         key, session = await sessions.session_of(self._backend, token)
         if not self._rate_limiter.take(key.id, time.monotonic()):
             raise ApiError("Throttled", "This access key is making too many requests.", 429)
+        rights.check(key, "dashboard", route)
         return key, session
 
     async def _status(self, request: web.Request) -> Json:
-        key, _ = await self._session(request)
-        status = await self._cached(request.path, lambda: pages.status(self._backend))
+        key, _ = await self._session(request, "status")
+        backend = self._backend.acting_as(key)
+        status = await self._cached(key, request.path, lambda: pages.status(backend))
         return status | {
             "key": key.name or key.id,
-            "mayWrite": not key.read_only,
+            "mayWrite": not rights.why_not(key, rights.WRITE),
+            "mayAdminister": not rights.why_not(key, rights.ADMINISTER),
+            "queues": key.queues,
             "now": self._backend.now(),
         }
 
     async def _act(self, request: web.Request) -> Json:
-        key, _ = await self._session(request)
+        key, _ = await self._session(request, "actions")
         return await actions.carry_out(self._call, key, request)
 
-    async def _page(self, page: pages.Page, request: web.Request) -> Json:
-        await self._session(request)
+    async def _page(self, path: str, request: web.Request) -> Json:
+        key, _ = await self._session(request, path)
+        backend, page = self._backend.acting_as(key), pages.PAGES[path]
         query, stated = Query.read(request.query), request.match_info
 
         async def compute() -> Json:
-            if not await self._backend.ledger.has_cluster(cluster := stated["cluster"]):
+            if not await backend.ledger.has_cluster(cluster := stated["cluster"]):
                 raise pages.NotFound(f"There is no cluster named {cluster}.")
-            view, situation = await pages.read_situation(self._backend, cluster)
+            view, situation = await pages.read_situation(backend, cluster)
             name = stated.get("name", "")
-            return await page(pages.PageRequest(self._backend, view, situation, name, query))
+            return await page(pages.PageRequest(backend, view, situation, name, query))
 
-        return await self._cached(request.raw_path, compute)
+        return await self._cached(key, request.raw_path, compute)
 
-    async def _cached(self, address: str, compute: Callable[[], Awaitable[Json]]) -> Json:
-        """A response is reused for a moment, so a page costs the same however many have it open."""
+    async def _cached(
+        self, key: AccessKey, path: str, compute: Callable[[], Awaitable[Json]]
+    ) -> Json:
+        """A response is reused for a moment, so a page costs the same however many have it open.
+
+        Only keys that are bound to the same queues share one.
+        """
+        address = key.queues, path
         if address not in self._responses:
             self._responses[address] = asyncio.ensure_future(_with_deadline(compute()))
             self._responses[address].add_done_callback(

@@ -7,6 +7,7 @@ so any task that serves HTTP there would be handed it.
 import re
 import secrets
 
+from moorage_api import rights
 from moorage_api.backend import Backend
 from moorage_api.dashboard.tickets import LINK_SECONDS, Ticket, sign
 from moorage_api.signature import MAX_SKEW_SECONDS
@@ -28,6 +29,7 @@ async def log_in(backend: Backend, text: str) -> str:
     key = await backend.key(ticket.key_id)
     if key is None or not ticket.is_signed_with(key.secret):
         raise NotLoggedIn("This link was made with an access key that is unknown, or revoked.")
+    rights.check(key, "dashboard", "log-in")
     age = backend.now() / 1000 - ticket.made_at
     if age > LINK_SECONDS:
         raise NotLoggedIn(f"This link has expired: it is good for {LINK_SECONDS // 60} minutes.")

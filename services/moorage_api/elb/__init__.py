@@ -17,5 +17,4 @@ API = ResourceApi(
     modules=(load_balancers, target_groups, listeners, rules, tags),
     invalid="ValidationError",
     unsupported="InvalidAction",
-    denied="AccessDenied",
 )

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 import msgspec
 from aiohttp import WSMsgType, web
 
+from moorage_api import rights
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError
 from moorage_api.exec_sessions.operations import checked_command
@@ -82,8 +83,7 @@ class ExecStreams:
         key = await backend.key(session.key_id)
         if key is None or not session.is_signed(token, key.secret):
             raise Invalid(NOT_VALID)
-        if key.read_only:
-            raise Invalid(f"The access key {key.id} is read-only")
+        rights.check(key, "stream", "exec")
         now = backend.now()
         if not after(now, -VALID_SECONDS) < session.made_at < after(now, VALID_SECONDS):
             raise Invalid(f"The session's token has expired. It is valid for {VALID_SECONDS} s")
@@ -93,7 +93,7 @@ class ExecStreams:
 
     async def _check_and_record(self, session: Session, key: AccessKey, source: str) -> None:
         """No command runs unless its event has been committed."""
-        view = await self._backend.view({"cluster": session.cluster})
+        view = await self._backend.acting_as(key).view({"cluster": session.cluster})
         if (task := view.cluster.tasks.get(session.task)) is None:
             raise Invalid("The task has stopped")
         check_may_exec(view.cluster, task)

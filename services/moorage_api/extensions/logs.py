@@ -101,7 +101,12 @@ async def get_logs(backend: Backend, request: Json) -> Json:
     """A task that cannot be read has its own error, and the others are still answered."""
     asked, gateway = _read(request, GetLogs), gateway_of(backend)
 
+    ledger = backend.cluster_ledger(asked.cluster)
+
     async def output(read: LogRead) -> TaskOutput:
+        # The gateway trusts this service, and would answer for any team's task.
+        if backend.caller.is_bound and not await queries.task(ledger, read.task):
+            return TaskOutput(error="There is no such task, or it stopped too long ago")
         try:
             async with asyncio.timeout(READ_SECONDS):
                 logs = await gateway.output(

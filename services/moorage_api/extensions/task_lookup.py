@@ -59,5 +59,5 @@ async def _ledgers(backend: Backend, cluster: str | None) -> list[ClusterLedger]
         if not await backend.ledger.has_cluster(cluster):
             hint = did_you_mean(cluster, await backend.ledger.clusters())
             raise Invalid(f"There is no cluster named {cluster[:255]}{hint}")
-        return [backend.ledger.cluster(cluster)]
-    return [backend.ledger.cluster(name) for name in await Activity(backend.ledger).occupied()]
+        return [backend.cluster_ledger(cluster)]
+    return [backend.cluster_ledger(name) for name in await Activity(backend.ledger).occupied()]

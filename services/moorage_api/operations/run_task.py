@@ -69,7 +69,7 @@ async def run_task(backend: Backend, request: Json) -> Json:
     async with view.placing:
         if (saved := await account.noted(key)) is None:
             tasks = [msgspec.structs.replace(template, id=each) for each in ids]
-            saved = json.dumps(await _place(backend, view, tasks)).encode()
+            saved = json.dumps(await _place(backend, view.whole, tasks)).encode()
             if request.get("clientToken"):
                 saved = await account.first_use(key, saved)
     return {
@@ -92,7 +92,7 @@ async def start_task(backend: Backend, request: Json) -> Json:
                 msgspec.structs.replace(template, id=secrets.token_hex(16), nominated_instance=name)
             )
     async with view.placing:
-        failures += await _place(backend, view, tasks)
+        failures += await _place(backend, view.whole, tasks)
     started = await describe_by_id(view, [task.id for task in tasks])
     return {"tasks": list(started.values()), "failures": failures}
 
@@ -104,7 +104,8 @@ async def _task_ids(backend: Backend, view: View, request: Json, count: int) -> 
     if token := request.get("clientToken"):
         if len(token) > 64:
             raise invalid("clientToken: must have at most 64 characters")
-        seed = await backend.ledger.account.first_use(f"{view.cluster.name}/{token}", seed)
+        scope = " ".join((view.cluster.name, *backend.caller.queues))  # Each team has its own.
+        seed = await backend.ledger.account.first_use(f"{scope}/{token}", seed)
     first_hash, number, _ = seed.decode().split()
     ids = [hashlib.sha256(seed + bytes([each])).hexdigest()[:32] for each in range(int(number))]
     if first_hash != request_hash:

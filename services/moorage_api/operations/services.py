@@ -21,6 +21,7 @@ from moorage_core.errors import Unavailable
 from moorage_core.model.commit import Verdict
 from moorage_core.model.deployment import DeploymentState
 from moorage_core.model.service import Service, ServiceSpec, ServiceState
+from moorage_core.model.team_records import owns_service
 from moorage_core.spec.deployment_event import parse_event
 from moorage_core.spec.strategy import strategy_warnings
 from moorage_ledger import queries
@@ -55,9 +56,11 @@ async def change_service(
         event = parse_event(data | {"cluster": view.cluster.name, "serviceName": name})
         incoming = direct_request(event, f"api:{secrets.token_hex(8)}")
         admission = await load_admission(
-            view.ledger, view.cluster, [incoming], store=backend.ledger.secrets
+            view.whole.ledger, view.whole.cluster, [incoming], store=backend.ledger.secrets
         )
         stored = admission.services.get(name)
+        if stored and not owns_service(backend.caller, stored):
+            stored = None
         if stored != cached and event_for(stored) != data:
             continue
         decision = admission.admit(incoming, backend.now())

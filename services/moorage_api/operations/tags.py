@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
+from moorage_api import rights
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, invalid
 from moorage_api.operations import services, task_definitions
@@ -81,7 +82,13 @@ async def _retag_task(
     return read_tags((await change_task(backend, {"cluster": cluster}, name, revise))["tags"])
 
 
+def _check_right(backend: Backend, arn: str) -> None:
+    if (match := _ARN.fullmatch(arn)) and match[1] in ("cluster", "container-instance"):
+        rights.refuse_if_bound(backend.caller, f"Changing the tags of a {match[1]}")
+
+
 async def tag_resource(backend: Backend, request: Json) -> Json:
+    _check_right(backend, request["resourceArn"])
     stated = read_tags(request["tags"])
     await _retag(backend, request["resourceArn"], lambda tags: tags | stated)
     return {}
@@ -91,6 +98,7 @@ async def untag_resource(backend: Backend, request: Json) -> Json:
     def without(tags: Tags) -> Tags:
         return {key: value for key, value in tags.items() if key not in request["tagKeys"]}
 
+    _check_right(backend, request["resourceArn"])
     await _retag(backend, request["resourceArn"], without)
     return {}
 

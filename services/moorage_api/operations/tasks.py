@@ -94,7 +94,7 @@ async def change_task(
         view = await backend.view(request)
         if not (found := await view.ledger.tasks([task_id])):
             raise invalid(_NOT_FOUND)
-        if (task := revise(found[0].record, view.cluster)) is None:
+        if (task := revise(found[0].record, view.whole.cluster)) is None:
             break
         change = Change(tasks=[task], retire=[task.id] if task.state is STOPPED else [])
         if await view.commit([change]) == [Verdict.DONE]:

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from botocore import xform_name
 
-from moorage_api import shapes
+from moorage_api import rights, shapes
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError
 from moorage_api.request_checks import checked
@@ -19,9 +19,6 @@ from moorage_core.errors import Invalid
 from moorage_ledger.account import AccessKey
 from moorage_ledger.encryption import KeyProblem
 from moorage_ledger.secret_store import StoreFull
-
-_WITHOUT_VALUES = ("Describe", "List", "GetResourcePolicy")
-"""All that a read-only key may call. The other operations that begin with Get return values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +35,7 @@ class SecretApi:
         if name not in model.operation_names or not hasattr(self.operations, xform_name(name)):
             message = f"{ascii(name[:100])[1:-1]} is not supported by Moorage"
             raise ApiError("UnsupportedFeatureException", message)
-        if key.read_only and not name.startswith(_WITHOUT_VALUES):
-            raise ApiError(
-                "AccessDeniedException",
-                f"The access key {key.id} is read-only, so it can neither read nor change a value",
-            )
+        rights.check(key, self.service, name)
         try:
             request = checked(data, model.operation_model(name).input_shape)
             reply = await getattr(self.operations, xform_name(name))(backend, request)

@@ -1,0 +1,66 @@
+"""The part of a cluster's records that a credential may see if it is bound to queues.
+
+It sees its queues, their services and tasks, and every instance. An instance shows what is free on
+it, and nothing of who holds the rest. A kind of record that is not named here is not shown.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+
+from msgspec.structs import replace
+
+from moorage_core.model.caller import Caller
+from moorage_core.model.cluster import Cluster
+from moorage_core.model.commit import Commit
+from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
+from moorage_core.model.instance import Instance
+from moorage_core.model.lifecycle import STOPPED
+from moorage_core.model.service import Service
+from moorage_core.model.task import Task
+
+
+def owns_service(caller: Caller, service: Service) -> bool:
+    return caller.owns(service.spec.target.queue)
+
+
+def own_tasks(caller: Caller, tasks: Iterable[Task]) -> list[Task]:
+    return [each for each in tasks if caller.owns(each.queue)]
+
+
+def shown_instance(instance: Instance, own_volumes: Iterable[str] = ()) -> Instance:
+    """The reason for a quarantine is some task's failure, which may name its image."""
+    volumes = tuple(each for each in own_volumes if each in instance.volumes)
+    return replace(instance, volumes=volumes, quarantine_reason="", failed_starts={})
+
+
+def visible_to(caller: Caller, cluster: Cluster) -> Commit:
+    """As a snapshot. It is for showing, and no change may be decided on it."""
+    tasks = own_tasks(caller, cluster.tasks.values())
+    services = {name: each for name, each in cluster.services.items() if owns_service(caller, each)}
+    demands = chain((t.demand for t in tasks), (s.spec.target.demand for s in services.values()))
+    volumes = sorted({v for each in demands for v in each.tied_volumes + each.written_volumes})
+    held = Counter(each.instance for each in tasks if each.state is not STOPPED)
+    queues = tuple(each for each in cluster.tree.queues if caller.owns(each.name))
+    statuses = cluster.records(RouteStatus)
+    return Commit(
+        cluster=cluster.name,
+        sequence=cluster.sequence,
+        at=0,
+        tasks=tuple(tasks),
+        services=tuple(services.values()),
+        instances=tuple(shown_instance(each, volumes) for each in cluster.instances.values()),
+        remaining_resources=tuple(
+            replace(
+                each,
+                reservations=held[each.instance],
+                tied_volumes=tuple(name for name in each.tied_volumes if name in volumes),
+                written_volumes=tuple(name for name in each.written_volumes if name in volumes),
+            )
+            for each in cluster.remaining_resources.values()
+        ),
+        trees=(replace(cluster.tree, queues=queues),),
+        usage=tuple(each for name, each in cluster.usage.items() if caller.owns(name)),
+        route_statuses=tuple(statuses[name] for name in services if name in statuses),
+        unreachable_hosts=tuple(cluster.records(UnreachableHost).values()),
+    )
