@@ -4,6 +4,7 @@ import copy
 
 from moorage_api.arns import name_in
 from moorage_api.errors import ApiError, invalid
+from moorage_api.team_view import TeamView
 from moorage_api.view import View
 from moorage_controller.replica import Replica
 from moorage_controller.watch import Watch
@@ -12,8 +13,10 @@ from moorage_core.errors import Unavailable
 from moorage_core.model.caller import UNBOUND
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.lifecycle import Instant
+from moorage_ledger import ClusterLedger
 from moorage_ledger.account import AccessKey
 from moorage_ledger.encryption import KeyProblem
+from moorage_ledger.team_ledger import TeamLedger
 
 _IDENTIFIERS = (
     "service",
@@ -37,7 +40,10 @@ class Backend:
         self.caller = UNBOUND
 
     def acting_as(self, key: AccessKey) -> "Backend":
-        """For one request, which was signed with that key."""
+        """For one request, which was signed with that key.
+
+        `view`, `cluster` and `cluster_ledger` then show only what the key's queues own.
+        """
         acting = copy.copy(self)
         acting.caller = key.caller
         return acting
@@ -70,11 +76,23 @@ class Backend:
                     raise invalid(
                         f"{field}: is of cluster {parts[1][:255]}, but the request is for {name}"
                     )
-        return await self._current_view(name)
+        return self._for_caller(await self._current_view(name))
 
     async def cluster(self, name: str) -> Cluster:
         """One that exists, with every commit that was made before this call."""
+        return self._for_caller(await self._current_view(name)).cluster
+
+    async def whole_cluster(self, name: str) -> Cluster:
+        """With every team's records, whoever the caller is. Decide on it, but do not show it."""
         return (await self._current_view(name)).cluster
+
+    def cluster_ledger(self, name: str) -> ClusterLedger:
+        """For reading what the cache lacks, such as stopped tasks: only the caller's."""
+        whole = self.ledger.cluster(name)
+        return TeamLedger(whole, self.caller) if self.caller.is_bound else whole
+
+    def _for_caller(self, view: View) -> View:
+        return TeamView(view, self.caller) if self.caller.is_bound else view
 
     async def _current_view(self, name: str) -> View:
         self._watch.hurry()

@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 from botocore import xform_name
 
-from moorage_api import cloud_map, elb, extensions, query_protocol, secret_apis, shapes
+from moorage_api import cloud_map, elb, extensions, query_protocol, rights, secret_apis, shapes
 from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
 from moorage_api.errors import ApiError, invalid
@@ -125,13 +125,13 @@ class Dispatcher:
         elb.API.check_operation(key, name := str(form.pop("Action", "")))
         operation = shapes.model(elb.API.service).operation_model(name)
         data = query_protocol.as_json(form, operation.input_shape)
-        reply = await elb.API.answer(self._backend, name, data)
+        reply = await elb.API.answer(self._backend.acting_as(key), name, data)
         return query_protocol.write_reply(operation, reply, request_id)
 
     async def _answer_cloud_map(self, request: web.Request, name: str) -> Json:
         key, body = await self._authenticate(request, cloud_map.API.service)
         cloud_map.API.check_operation(key, name)
-        reply = await cloud_map.API.answer(self._backend, name, _read_body(body))
+        reply = await cloud_map.API.answer(self._backend.acting_as(key), name, _read_body(body))
         return shapes.write_reply(name, reply, cloud_map.API.service)
 
     async def call(self, key: AccessKey, name: str, body: bytes) -> Json:
@@ -143,17 +143,16 @@ class Dispatcher:
             return await self._call_extension(key, name.partition(".")[2], body)
         if name not in self._operations:
             raise _unsupported(name)
-        if key.read_only and not name.startswith(("Describe", "Get", "List")):
-            raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
+        rights.check(key, "ecs", name)
         stated = shapes.read_request(name, _read_body(body))
-        return shapes.write_reply(name, await self._operations[name](self._backend, stated))
+        reply = await self._operations[name](self._backend.acting_as(key), stated)
+        return shapes.write_reply(name, reply)
 
     async def _call_extension(self, key: AccessKey, name: str, body: bytes) -> Json:
         if (extension := extensions.OPERATIONS.get(name)) is None:
             raise _unsupported(name)
-        if key.read_only and extension.writes:
-            raise ApiError("AccessDeniedException", f"The access key {key.id} is read-only")
-        return await extension.answer(self._backend, _read_body(body))
+        rights.check(key, extensions.TARGET, name)
+        return await extension(self._backend.acting_as(key), _read_body(body))
 
     async def _answer(self, request: web.Request) -> Json:
         target = request.headers.get("X-Amz-Target", "")
@@ -163,7 +162,9 @@ class Dispatcher:
         key, body = await self._authenticate(request, secret_api.service if secret_api else "ecs")
         if secret_api:
             name = target.partition(".")[2]
-            return await secret_api.answer(self._backend, key, name, _read_body(body))
+            return await secret_api.answer(
+                self._backend.acting_as(key), key, name, _read_body(body)
+            )
         return await self.call(key, target.removeprefix(TARGET), body)
 
     async def _authenticate(self, request: web.Request, service: str) -> tuple[AccessKey, bytes]:

@@ -57,9 +57,7 @@ async def read_situation(backend: Backend, cluster: str) -> tuple[View, Situatio
     health = await queries.read_control_plane_health(view.ledger)
     jaeger = "" if backend.caller.is_bound else backend.endpoints.jaeger_url  # It has no teams.
     definitions = await queries.definitions_to_explain(view.ledger, view.cluster)
-    return view, Situation(
-        view.cluster, backend.now(), health, jaeger, definitions=definitions, caller=backend.caller
-    )
+    return view, Situation(view.cluster, backend.now(), health, jaeger, definitions=definitions)
 
 
 async def status(backend: Backend) -> Json:
