@@ -52,6 +52,8 @@ def explain_service(
     outages = situation.control_plane.outages(now)
     search = {"service": "deployment", "tags": json.dumps({"service": service.name})}
     changing_since = max(service.deployment.created_at, service.status.unsteady_at)
+    if service.next_release:
+        changing_since = service.next_release.created_at
     reachable = has_traffic(service) and service.state is not ServiceState.INACTIVE
     return Explanation(
         kind="service",
@@ -61,7 +63,11 @@ def explain_service(
         definition=service.spec.target.definition,
         at=when(now),
         state=_state(service, concerns),
-        since=when(service.status.steady_at if service.status.steady else changing_since),
+        since=when(
+            service.status.steady_at
+            if service.status.steady and not service.next_release
+            else changing_since
+        ),
         stuck=service.status.stalled or any(trouble.example.stuck for trouble in troubles),
         code=finding.code,
         cause=in_cluster(finding.cause, cluster.name),
