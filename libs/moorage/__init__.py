@@ -7,10 +7,10 @@ Start at `_client`. Its methods lead to:
 - `_publisher` and `_deployment`: publish a deployment event, and wait for its answer.
 - `_task_changes` and `_instance_changes`: the streams. They use `_topic_reader`, `_bookmark`,
   `_task_filter`, `_snapshot` and `_versions`, and `_events` parses what they read.
-- `_plan`, `_explain` and `_quota`: plans, explanations and queues.
+- `_plan` and `_quota`: plans and queues.
 - `_history`: what has changed in a service.
 - `_logs` and `_log_lines`: tasks' output.
-- `_api`: standalone tasks, through the ECS API.
+- `_api`: calls to the API, and standalone tasks.
 """
 
 import logging
@@ -25,7 +25,7 @@ from moorage._plan import FieldChange, Move, Plan, PlannedTask
 from moorage._quota import Deadline, Queue, QuotaReport, Victim
 from moorage._task_changes import TaskChanges
 from moorage_core.errors import Invalid, MoorageError, Unavailable
-from moorage_core.explain import Explanation
+from moorage_core.model.explanation import Explanation
 
 __all__ = [
     "Answer",

@@ -7,9 +7,11 @@ from collections.abc import AsyncGenerator, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+import msgspec
+
+from moorage._api import call, run_task
 from moorage._deployment import Deployment
 from moorage._events import Launch
-from moorage._explain import explain
 from moorage._history import HistoryEntry, read_history
 from moorage._instance_changes import InstanceChanges
 from moorage._log_lines import LogLine
@@ -18,10 +20,9 @@ from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
 from moorage._task_changes import TaskChanges
 from moorage._task_filter import TaskFilter
-from moorage_controller.settings import Endpoints, Mechanism, completed
+from moorage_controller.settings import Endpoints, Mechanism, WithOwnKey
 from moorage_core.errors import Invalid
-from moorage_core.explain import Explanation
-from moorage_ledger import Ledger
+from moorage_core.model.explanation import Explanation
 
 
 class Client:
@@ -29,9 +30,8 @@ class Client:
 
     With no `bootstrap`, it reads the variables of `moorage env`, and failing those finds the stack
     that `moorage up` runs in `$MOORAGE_HOME`. `timeout` is how many seconds Kafka may take over a
-    connection or an acknowledgement, before `Unavailable` is raised. Plans, quotas, explanations
-    and snapshots come from Redis, at `redis_url`, and links lead to `jaeger_url`; both are found in
-    the same way. Standalone tasks go through the ECS API, which is always found that way.
+    connection or an acknowledgement, before `Unavailable` is raised. All else goes through the API,
+    at `api_url` and with the access key. Links lead to `jaeger_url`. Those are found likewise.
 
     Any number of tasks of one event loop may share a client.
     """
@@ -45,21 +45,37 @@ class Client:
         mechanism: Mechanism = "PLAIN",
         tls: bool = False,
         ca_file: str | None = None,
-        redis_url: str | None = None,
+        ca_certificate: str | None = None,
+        api_url: str | None = None,
+        access_key_id: str | None = None,
+        secret_access_key: str | None = None,
         jaeger_url: str | None = None,
         timeout: float = 5,
+        redis_url: str | None = None,
     ) -> None:
+        if redis_url:
+            raise Invalid(
+                "redis_url: the SDK no longer reads Redis. Give api_url, access_key_id and "
+                "secret_access_key in its place; `moorage keys create` prints all three"
+            )
+        if (api_url or access_key_id or secret_access_key) and not (
+            api_url and access_key_id and secret_access_key
+        ):
+            raise Invalid("api_url, access_key_id and secret_access_key: give all three, or none")
         if not bootstrap and (username or password or tls):
             raise Invalid("bootstrap: is required with a username, a password or tls")
-        self._endpoints = Endpoints(
+        self._endpoints = WithOwnKey(
             kafka_bootstrap=bootstrap or "",
             kafka_username=username or "",
             kafka_password=password or "",
             kafka_mechanism=mechanism,
             kafka_tls=tls,
             ca_file=str(ca_file or ""),
+            ca_certificate=ca_certificate or "",
+            api_url=api_url or "",
+            access_key_id=access_key_id or "",
+            secret_access_key=secret_access_key or "",
         )
-        self._redis_url = completed(redis_url or "", "", self._endpoints.ca_file)
         self._jaeger_url = jaeger_url
         self._timeout = timeout
         self._publisher: Publisher | None = None
@@ -109,13 +125,12 @@ class Client:
         return await self.deploy({**event, "forceNewDeployment": True})
 
     async def plan(self, spec: Mapping[str, Any]) -> Plan:
-        """What `deploy(spec)` would do now, if every new task turned healthy. It only reads Redis.
+        """What `deploy(spec)` would do now, if every new task turned healthy. It changes nothing.
 
         An event that is not valid gives a plan whose result is "rejected". Raises `Invalid` only
         for one that cannot be written as JSON.
         """
-        async with self._open_ledger() as ledger:
-            return await plan_deployment(ledger, spec)
+        return await plan_deployment(self._api_of_stack(), spec)
 
     def task_changes(
         self,
@@ -132,7 +147,7 @@ class Client:
 
         It starts from now, or with `from_start` from the oldest change that Kafka has. A
         `group_id` that has been used before starts where it left off instead. With `snapshot`,
-        it first gives each task as it is now, read from Redis, and then only what is newer.
+        it first gives each task as it is now, read from the API, and then only what is newer.
         """
         if snapshot and from_start:
             raise Invalid("snapshot: is of the present, so it cannot go with from_start")
@@ -142,7 +157,7 @@ class Client:
             task_filter=TaskFilter.of(cluster, service, state, fault),
             group_id=group_id or None,
             from_start=from_start,
-            snapshot_ledger=self._open_ledger if snapshot else None,
+            snapshot_api=self._api_of_stack if snapshot else None,
         )
         self._streams.add(stream)
         return stream
@@ -152,13 +167,13 @@ class Client:
     ) -> InstanceChanges:
         """The changes to instances from now on, which tell when their tasks' state is unknown.
 
-        With `snapshot`, it first gives each instance as it is now, read from Redis.
+        With `snapshot`, it first gives each instance as it is now, read from the API.
         """
         stream = InstanceChanges(
             self._find_endpoints,
             self._timeout,
             cluster=cluster,
-            snapshot_ledger=self._open_ledger if snapshot else None,
+            snapshot_api=self._api_of_stack if snapshot else None,
         )
         self._streams.add(stream)
         return stream
@@ -168,18 +183,14 @@ class Client:
 
         Its `taskDefinition` may also be given inline, which registers a new revision.
         """
-        from moorage._api import run_task  # Not at the top: botocore is slow to load.
-
-        return await run_task(Endpoints.discover(), spec)
+        return await run_task(self._find_api(), spec)
 
     async def stop_task(
         self, task: str, *, cluster: str = "default", reason: str = ""
     ) -> dict[str, Any]:
         """Asks a task to stop, by its id or ARN, and returns ECS's Task."""
-        from moorage._api import call
-
         request = {"cluster": cluster, "task": task, "reason": reason}
-        return dict((await call(Endpoints.discover(), "StopTask", request))["task"])
+        return dict((await call(self._find_api(), "StopTask", request))["task"])
 
     async def logs(
         self,
@@ -202,7 +213,7 @@ class Client:
         if isinstance(since, timedelta):
             since = datetime.now(UTC) - since
         reader = LogReader(
-            Endpoints.discover(),
+            self._find_api(),
             logging.getLogger("moorage").warning,
             container=container,
             lines=lines,
@@ -221,43 +232,46 @@ class Client:
 
         Raises `Invalid` if the cluster has had no such service in the last 90 days.
         """
-        return await read_history(Endpoints.discover(), service, cluster, limit)
+        return await read_history(self._find_api(), service, cluster, limit)
 
     async def explain(self, name: str, *, cluster: str | None = None) -> Explanation:
-        """Explains the state of a task or a service. It only reads Redis, so no service need be up.
+        """Explains the state of a task or a service. Of the services, only the API need be up.
 
         `name` is a service's name, a task's id or the start of it, or the ARN of either. Raises
         `Invalid` if it names nothing, or more than one thing.
         """
         jaeger_url = "" if self._endpoints.kafka_bootstrap else Endpoints.discover().jaeger_url
-        async with self._open_ledger() as ledger:
-            return await explain(ledger, name, cluster, self._jaeger_url or jaeger_url)
+        name = name.encode(errors="replace").decode()
+        request = {"name": name, "cluster": cluster, "jaegerUrl": self._jaeger_url or jaeger_url}
+        reply = await call(self._api_of_stack(), "Moorage.Explain", request)
+        return msgspec.convert(reply, Explanation)
 
     async def apply_quota(self, spec: Mapping[str, Any], *, dry_run: bool = False) -> QuotaReport:
         """Asks the quota service to replace a cluster's whole tree of queues.
 
         Raises `Invalid` if the file is rejected, and then nothing is changed. Raises `Unavailable`
-        if the service does not answer. A dry run only reads Redis.
+        if the service does not answer. A dry run does not need that service.
         """
-        async with self._open_ledger() as ledger:
-            return await apply_tree(ledger, spec, dry_run, self._timeout)
+        return await apply_tree(self._api_of_stack(), spec, dry_run, self._timeout)
 
     async def queues(self, cluster: str = "default") -> tuple[Queue, ...]:
         """A cluster's queues, each after its parent."""
-        async with self._open_ledger() as ledger:
-            return await read_queues(ledger, cluster)
-
-    def _open_ledger(self) -> Ledger:
-        if not self._redis_url and self._endpoints.kafka_bootstrap:
-            raise Invalid("redis_url: is required to read the ledger, when bootstrap is given")
-        url = self._redis_url or Endpoints.discover().require("redis_url")
-        return Ledger(url, timeout=self._timeout)
+        return await read_queues(self._api_of_stack(), cluster)
 
     async def aclose(self) -> None:
         """Ends the client's streams, and stops waiting for answers. Deployments go on."""
         await asyncio.gather(*(stream.aclose() for stream in self._streams))
         if self._publisher:
             await self._publisher.close()
+
+    def _find_api(self) -> Endpoints:
+        return self._endpoints if self._endpoints.api_url else Endpoints.discover()
+
+    def _api_of_stack(self) -> Endpoints:
+        """The environment's API might be of another stack than the Kafka that was stated."""
+        if self._endpoints.kafka_bootstrap and not self._endpoints.api_url:
+            raise Invalid("api_url: is required for this, with its key, when bootstrap is given")
+        return self._find_api()
 
     def _find_endpoints(self) -> Endpoints:
         return self._endpoints if self._endpoints.kafka_bootstrap else Endpoints.discover()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
+from moorage._api import call
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid
 
@@ -67,8 +68,6 @@ class HistoryEntry:
 async def read_history(
     endpoints: Endpoints, service: str, cluster: str, limit: int | None
 ) -> tuple[HistoryEntry, ...]:
-    from moorage._api import call  # Not at the top: botocore is slow to load.
-
     if limit is not None and limit < 1:
         raise Invalid("limit: must be at least 1")
     request: dict[str, Any] = {"cluster": cluster, "service": service}

@@ -10,14 +10,13 @@ from typing import Any, Self
 
 import msgspec
 
+from moorage._api import call
 from moorage._events import log
 from moorage._topic_reader import TopicReader
 from moorage._versions import Versions
 from moorage_controller import kafka
 from moorage_controller.settings import Endpoints
 from moorage_core.ecs import eventbridge
-from moorage_ledger import Ledger, queries
-from moorage_ledger.activity import Activity
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,14 +51,14 @@ class InstanceChanges:
         timeout: float,
         *,
         cluster: str | None,
-        snapshot_ledger: Callable[[], Ledger] | None,
+        snapshot_api: Callable[[], Endpoints] | None,
     ) -> None:
         self.snapshot_size = 0
         """Once it is entered: how many of its first changes are those of the snapshot."""
         self._find_endpoints = find_endpoints
         self._timeout = timeout
         self._cluster = cluster
-        self._snapshot_ledger = snapshot_ledger
+        self._snapshot_api = snapshot_api
         self._connections = AsyncExitStack()
         self._reader: TopicReader | None = None
         self._closed = False
@@ -111,15 +110,12 @@ class InstanceChanges:
 
     async def _take_snapshot(self) -> None:
         """Call it after choosing the offsets, so that any change that it lacks is in the stream."""
-        if self._snapshot_ledger is None:
+        if self._snapshot_api is None:
             return
-        async with self._snapshot_ledger() as ledger:
-            for name in [self._cluster] if self._cluster else await Activity(ledger).occupied():
-                cluster = await queries.read_cluster(ledger.cluster(name))
-                for instance in cluster.instances.values():
-                    remaining = cluster.remaining_resources[instance.id]
-                    event = eventbridge.instance_event(name, instance, remaining, ledger.now())
-                    self._enqueue(_read_envelope(event))
+        request = {"cluster": self._cluster}
+        reply = await call(self._snapshot_api(), "Moorage.GetInstanceSnapshot", request)
+        for event in reply["items"]:
+            self._enqueue(_read_envelope(event))
         self.snapshot_size = len(self._ready)
 
     def _enqueue(self, change: InstanceChange) -> None:

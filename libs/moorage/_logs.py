@@ -15,8 +15,8 @@ from typing import TypeVar
 
 import msgspec
 
-from moorage._api import call
 from moorage._log_lines import LineCutter, LogLine, Timed
+from moorage_controller.api_client import call
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.agent_protocol import MAX_LOG_BYTES

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from moorage._api import call
 from moorage._publisher import as_json
-from moorage_core.model.task import Task
-from moorage_ledger import Ledger
+from moorage_controller.settings import Endpoints
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,7 +20,7 @@ class FieldChange:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PlannedTask:
     task_id: str | None
-    """None for a task that has yet to start."""
+    """None for a task that has yet to start, and for another team's."""
     service: str
     instance: str
     """The id of the instance."""
@@ -71,42 +71,45 @@ class Plan:
         return self.result in ("completed", "unchanged")
 
 
-async def plan_deployment(ledger: Ledger, spec: Mapping[str, Any]) -> Plan:
-    # Not at the top, where every program that only deploys would pay for loading the scheduler.
-    from moorage_core.plan.deployment_plan import describe_plan
-    from moorage_ledger.planning import plan_events
+async def plan_deployment(endpoints: Endpoints, spec: Mapping[str, Any]) -> Plan:
+    request = {"events": [as_json(spec, "event").decode()]}
+    [reply] = (await call(endpoints, "Moorage.PlanDeployments", request, long=True))["items"]
+    return read_plan(reply)
 
-    [plan] = await plan_events(ledger, [as_json(spec, "event")])
-    forecast = plan.forecast
 
-    def planned(task: Task, *, exists: bool) -> PlannedTask:
+def read_plan(reply: dict[str, Any]) -> Plan:
+    raw = reply["plan"]
+
+    def planned(task: dict[str, Any], service: str = raw["serviceName"]) -> PlannedTask:
         return PlannedTask(
-            task_id=task.id if exists else None,
-            service=task.service,
-            instance=task.instance,
-            zone=task.zone,
-            cause=plan.cause_of(task),
+            task_id=_last_part(arn) if (arn := task.get("taskArn")) else None,
+            service=service,
+            instance=_last_part(task["containerInstanceArn"]),
+            zone=task["availabilityZone"],
+            cause=task["cause"],
         )
 
     return Plan(
-        cluster=plan.cluster,
-        service=plan.service,
-        result=plan.result,
-        reason=plan.reason,
-        warnings=plan.warnings,
-        changes=tuple(
-            FieldChange(field=each.field, effect=each.effect.value) for each in plan.changes
-        ),
-        runs_before_release=forecast.before_release is not None,
-        steps=plan.steps,
-        start=tuple(planned(task, exists=False) for task in forecast.start),
-        stop=tuple(planned(task, exists=True) for task in forecast.stop),
+        cluster=_last_part(raw["clusterArn"]),
+        service=raw["serviceName"],
+        result=raw["result"],
+        reason=raw["reason"],
+        warnings=tuple(raw["warnings"]),
+        changes=tuple(FieldChange(field=c["field"], effect=c["effect"]) for c in raw["changes"]),
+        runs_before_release=raw["runsBeforeRelease"],
+        steps=tuple(raw["steps"]),
+        start=tuple(map(planned, raw["start"])),
+        stop=tuple(map(planned, raw["stop"])),
         move=tuple(
-            Move(old=planned(old, exists=True), new=planned(new, exists=False))
-            for old, new in forecast.move
+            Move(old=planned(move | move["from"]), new=planned(move["to"] | {"cause": cause}))
+            for move, cause in zip(raw["move"], reply["replacementCauses"], strict=True)
         ),
-        stay=tuple(sorted(task.id for task in forecast.stay)),
-        preempt=tuple(planned(task, exists=True) for task in forecast.preempt),
-        unfit=tuple(task.reason for task in forecast.unfit),
-        raw=describe_plan(plan),
+        stay=tuple(map(_last_part, raw["stay"])),
+        preempt=tuple(map(planned, raw["preempt"], reply["preemptedServices"])),
+        unfit=tuple(each["reason"] for each in raw["unfit"]),
+        raw=raw,
     )
+
+
+def _last_part(arn: str) -> str:
+    return arn.rpartition("/")[2]

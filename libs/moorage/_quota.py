@@ -1,4 +1,4 @@
-"""A cluster's queues: reading them from the ledger, and reporting on a new quota file."""
+"""A cluster's queues: reading them, and applying a new quota file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,14 +7,10 @@ from typing import Any
 
 import msgspec
 
-from moorage._quota_request import request_change
-from moorage_core import ecs
-from moorage_core.ecs.listings import queue_figures
-from moorage_core.model.backlog import waiting_by_queue
-from moorage_core.model.cluster import Cluster
-from moorage_core.model.queue import Queue as Record
-from moorage_core.model.quota_request import QuotaAnswer, QuotaResult
-from moorage_ledger import Ledger
+from moorage._api import call
+from moorage_controller.settings import Endpoints
+
+_LONGEST_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,81 +71,41 @@ class QuotaReport:
     """As `moorage quota apply --json` prints it."""
 
 
-async def read_queues(ledger: Ledger, name: str) -> tuple[Queue, ...]:
-    cluster = Cluster(await (await ledger.existing_cluster(name)).snapshot())
-    return _described(cluster, cluster.tree.queues)
+async def read_queues(endpoints: Endpoints, cluster: str) -> tuple[Queue, ...]:
+    reply = await call(endpoints, "Moorage.GetQueues", {"cluster": cluster})
+    return tuple(map(_queue, reply["items"]))
 
 
-def _described(cluster: Cluster, queues: tuple[Record, ...]) -> tuple[Queue, ...]:
-    waiting = waiting_by_queue(cluster)
-    shapes = (queue_figures(cluster, each, waiting) for each in queues)
-    return tuple(
-        msgspec.convert(
-            shape | {"name": shape["queue"], "delay": shape["delaySeconds"], "raw": shape}, Queue
-        )
-        for shape in shapes
-    )
+def _queue(shape: dict[str, Any]) -> Queue:
+    renamed = {"name": shape["queue"], "delay": shape["delaySeconds"], "raw": shape}
+    return msgspec.convert(shape | renamed, Queue)
 
 
 async def apply_tree(
-    ledger: Ledger, spec: Mapping[str, Any], dry_run: bool, timeout: float
+    endpoints: Endpoints, spec: Mapping[str, Any], dry_run: bool, timeout: float
 ) -> QuotaReport:
-    # Not at the top, where every program that only deploys would pay for loading them.
-    from moorage_core.quota.requests import accept_queues
+    # Not at the top, where every program that only deploys would pay for loading it.
     from moorage_core.spec.quota_file import parse_quota
 
-    file = dict(spec) if isinstance(spec, Mapping) else spec
-    name, queues = parse_quota(file)
-    # Read first, since with no grace period the victims start to stop as soon as it is applied.
-    cluster = Cluster(await (await ledger.existing_cluster(name)).snapshot())
-    if dry_run:
-        answer = accept_queues(cluster, queues, ledger.now()).answer
-    else:
-        answer = await request_change(ledger, name, file, timeout)
-    return _report(cluster, answer, applied=answer.result is QuotaResult.APPLIED and not dry_run)
-
-
-def _report(cluster: Cluster, answer: QuotaAnswer, *, applied: bool) -> QuotaReport:
-    """The victims are forecast here, so that the quota service is never slow to keep a deadline."""
-    from moorage_core.plan.quota_forecast import forecast_victims
-
-    name, tree, changes = cluster.name, answer.tree or cluster.tree, answer.changes
-    queues = _described(cluster, tree.queues)
-    doomed, unmet = forecast_victims(cluster, tree, answer.decided_at)
-    victims = tuple(
-        Victim(
-            task_id=victim.task.id,
-            task_arn=ecs.task_arn(name, victim.task.id),
-            service=victim.task.service,
-            queue=victim.queue,
-            at=datetime.fromisoformat(ecs.timestamp(at)),
-            reason=victim.reason,
-        )
-        for at, victim in doomed
-    )
-    raw = {
-        "clusterArn": ecs.cluster_arn(name),
-        "applied": applied,
-        "changes": changes,
-        "queues": [queue.raw for queue in queues],
-        "victims": [
-            {
-                "taskArn": victim.task_arn,
-                "serviceName": victim.service,
-                "queue": victim.queue,
-                "at": ecs.timestamp(at),
-                "reason": victim.reason,
-            }
-            for (at, _), victim in zip(doomed, victims, strict=True)
-        ],
-        "unenforceable": unmet,
-    }
+    parse_quota(dict(spec) if isinstance(spec, Mapping) else spec)
+    request = {"file": spec, "dryRun": dry_run, "waitSeconds": min(timeout, _LONGEST_WAIT_SECONDS)}
+    raw = await call(endpoints, "Moorage.ApplyQuota", request, long=True)
     return QuotaReport(
-        cluster=name,
-        applied=applied,
-        changes=changes,
-        queues=queues,
-        victims=victims,
-        unenforceable=unmet,
+        cluster=raw["clusterArn"].rpartition("/")[2],
+        applied=raw["applied"],
+        changes=raw["changes"],
+        queues=tuple(map(_queue, raw["queues"])),
+        victims=tuple(
+            Victim(
+                task_id=each["taskArn"].rpartition("/")[2],
+                task_arn=each["taskArn"],
+                service=each["serviceName"],
+                queue=each["queue"],
+                at=datetime.fromisoformat(each["at"]),
+                reason=each["reason"],
+            )
+            for each in raw["victims"]
+        ),
+        unenforceable=raw["unenforceable"],
         raw=raw,
     )

@@ -3,54 +3,46 @@
 from collections.abc import Iterator
 from typing import Self
 
+import msgspec
+
 from moorage._events import TaskChange, read_envelope
 from moorage._task_filter import TaskFilter
-from moorage_core.ecs import eventbridge
-from moorage_core.model.lifecycle import STOPPED
-from moorage_core.model.task import Task
-from moorage_core.spec.task_definition import TaskDefinition, parse_definition
-from moorage_ledger import Ledger
-from moorage_ledger.activity import Activity
+from moorage_controller.settings import Endpoints
+
+
+class _Entry(msgspec.Struct, rename="camel", gc=False):
+    id: str
+    version: int
+    created_at: int
+    event: msgspec.Raw = msgspec.Raw()
+    """Empty if the task's state does not match. It is decoded only when it is read."""
 
 
 class Snapshot:
-    """Tasks as the ledger has them. Each is turned into an event only when it is read."""
-
-    def __init__(self) -> None:
-        self.versions: dict[str, int] = {}
+    def __init__(self, entries: list[_Entry]) -> None:
+        self.versions = {each.id: each.version for each in entries}
         """Also of tasks whose state does not match, so that their older changes are dropped."""
-        self.wanted: list[tuple[str, Task, TaskDefinition, int]] = []
+        wanted = (each for each in entries if len(each.event))
+        self.wanted = sorted(wanted, key=lambda each: (each.created_at, each.id))
 
     @classmethod
-    async def read(cls, ledger: Ledger, task_filter: TaskFilter) -> Self:
-        """A cluster that does not exist yet has no tasks, as in the stream."""
-        self = cls()
-        stopped = STOPPED in task_filter.states or bool(task_filter.faults)
-        named = task_filter.cluster
-        for cluster in [named] if named else await Activity(ledger).occupied():
-            cluster_ledger = ledger.cluster(cluster)
-            everything = await cluster_ledger.all_tasks(stopped=stopped)
-            own = [
-                each for each in everything if task_filter.service in (None, each.record.service)
-            ]
-            self.versions |= {each.record.id: each.version for each in own}
-            own = [
-                each
-                for each in own
-                if task_filter.matches_state(each.record.state, each.record.fault)
-            ]
-            revisions = await cluster_ledger.revisions_to_describe(
-                {each.record.definition for each in own}
-            )
-            parsed = {name: parse_definition(each.text) for name, each in revisions.items()}
-            self.wanted += [
-                (cluster, each.record, parsed[each.record.definition], each.updated_at)
-                for each in own
-            ]
-        return self
+    async def read(cls, endpoints: Endpoints, task_filter: TaskFilter) -> Self:
+        """Its pages are of different moments. That leaves no gap, since each task has a version."""
+        from moorage_controller.api_client import pages  # Not at the top: it is slow to load.
+
+        request = {
+            "cluster": task_filter.cluster,
+            "service": task_filter.service,
+            "states": sorted(task_filter.states),
+            "faults": sorted(task_filter.faults),
+        }
+        latest: dict[str, _Entry] = {}
+        async for page in pages(endpoints, "Moorage.GetTaskSnapshot", request, _Entry):
+            latest |= {each.id: each for each in page}
+        return cls(list(latest.values()))
 
     def changes(self) -> Iterator[TaskChange]:
         for each in self.wanted:
-            change = read_envelope(eventbridge.task_event(*each))
+            change = read_envelope(msgspec.json.decode(each.event))
             assert isinstance(change, TaskChange)
             yield change

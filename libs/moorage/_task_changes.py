@@ -16,7 +16,6 @@ from moorage._topic_reader import TopicReader
 from moorage._versions import Versions
 from moorage_controller import kafka
 from moorage_controller.settings import Endpoints
-from moorage_ledger import Ledger
 
 
 class TaskChanges:
@@ -34,7 +33,7 @@ class TaskChanges:
         task_filter: TaskFilter,
         group_id: str | None,
         from_start: bool,
-        snapshot_ledger: Callable[[], Ledger] | None,
+        snapshot_api: Callable[[], Endpoints] | None,
     ) -> None:
         self.snapshot_size = 0
         """Once it is entered: how many of its first changes are those of the snapshot."""
@@ -48,7 +47,7 @@ class TaskChanges:
         self._find_endpoints = find_endpoints
         self._timeout = timeout
         self._filter = task_filter
-        self._snapshot_ledger = snapshot_ledger
+        self._snapshot_api = snapshot_api
         self._snapshot: Iterator[TaskChange] = iter(())
         self._expected: dict[int, int] = {}
         """The next offset, by partition."""
@@ -177,9 +176,8 @@ class TaskChanges:
 
     async def _take_snapshot(self) -> None:
         """Call it after choosing the offsets, so that any change that it lacks is in the stream."""
-        if self._snapshot_ledger:
-            async with self._snapshot_ledger() as ledger:
-                snapshot = await Snapshot.read(ledger, self._filter)
+        if self._snapshot_api:
+            snapshot = await Snapshot.read(self._snapshot_api(), self._filter)
             self._versions.start_from(snapshot.versions)
             self._snapshot, self.snapshot_size = snapshot.changes(), len(snapshot.wanted)
 

@@ -4,6 +4,5 @@
 - `options/` declares each command's arguments and help. It imports a command's code only when that
   command is run, which keeps `--help` and shell completion quick.
 - `main` lists the commands, and turns errors into messages.
-- The commands share `event_files` and `ledger_access` to read, and `summaries`, `traffic` and
-  `terminal` to print.
+- The commands share `event_files` to read, and `traffic` and `terminal` to print.
 """

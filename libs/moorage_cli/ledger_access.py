@@ -2,8 +2,7 @@
 
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Unavailable
-from moorage_core.model.cluster import Cluster
-from moorage_ledger import Ledger, queries
+from moorage_ledger import Ledger
 
 
 def open_ledger() -> Ledger:
@@ -17,9 +16,3 @@ async def refuse_if_empty(ledger: Ledger) -> None:
             "Redis holds no ledger. Either the services have never started, or Redis has lost "
             "its data and needs `moorage restore`."
         )
-
-
-async def read_cluster(name: str) -> Cluster:
-    async with open_ledger() as ledger:
-        await refuse_if_empty(ledger)
-        return await queries.read_cluster(await ledger.existing_cluster(name))

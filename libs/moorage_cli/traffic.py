@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage_cli import terminal
 from moorage_cli.terminal import Line
-from moorage_core.explain import RevisionWeight, RouteView, Traffic
+from moorage_core.model.explanation import RevisionWeight, RouteView, Traffic
 
 
 def describe_traffic(traffic: Traffic) -> list[tuple[str, list[Line]]]:

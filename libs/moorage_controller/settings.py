@@ -189,6 +189,13 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
         return f"Endpoints(kafka_bootstrap={self.kafka_bootstrap!r}, ...)"
 
 
+class WithOwnKey(Endpoints, frozen=True, kw_only=True):
+    """Signs with the key that it was given, whichever one the shell has."""
+
+    def signing_key(self) -> tuple[str, str]:
+        return self.require("access_key_id"), self.require("secret_access_key")
+
+
 USUAL_SERVER_PORTS = "6379,7300,7400,9092,9093,16686,26379"
 """Of Redis, the API, the gateway, Kafka and its controller, Jaeger and Sentinel."""
 

@@ -1,4 +1,4 @@
-"""Reads for listings and explanations. All but `set_stuck_after` work with a viewer's rights."""
+"""Reads for listings and explanations."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -51,12 +51,8 @@ async def read_cluster(ledger: ClusterLedger) -> Cluster:
 
 
 async def set_stuck_after(ledger: ClusterLedger, seconds: float) -> None:
-    """Shares the watchdog's setting with clients, so that they call the same tasks stuck."""
+    """Shares the watchdog's setting with the API, so that it calls the same tasks stuck."""
     await ledger._redis.call("SET", _STUCK_AFTER_KEY, str(seconds))
-
-
-async def service_names(ledger: ClusterLedger) -> list[str]:
-    return [name.decode() for name in await ledger._redis.call("HKEYS", ledger._key("services"))]
 
 
 async def task_ids(ledger: ClusterLedger, prefix: str) -> set[str]:
@@ -95,6 +91,19 @@ async def stopped_since(ledger: ClusterLedger, since: Instant) -> AsyncIterator[
     while page := await ledger.stopped_after(after, _TASKS_PER_PAGE):
         yield [each.record for each in await ledger.tasks([task_id for _, task_id in page])]
         after = page[-1]
+
+
+async def stopped_page(
+    ledger: ClusterLedger, after: Instant, size: int
+) -> tuple[list[str], Instant | None]:
+    """The ids of about `size` tasks that stopped after that time, and the next page's `after`."""
+    key, redis = ledger._key("stopped"), ledger._redis
+    last = await redis.call(
+        "ZRANGE", key, f"({after}", "+inf", "BYSCORE", "LIMIT", size - 1, 1, "WITHSCORES"
+    )
+    until = int(last[1]) if last else None
+    ids = await redis.call("ZRANGE", key, f"({after}", until or "+inf", "BYSCORE")
+    return [each.decode() for each in ids], until
 
 
 async def recently_stopped(ledger: ClusterLedger) -> Sequence[Task]:

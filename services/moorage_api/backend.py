@@ -4,6 +4,7 @@ import copy
 
 from moorage_api.arns import name_in
 from moorage_api.errors import ApiError, invalid
+from moorage_api.long_requests import Threads
 from moorage_api.team_view import TeamView
 from moorage_api.view import View
 from moorage_controller.replica import Replica
@@ -38,6 +39,7 @@ class Backend:
             id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
         )
         self.caller = UNBOUND
+        self.reading_threads, self.planning_threads = Threads(4), Threads(2)
 
     def acting_as(self, key: AccessKey) -> "Backend":
         """For one request, which was signed with that key.

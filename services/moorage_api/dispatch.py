@@ -3,7 +3,6 @@
 ELB's requests are forms, and get XML. Those of the other APIs are in AWS's JSON 1.1 protocol.
 """
 
-import asyncio
 import logging
 import time
 import uuid
@@ -18,6 +17,7 @@ from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
 from moorage_api.errors import ApiError, invalid
 from moorage_api.exec_sessions import operations as exec_operations
+from moorage_api.long_requests import deadline
 from moorage_api.operations import (
     clusters,
     instances,
@@ -41,7 +41,6 @@ log = logging.getLogger(__name__)
 
 TARGET = "AmazonEC2ContainerServiceV20141113."
 MAX_BODY_BYTES = 4 * MAX_EVENT_BYTES
-DEADLINE_SECONDS = 20
 FORM = "application/x-www-form-urlencoded"
 
 _MODULES = (
@@ -106,15 +105,14 @@ class Dispatcher:
 
     async def _answer_in_time(self, request: web.Request, request_id: str, is_form: bool) -> bytes:
         try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
+            async with deadline(request):
                 if is_form:
                     return await self._answer_form(request, request_id)
                 return msgspec.json.encode(await self._answer(request))
         except Invalid as error:
             raise invalid(str(error).encode(errors="replace").decode()) from None
         except (Unavailable, TimeoutError) as error:
-            message = str(error) or f"There was no answer within {DEADLINE_SECONDS} s"
-            raise ApiError("ServiceUnavailableException", message, 503) from None
+            raise ApiError("ServiceUnavailableException", str(error), 503) from None
         except (ConnectionError, web.RequestPayloadError):
             raise ApiError("SerializationException", "The body could not be read") from None
 
@@ -152,7 +150,8 @@ class Dispatcher:
         if (extension := extensions.OPERATIONS.get(name)) is None:
             raise _unsupported(name)
         rights.check(key, extensions.TARGET, name)
-        return await extension(self._backend.acting_as(key), _read_body(body))
+        stated = _read_body(body, large=name in extensions.LARGE)
+        return await extension(self._backend.acting_as(key), stated)
 
     async def _answer(self, request: web.Request) -> Json:
         target = request.headers.get("X-Amz-Target", "")
@@ -189,9 +188,11 @@ def _unsupported(name: str) -> ApiError:
     return ApiError("UnsupportedFeatureException", message)
 
 
-def _read_body(body: bytes) -> Json:
+def _read_body(body: bytes, large: bool = False) -> Json:
     try:
-        check_plain(data := decode_event(body or b"{}"))
+        data = decode_event(body or b"{}")
+        if not large:
+            check_plain(data)
     except Invalid as error:
         message = str(error).replace("event", "request").replace(", nor a msgpack map", "")
         raise ApiError(

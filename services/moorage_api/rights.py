@@ -162,6 +162,20 @@ _MOORAGE = {
     "ListLogSources": READ,
     "GetLogs": READ,
     "GetTaskStats": READ,
+    "GetTaskList": READ,
+    "GetTaskSnapshot": READ,
+    "FindTasks": READ,
+    "GetServiceList": READ,
+    "GetInstanceList": READ,
+    "GetInstanceSnapshot": READ,
+    "GetVolumes": READ,
+    "GetProblems": READ,
+    "GetRoutes": READ,
+    "GetDeploymentProgress": READ,
+    "Explain": READ,
+    "PlanDeployments": READ,
+    "GetQueues": READ,
+    "ApplyQuota": ADMINISTER,
 }
 
 _STREAMS = {"exec": WRITE}

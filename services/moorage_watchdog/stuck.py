@@ -7,10 +7,10 @@ from moorage_core import ecs
 from moorage_core.ecs import eventbridge
 from moorage_core.explain import ControlPlaneHealth, Finding, diagnose
 from moorage_core.explain.checked_advice import in_cluster
-from moorage_core.explain.words import duration
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import NOT_YET_RUNNING, STOPPING, Instant
 from moorage_core.model.task import Task
+from moorage_core.model.words import duration
 from moorage_watchdog import task_spans
 from moorage_watchdog.span import Span, Step, span_id
 

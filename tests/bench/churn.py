@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import redis
 
-from moorage._api import call
+from moorage_controller.api_client import call
 from moorage_ledger import Ledger
 from moorage_stack import logs
 from moorage_stack.process_table import ProcessTable

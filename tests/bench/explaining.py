@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from moorage import Client
 from moorage_controller.settings import Settings
 from moorage_core.model.commit import Change, Commit, ReservationRequest
 from moorage_core.model.lifecycle import RUNNING, STARTING
@@ -17,6 +16,7 @@ from moorage_ledger import Ledger
 from moorage_stack.servers import RedisServer
 from moorage_watchdog.sampling import trace_limiter
 from moorage_watchdog.trace_batch import TraceBatch, decode_traced_commit
+from tests.support.api import api_client, api_without_kafka
 from tests.support.records import NOW, assigned, instance, waiting
 
 INSTANCES, TASKS, STORM = 5000, 50_000, 10_000
@@ -44,15 +44,15 @@ async def fill(cluster_ledger):
     return stuck
 
 
-async def time_explain(url):
-    async with Ledger(url, timeout=60) as ledger:
+async def time_explain(redis):
+    async with Ledger(redis.url, timeout=60) as ledger, api_without_kafka(redis) as api:
         stuck = await fill(ledger.cluster("default"))
-    began, cpu = time.perf_counter(), time.process_time()
-    found = await Client(redis_url=url, timeout=60).explain(stuck.id[:8])
-    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+        began = time.perf_counter()
+        found = await api_client(api).explain(stuck.id[:8])
+        seconds = time.perf_counter() - began
     assert (found.instances, found.misses[0].lacks[0].holders[0].amount) == (INSTANCES, 400)
     print(f"explain, with {INSTANCES:,} instances and {TASKS:,} tasks")
-    print(f"  {seconds:.2f} s, of which {cpu:.2f} s is the client's CPU")
+    print(f"  {seconds:.2f} s, with the API loading the cluster from Redis")
 
 
 def time_tracing():
@@ -79,4 +79,4 @@ def time_tracing():
 if __name__ == "__main__":
     time_tracing()
     with tempfile.TemporaryDirectory() as home, RedisServer(Path(home)) as redis:
-        asyncio.run(time_explain(redis.url))
+        asyncio.run(time_explain(redis))

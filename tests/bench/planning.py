@@ -16,6 +16,7 @@ from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import ASSIGNED, RUNNING
 from moorage_ledger import Ledger
 from moorage_stack.servers import RedisServer
+from tests.support.api import api_without_kafka
 from tests.support.records import instance
 from tests.support.specs import affinity, member_of, service, spread
 from tests.support.stack import MOORAGE
@@ -63,8 +64,8 @@ async def populate(ledger):
     return world
 
 
-async def measure(url):
-    async with Ledger(url) as ledger:
+async def measure(redis):
+    async with Ledger(redis.url) as ledger, api_without_kafka(redis) as api:
         world = await populate(ledger)
         print(f"Planning a change to {SIZE:,} tasks on {SIZE:,} instances; the median of three")
         for name, event in CHANGES.items():
@@ -75,18 +76,18 @@ async def measure(url):
                 times.append(time.perf_counter() - began)
             assert plan.result == "completed"
             starts = len(plan.forecast.start) + len(plan.forecast.move)
-            whole = await asyncio.to_thread(time_command, url, event | {"cluster": world.name})
+            whole = await asyncio.to_thread(time_command, api, event | {"cluster": world.name})
             print(
                 f"  {statistics.median(times):.2f} s ({whole:.2f} s as a command)  "
                 f"{name}: {starts:,} to start or move"
             )
 
 
-def time_command(url, event):
+def time_command(api, event):
     began = time.perf_counter()
     subprocess.run(
         [*MOORAGE, "plan", "-"],
-        env=os.environ | {"MOORAGE_REDIS_URL": url},
+        env=os.environ | api.as_env(),
         input=json.dumps(event).encode(),
         stdout=subprocess.DEVNULL,
         check=True,
@@ -96,7 +97,7 @@ def time_command(url, event):
 
 def main():
     with tempfile.TemporaryDirectory() as directory, RedisServer(Path(directory)) as redis:
-        asyncio.run(measure(redis.url))
+        asyncio.run(measure(redis))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 from playwright.async_api import Error, expect
 
-from moorage import Client
 from moorage_agent.simulated import SimulatedRuntime
 from moorage_core.model.agent_protocol import Excerpt
 from tests.support import dashboard
+from tests.support.api import api_client
 from tests.support.browser import behind_traefik, go_to, log_in, region
 from tests.support.cable import Cable
 from tests.support.ecs import Ecs
@@ -52,7 +52,7 @@ async def test_from_the_overview_to_the_cause_of_a_stuck_task_and_its_cure(plane
     await stuck.get_by_role("link", name="Explain").click()
 
     why = region(page, "Why it is stuck")
-    told = await (client := Client(redis_url=plane.endpoints.redis_url)).explain(task_id)
+    told = await (client := api_client(plane.endpoints)).explain(task_id)
     await expect(why).to_contain_text(told.cause.removeprefix("RESOURCE:ENI: "), ignore_case=True)
     await expect(why).to_contain_text(told.advice[0].replace("`", ""))
     await expect(why).to_contain_text("Held by web (3 tasks)")
@@ -142,7 +142,7 @@ async def test_markup_in_a_name_a_reason_or_a_log_stays_text(plane, page):
 async def test_by_keyboard_in_a_narrow_dark_window(plane, page):
     await dashboard.up(plane)
     await asyncio.gather(plane.join(), plane.join(cluster="staging", zone="far"))
-    client = Client(redis_url=plane.endpoints.redis_url)
+    client = api_client(plane.endpoints)
     await plane.up("quota")
     await client.apply_quota({"queues": [queue("shop", "1h", cpu=4096)]})
     await plane.complete(member("web", 2, 1024, of="shop"))

@@ -4,9 +4,9 @@ import asyncio
 
 from playwright.async_api import expect
 
-from moorage import Client
 from moorage_api.dashboard import sessions
 from tests.support import dashboard
+from tests.support.api import api_client
 from tests.support.browser import behind_traefik, log_in, visit
 from tests.support.plane import until
 from tests.support.specs import member, queue, service
@@ -16,7 +16,7 @@ async def test_paging_filters_and_a_queues_links(plane, page):
     await dashboard.up(plane)
     await plane.up("quota", "preemption")
     await plane.join("m5.4xlarge")
-    client, child = Client(redis_url=plane.endpoints.redis_url), queue("shop.web", "never")
+    client, child = api_client(plane.endpoints), queue("shop.web", "never")
     await client.apply_quota({"queues": [queue("shop", "1h"), child]})
     await plane.complete(member("web", 110, 64, 64, of="shop.web", network="bridge"))
     await plane.complete(service("db", 1))

@@ -500,6 +500,9 @@ def test_with_the_variables_of_a_stack_that_is_gone_a_command_names_the_server(t
             tmp_path,
             MOORAGE_KAFKA_BOOTSTRAP=address,
             MOORAGE_REDIS_URL=f"redis://:secret@{address}",
+            MOORAGE_API_URL=f"http://{address}",
+            MOORAGE_ACCESS_KEY_ID="MOORTEST",
+            MOORAGE_SECRET_ACCESS_KEY="secret",
         )
         [message] = stale.moorage(*command, status=1).stderr.splitlines()
     assert address in message

@@ -10,8 +10,8 @@ import dns.exception
 import msgspec
 
 from moorage import Unavailable
-from moorage._api import call
 from moorage_controller import kafka
+from moorage_controller.api_client import call
 from moorage_core.ecs.eventbridge import TASK_STUCK
 from tests.support.names import look_up
 from tests.support.plane import until

@@ -13,8 +13,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from moorage import _api
-from moorage_controller import exec_stream, tls
+from moorage_controller import api_client, exec_stream, tls
 from moorage_core.errors import Invalid
 from moorage_core.model.exec_protocol import Ended, Output, from_agent
 from tests.host.every_runtime import RUNTIMES, host_of
@@ -133,7 +132,7 @@ async def test_a_command_runs_in_its_container_with_pipes_or_a_terminal(
         script = f"cat; ({SURROUNDINGS}) >&2; exit 7"
         code, out, errors = await piped(plane, "web", "--", "sh", "-c", script, given=data)
         assert (code, out == data) == (7, True), errors
-        own = await _api.call(plane.endpoints, "DescribeTasks", {"tasks": [task]})
+        own = await api_client.call(plane.endpoints, "DescribeTasks", {"tasks": [task]})
         assert own["tasks"][0]["enableExecuteCommand"]
         [log] = host.state.glob(f"logs/{task}/app/current")
         assert errors.decode().splitlines()[1:3] == ["/tmp", "app"]
@@ -216,7 +215,7 @@ async def test_the_aws_cli_and_tokens_across_replicas_and_over_tls(plane, tmp_pa
 
     async def session(*command, endpoints=ann):
         request = {"target": "web", "command": command}
-        return (await _api.call(endpoints, "Moorage.StartExec", request))["session"]
+        return (await api_client.call(endpoints, "Moorage.StartExec", request))["session"]
 
     async def with_the_aws_cli():
         environ = os.environ | {

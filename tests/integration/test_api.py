@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from aws_lambda_powertools.utilities.data_classes import EventBridgeEvent
 
-from moorage import Client
 from moorage_core.model.resources import Resources
 from moorage_core.spec.deployment_event import normalized
 from moorage_core.spec.task_definition import parse_definition
 from tests.support import specs
+from tests.support.api import api_client
 from tests.support.ecs import Ecs, again, post
 from tests.support.plane import until
 from tests.support.specs import checked, definition, queue, service
@@ -236,9 +236,7 @@ async def test_the_github_actions_calls_release_and_keep_moorages_own_rules(plan
 
 async def create_shop(plane):
     await plane.up("quota")
-    await Client(redis_url=plane.endpoints.redis_url).apply_quota(
-        {"queues": [queue("shop", tasks=20)]}
-    )
+    await api_client(plane.endpoints).apply_quota({"queues": [queue("shop", tasks=20)]})
 
 
 async def test_a_rollback_is_primary_under_a_new_id_even_if_its_revision_is_deregistered(
@@ -376,7 +374,7 @@ async def test_a_standalone_task_counts_against_its_queue_and_can_be_its_victim(
     await plane.up("quota", "preemption")
     await plane.join(trunking=True)
     await ecs.register(definition("job"))
-    client = Client(redis_url=plane.endpoints.redis_url)
+    client = api_client(plane.endpoints)
     await client.apply_quota({"queues": [queue("shop", "0s", tasks=2)]})
 
     reply = await ecs.run_task(taskDefinition="job", count=3, tags=tags(moorage_queue="root.shop"))

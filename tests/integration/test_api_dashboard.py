@@ -5,13 +5,13 @@ import asyncio
 import trustme
 from msgspec.structs import replace
 
-from moorage import Client
 from moorage_agent.connection import Gateway
 from moorage_agent.simulated import simulated_agent
 from moorage_api.dashboard import pages
 from moorage_controller import tls
 from moorage_core.model.commit import Change
 from tests.support import dashboard, records
+from tests.support.api import api_client
 from tests.support.dashboard import Viewer, logged_in
 from tests.support.leases import set_gateway_lease
 from tests.support.plane import until
@@ -54,7 +54,7 @@ async def test_stuck_tasks_come_by_cause_with_their_explanation_and_trace(plane)
 async def test_a_rollout_a_countdown_and_the_log_of_a_task_that_failed(plane):
     await dashboard.up(plane)
     await plane.join("m5.4xlarge", trunking=True)
-    client, viewer = Client(redis_url=plane.endpoints.redis_url), await logged_in(plane)
+    client, viewer = api_client(plane.endpoints), await logged_in(plane)
     await plane.up("quota")
     await client.apply_quota({"queues": [queue("shop", "1h", cpu=4096)]})
     await plane.complete(member("web", 2, 1024, of="shop"))

@@ -6,8 +6,8 @@ from collections import Counter
 from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
 
-from moorage import Client
 from moorage_controller.controller import Controller
+from tests.support.api import api_client
 from tests.support.metrics import Watched
 from tests.support.plane import SERVICES, until
 from tests.support.specs import deletion, queue, service
@@ -76,10 +76,10 @@ async def test_a_steady_cluster_makes_no_service_work(plane, monkeypatch):
 
 async def test_a_deleted_cluster_leaves_no_cache_no_series_and_no_record(plane):
     plane.settings |= {"stopped_retention": 1, "agent_lease": 1, "sweep_interval": 0.05}
-    await plane.up("relay", "deployment", "agent-gateway", "quota")
+    await plane.up("relay", "deployment", "agent-gateway", "quota", "api")
     placement = await Watched.start(plane, "placement")
     agent = await plane.join(cluster="preview")
-    client = Client(redis_url=plane.endpoints.redis_url)
+    client = api_client(plane.endpoints)
     await client.apply_quota({"cluster": "preview", "queues": [queue("default", cpu=4096)]})
     await plane.complete(service("web", 2) | {"cluster": "preview"})
     await placement.reaches("placement_seconds_count", 2, cluster="preview")

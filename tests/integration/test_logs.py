@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from moorage import Client, Invalid
-from moorage._api import call
+from moorage_controller.api_client import call
 from tests.support.plane import until
 from tests.support.process_agent import process_agent, running
 from tests.support.specs import definition, deletion, service

@@ -3,9 +3,9 @@ import logging
 import re
 from pathlib import Path
 
-from moorage import Client
 from moorage_controller.logs import JsonLines, TextLines
 from moorage_core.model.resources import Resources
+from tests.support.api import api_client
 from tests.support.metrics import Watched
 from tests.support.plane import until
 from tests.support.specs import queue, service
@@ -14,7 +14,7 @@ ALERTS = Path(__file__).parents[2] / "deploy/alerts.yml"
 
 
 async def test_metrics_and_logs_tell_of_placing_waiting_refusing_and_evicting(plane, capfd):
-    await plane.up("relay", "quota")
+    await plane.up("relay", "quota", "api")
     names = ("deployment", "placement", "agent-gateway", "preemption", "watchdog")
     watched = [await Watched.start(plane, name) for name in names]
     _, placement, gateway, preemption, watchdog = watched
@@ -26,7 +26,7 @@ async def test_metrics_and_logs_tell_of_placing_waiting_refusing_and_evicting(pl
     await placement.reaches("placement_seconds_count", 2)
     await placement.reaches("consumer_lag_commits", 0)
 
-    client = Client(redis_url=plane.endpoints.redis_url)
+    client = api_client(plane.endpoints)
     await client.apply_quota({"queues": [queue("default", "0s", memory=512)]})
     await preemption.reaches("evictions_total", 1, queue="root.default")
     await placement.reaches("waiting_tasks", 2, reason="QUOTA:MEMORY")

@@ -2,16 +2,17 @@
 
 import pytest
 
-from moorage import Client, FieldChange, Invalid
-from tests.support.plane import until
+from moorage import FieldChange, Invalid
+from tests.support.api import api_client
+from tests.support.plane import SERVICES, until
 from tests.support.specs import service
 
 
 @pytest.fixture
 async def client(plane):
-    await plane.up()
+    await plane.up(*SERVICES, "api")
     await plane.join()
-    return Client(redis_url=plane.endpoints.redis_url)
+    return api_client(plane.endpoints)
 
 
 async def running(plane):

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from moorage import Client
+from tests.support.api import api_client
 from tests.support.plane import until
 from tests.support.specs import member, queue, with_breaker
 
@@ -13,8 +13,9 @@ QUOTA_CHANGE = "Moorage Quota Change"
 
 
 @pytest.fixture
-def apply(plane):
-    client = Client(redis_url=plane.endpoints.redis_url)
+async def apply(plane):
+    await plane.up("api")
+    client = api_client(plane.endpoints)
     return lambda *queues: client.apply_quota({"queues": list(queues)})
 
 

@@ -4,12 +4,12 @@ import asyncio
 import re
 
 import pytest
-from redis import Redis
+from msgspec.structs import replace
 
-from moorage import Client
 from moorage_agent.simulated import SimulatedNetwork
 from moorage_cli.commands.explain import show
 from moorage_core.model.lifecycle import ASSIGNED, STARTING, STOPPING, WAITING
+from tests.support.api import api_client
 from tests.support.cable import Cable
 from tests.support.plane import SERVICES, Hanging, until
 from tests.support.specs import deletion, member, member_of, on_port, queue, service
@@ -17,20 +17,22 @@ from tests.support.traces import spans_of, traces
 
 
 class OnCall:
-    """An operator who has Jaeger, and a Redis user that can only read."""
+    """An operator who has Jaeger, and a key that can only read."""
 
     def __init__(self, plane, jaeger, capsys):
         self.plane, self.jaeger, self._capsys = plane, jaeger, capsys
-        with Redis.from_url(plane.redis.url) as raw:
-            rights = "on >pw ~moorage:* +@read +@transaction +@connection +time"
-            raw.execute_command("ACL", "SETUSER", "reader", *rights.split())
-        url = re.sub("//.*@", "//reader:pw@", plane.redis.url)
-        self.client = Client(redis_url=url, jaeger_url=jaeger.url)
+        self.client = None
 
     async def up(self, *, without=(), **settings):
-        services = {*SERVICES, "quota", "preemption", "watchdog", "ingress"}.difference(without)
+        services = {*SERVICES, "quota", "preemption", "watchdog", "ingress", "api"}.difference(
+            without
+        )
+        services -= self.plane.running.keys() & {"api"}  # Two cannot have one address.
         traced = {"zipkin_endpoint": self.jaeger.zipkin_endpoint, "stuck_after": 0.3}
         await self.plane.up(*services, **traced | settings)
+        key = await self.plane.ledger.account.create_key("on-call", read_only=True)
+        held = replace(self.plane.endpoints, access_key_id=key.id, secret_access_key=key.secret)
+        self.client = api_client(held, jaeger_url=self.jaeger.url)
 
     async def task(self, state, name="web"):
         def find(cluster):
@@ -138,10 +140,8 @@ async def test_a_constraint(on_call):
 
 
 async def test_quota(on_call):
-    await on_call.plane.up("quota")
-    await Client(redis_url=on_call.plane.redis.url).apply_quota(
-        {"queues": [queue("shop", cpu=600)]}
-    )
+    await on_call.plane.up("quota", "api")
+    await api_client(on_call.plane.endpoints).apply_quota({"queues": [queue("shop", cpu=600)]})
     await crowd(on_call, member("hog", 2, of="shop"), member("web", 1, of="shop"))
     await on_call.check(
         WAITING,

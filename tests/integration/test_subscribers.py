@@ -8,7 +8,8 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from moorage import Client, Invalid
 from moorage_controller import kafka as bus
-from tests.support.plane import until
+from tests.support.api import api_options
+from tests.support.plane import SERVICES, until
 from tests.support.specs import deletion, service
 
 CRASHING = {"SIM_EXIT_AFTER_SECONDS": 0, "SIM_EXIT_CODE": 1}
@@ -16,10 +17,12 @@ CRASHING = {"SIM_EXIT_AFTER_SECONDS": 0, "SIM_EXIT_CODE": 1}
 
 @pytest.fixture
 async def client(plane, kafka):
-    await plane.up(restart_backoff=600)
+    await plane.up(*SERVICES, "api", restart_backoff=600)
     await plane.join("m5.24xlarge", trunking=True)
     secrets = {"username": kafka.username, "password": kafka.password}
-    async with Client(kafka.bootstrap, redis_url=plane.redis.url, timeout=30, **secrets) as made:
+    async with Client(
+        kafka.bootstrap, **api_options(plane.endpoints), timeout=30, **secrets
+    ) as made:
         yield made
 
 

@@ -3,6 +3,7 @@ from redis import Redis
 
 from moorage_ledger import Ledger
 from moorage_stack.servers import RedisServer
+from tests.support.api import api_without_kafka
 from tests.support.world import World
 
 
@@ -24,3 +25,12 @@ async def ledger(redis):
 @pytest.fixture
 async def world(ledger):
     return await World.create(ledger)
+
+
+@pytest.fixture
+async def api(ledger, redis, monkeypatch, tmp_path):
+    """The API's endpoints. Commands and `Client()` find it, and nothing else."""
+    async with api_without_kafka(redis) as endpoints:
+        for name, value in (endpoints.as_env() | {"MOORAGE_HOME": str(tmp_path)}).items():
+            monkeypatch.setenv(name, value)
+        yield endpoints

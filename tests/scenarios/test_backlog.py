@@ -1,7 +1,7 @@
 """A service has records for only so many waiting tasks. The rest are a count."""
 
-from moorage_cli.summaries import describe_progress
 from moorage_core import ecs
+from moorage_core.ecs.summaries import describe_progress
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import ASSIGNED, WAITING
 from moorage_core.preemption.for_quota import EvictionBatches

@@ -1,7 +1,5 @@
 """Claims on addresses, through the ledger: across clusters, in races, rollbacks and restores."""
 
-import json
-
 import pytest
 
 from moorage_cli.commands.plan import print_plan
@@ -10,10 +8,10 @@ from moorage_controller.key_holder import KeyHolder
 from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.load_balancing import Listener
 from moorage_core.model.record_kinds import RecordVersion
+from moorage_core.plan.deployment_plan import describe_for_client
 from moorage_core.spec.ingress import certificate_reference
 from moorage_ledger.encryption import KeyFile
 from moorage_ledger.lookup import load_admission
-from moorage_ledger.planning import plan_events
 from tests.support.admission import request
 from tests.support.recovery import reopen
 from tests.support.routed_specs import aliased, routed
@@ -133,14 +131,13 @@ async def test_a_plan_of_several_clusters_sees_its_own_earlier_events(world, oth
     await world.deploy(routed())
     events = [(other, routed("a")), (world, routed(port=1)), (other, routed("b"))]
     events.append((world, routed("c")))
-    payloads = [json.dumps(each | {"cluster": where.name}).encode() for where, each in events]
-    plans = await plan_events(world.ledger, payloads)
+    plans = await world.plan_events(each | {"cluster": where.name} for where, each in events)
     assert [each.result == "rejected" for each in plans] == [True, False, False, True]
 
 
 async def test_a_changed_route_touches_no_task_as_its_plan_says(world, capsys):
     await world.deploy(routed())
-    print_plan(await world.plan(routed(host="shop.test")))
+    print_plan(describe_for_client(await world.plan(routed(host="shop.test"))))
 
     assert await world.deploy(routed(host="shop.test")) == "completed"
 

@@ -115,7 +115,7 @@ async def test_a_new_key_is_not_used_until_every_service_has_it(ledger, keys):
     assert isinstance((await ledger.secrets.check([DB]))[DB], Found)
 
 
-async def test_after_a_key_is_lost_nothing_is_stored_under_it(ledger, redis, keys, caplog):
+async def test_after_a_key_is_lost_nothing_is_stored_under_it(ledger, api, keys, caplog):
     await start_gateway(ledger, keys)
     await ledger.secrets.put(DB, "hunter2")
     access_key = await ledger.account.create_key("ci", read_only=False)
@@ -124,7 +124,7 @@ async def test_after_a_key_is_lost_nothing_is_stored_under_it(ledger, redis, key
     await start_gateway(ledger, keys)
 
     assert f"is not in {keys.path}" in caplog.text
-    [row] = await cluster_rows(redis.url)
+    [row] = await cluster_rows(api)
     assert (row.name, "encryption key 1" in row.problem) == ("secrets", True)
     unresolved = (await ledger.secrets.check([DB]))[DB]
     assert ("cannot be decrypted" in unresolved.reason, unresolved.users_fault) == (True, False)

@@ -7,8 +7,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from moorage import Invalid
-from moorage._explain import explain
+from moorage import Client, Invalid
 from moorage_cli.commands.explain import show
 from moorage_core.ecs import service_arn, task_arn
 from moorage_core.explain import Situation, explain_service, explain_task
@@ -306,9 +305,9 @@ async def test_a_service_whose_tasks_crash_shows_the_last_failure(world):
     assert [(each.count, each.example.cause) for each in found.troubles] == [(3, "crashed")]
 
 
-async def test_a_name_may_be_a_service_the_start_of_an_id_or_an_arn(world, ledger):
+async def test_a_name_may_be_a_service_the_start_of_an_id_or_an_arn(world, api):
     async def named(name, cluster=None):
-        return (await explain(ledger, name, cluster, "")).name
+        return (await Client().explain(name, cluster=cluster)).name
 
     await world.join("a", cpu=10**5)
     await world.deploy(service("web", 18, 1, 8))
@@ -333,12 +332,12 @@ async def test_a_name_may_be_a_service_the_start_of_an_id_or_an_arn(world, ledge
             await named(name, cluster)
 
 
-async def test_a_ledger_that_awaits_its_repair_is_named_as_the_cause(world, ledger):
+async def test_a_ledger_that_awaits_its_repair_is_named_as_the_cause(world, api):
     await world.join("a")
     await world.publish(service("web", 1))
     await world._deployer()
     await world.cluster_ledger.recovery.cluster_generation(witnessed=10**6)
-    found = await explain(ledger, world.tasks("web", WAITING)[0].id, None, "")
+    found = await Client().explain(world.tasks("web", WAITING)[0].id)
     assert (found.code, found.cause[:26]) == ("DOWN:LEDGER", "The ledger lost its latest")
 
 

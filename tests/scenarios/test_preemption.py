@@ -187,13 +187,13 @@ async def test_a_crash_loop_stops_preempting(world):
     assert (len(world.victims) <= 3, len(world.tasks("low"))) == (True, 4)
 
 
-async def test_a_dry_run_lists_the_victims_that_a_guarantee_allows(world, redis):
+async def test_a_dry_run_lists_the_victims_that_a_guarantee_allows(world, api):
     await world.deploy(member("borrower", 4, 1024, of="lab"))
     await world.deploy(member("web", 3, 1024, of="shop"))
     tree = [queue("shop", guaranteed=TWO), queue("lab")]
 
     spec = {"cluster": world.name, "queues": tree}
-    report = await Client(redis_url=redis.url).apply_quota(spec, dry_run=True)
+    report = await Client().apply_quota(spec, dry_run=True)
     await world.quota(*tree)
     await world.settle()
 

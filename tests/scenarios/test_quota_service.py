@@ -21,8 +21,9 @@ FILE = {"queues": [queue("shop", tasks=2)]}
 
 
 @pytest.fixture
-def client(redis):
-    return Client(redis_url=redis.url)
+def client(api):
+    """Its requests do not expire while a test waits."""
+    return Client(timeout=60)
 
 
 @pytest.fixture
@@ -98,9 +99,9 @@ async def test_an_entry_that_is_no_request_blocks_nothing(client, raw):
     assert raw.xlen(INBOX_KEY) == 0
 
 
-async def test_with_the_service_down_the_client_is_told_and_withdraws_its_file(redis, ledger, raw):
+async def test_with_the_service_down_the_client_is_told_and_withdraws_its_file(api, ledger, raw):
     with pytest.raises(Unavailable, match="quota service did not answer, so nothing was changed"):
-        await Client(redis_url=redis.url, timeout=1).apply_quota(FILE)
+        await Client(timeout=1).apply_quota(FILE)
 
     assert (raw.xlen(INBOX_KEY), await tree_of(ledger)) == (0, Tree())
 
@@ -113,7 +114,7 @@ async def test_a_client_that_is_interrupted_withdraws_its_file(client, raw):
     applying.cancel()
     await asyncio.wait([applying])
 
-    assert raw.xlen(INBOX_KEY) == 0
+    await until(lambda: raw.xlen(INBOX_KEY) == 0)
 
 
 async def test_a_file_that_is_withdrawn_while_it_is_decided_is_not_applied(ledger):

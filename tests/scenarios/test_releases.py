@@ -2,8 +2,8 @@
 
 import pytest
 
-from moorage_cli.summaries import describe_countdown
 from moorage_core.admission.revisions import next_revision
+from moorage_core.ecs.summaries import describe_countdown
 from moorage_core.model.lifecycle import WAITING
 from moorage_core.model.service import ServiceState
 from moorage_core.spec.deployment_event import parse_event

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from moorage._explain import explain
+from moorage import Client
 from moorage_api.dashboard import instances, services, tasks
 from moorage_api.dashboard.query import Query
 from moorage_cli.commands.drain import drain_instances
@@ -13,7 +13,7 @@ from moorage_cli.commands.instances import print_instances
 from moorage_cli.commands.services import print_services
 from moorage_cli.commands.status import cluster_rows
 from moorage_cli.commands.tasks import print_tasks
-from moorage_cli.summaries import describe_progress
+from moorage_core.ecs.summaries import describe_progress
 from moorage_core.explain import Situation
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import WAITING, Health, after
@@ -53,13 +53,13 @@ class Views:
         return self._printed(drain_instances([host], self._world.name, True, None, False))
 
     async def explain(self, name):
-        found = await explain(self._world.ledger, name, self._world.name, "")
+        found = await Client().explain(name)
         show(found)
         return found, self._capsys.readouterr().out
 
 
 @pytest.fixture
-async def views(world, redis, monkeypatch, capsys):
+async def views(world, api, redis, monkeypatch, capsys):
     """A steady service has a healthy task on each of three hosts, and a gateway is running."""
     monkeypatch.setenv("MOORAGE_REDIS_URL", redis.url)
     await world.ledger.create_if_missing()
@@ -138,11 +138,11 @@ async def test_explain_and_the_dashboard_show_it_too(world, views, silence, reas
 
 
 @pytest.mark.parametrize(("silence", "reason"), SILENCES)
-async def test_status_and_a_deployments_progress_show_it_too(world, views, redis, silence, reason):
-    assert await cluster_rows(redis.url) == []
+async def test_status_and_a_deployments_progress_show_it_too(world, views, api, silence, reason):
+    assert await cluster_rows(api) == []
     await world.amend("b", **silence)
 
-    [row] = await cluster_rows(redis.url)
+    [row] = await cluster_rows(api)
     assert row.problem == f"the state of 1 task is unknown: {reason}"
     progress = describe_progress(world.service(), world.tasks(), world.cluster.instances)
     assert progress == "2 of 3 running, 1 unknown"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage._explain import explain
+from moorage import Client
 from moorage_cli.commands.drain import host_path_warnings
 from moorage_core.explain import Situation, explain_task
 from moorage_core.model.lifecycle import STOPPED, WAITING, Fault
@@ -142,26 +142,26 @@ DATA = {
 
 
 @pytest.mark.parametrize("data", DATA)
-async def test_explain_warns_of_the_data_that_a_constraint_may_keep_a_task_with(world, data):
+async def test_explain_warns_of_the_data_that_a_constraint_may_keep_a_task_with(world, api, data):
     await join(world, "a", attributes={"role": "db"})
     await join(world, "b")
     await world.drain("a")
     await world.deploy(mounting(kind=DATA[data], fields=member_of("attribute:role == db")))
-    advice = (await explain(world.ledger, "db", world.name, "")).advice
+    advice = (await Client().explain("db")).advice
     assert advice[0].startswith("End the drain of a")
     assert advice[1].startswith("Keep the constraint `attribute:role == db`")
     assert all(data in each for each in advice[1:])
     assert "Loosen" not in str(advice)
 
 
-async def test_a_drain_warns_of_a_host_path_that_a_constraint_keeps_a_task_with(world):
+async def test_a_drain_warns_of_a_host_path_that_a_constraint_keeps_a_task_with(world, api):
     data = "the host path /srv/db"
     await join(world, "a", attributes={"role": "db"})
     await join(world, "b")
     await world.deploy(mounting(kind=DATA[data], fields=member_of("attribute:role == db")))
     await world.drain("a")
     await world.settle()
-    explained = await explain(world.ledger, "db", world.name, "")
+    explained = await Client().explain("db")
     assert "unable to drain a" in explained.cause
     assert data in explained.advice[-1]
     [warning] = await host_path_warnings(world.cluster_ledger, world.cluster, "a")
@@ -169,12 +169,12 @@ async def test_a_drain_warns_of_a_host_path_that_a_constraint_keeps_a_task_with(
     assert await host_path_warnings(world.cluster_ledger, world.cluster, "b") == []
 
 
-async def test_a_rollback_to_a_writer_with_a_count_of_3_says_to_scale_to_1(world):
+async def test_a_rollback_to_a_writer_with_a_count_of_3_says_to_scale_to_1(world, api):
     await join(world, "a")
     await world.deploy(mounting())
     world.crashes = lambda task: task.definition == "db:2"
     assert await world.deploy(with_breaker(service("db", 3))) == "failed"
     assert len(world.tasks("db")) == 1
     assert "scale db to 1" in world.service("db").status.blocker
-    assert (await explain(world.ledger, "db", world.name, "")).advice == ("Scale db to 1",)
+    assert (await Client().explain("db")).advice == ("Scale db to 1",)
     assert await world.deploy(mounting()) == "completed"

@@ -5,8 +5,8 @@ import contextlib
 import json
 import random
 
-from moorage._quota_request import request_change
 from moorage_api.errors import ApiError
+from moorage_api.extensions.quota_request import request_change
 from moorage_api.operations import clusters, run_task, services, task_definitions, tasks
 from moorage_cli.commands.drain import set_draining
 from moorage_controller.kafka import DEPLOYMENTS

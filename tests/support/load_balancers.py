@@ -4,14 +4,9 @@ import contextlib
 from types import SimpleNamespace
 
 import msgspec
-from aiohttp.test_utils import TestServer
 
-from moorage_api.backend import Backend
-from moorage_api.dispatch import Dispatcher
-from moorage_api.view import View
-from moorage_controller.replica import Replica
-from moorage_controller.settings import Endpoints, Settings
 from moorage_core.model.commit import Change
+from tests.support.api import api_without_kafka
 from tests.support.ecs import Ecs
 from tests.support.specs import service
 
@@ -119,29 +114,9 @@ class CloudMap(Ecs):
         return reply["Service"]["Arn"]
 
 
-class _Snapshots:
-    """In place of a `Watch`: each request reads its cluster from Redis."""
-
-    def __init__(self, replica):
-        self._replica = replica
-
-    def hurry(self):
-        pass
-
-    async def controller(self, cluster):
-        view = View(self._replica, await self._replica.ledger.cluster(cluster).snapshot())
-        view.followed = False  # So it loads again, and does not wait, if it is behind.
-        return view
-
-
 @contextlib.asynccontextmanager
 async def apis_without_kafka(redis):
-    endpoints = Endpoints(redis_url=redis.url, access_key_id="MOORTEST", secret_access_key="secret")
-    replica = Replica("api", endpoints, Settings())
-    backend = Backend(replica, _Snapshots(replica))
-    async with replica.ledger as ledger, TestServer(Dispatcher(backend).application()) as server:
-        await ledger.create_if_missing()
-        endpoints = msgspec.structs.replace(endpoints, api_url=f"http://127.0.0.1:{server.port}")
+    async with api_without_kafka(redis) as endpoints:
         yield SimpleNamespace(
             endpoints=endpoints, ecs=Ecs(endpoints), elb=Elb(endpoints), names=CloudMap(endpoints)
         )

@@ -16,6 +16,7 @@ from moorage_controller.settings import Endpoints
 from moorage_stack.access import builtin_users
 from moorage_stack.home import Home
 from moorage_stack.process_table import ProcessTable
+from tests.support.api import api_options
 
 MOORAGE = [sys.executable, "-m", "moorage_cli"]
 
@@ -57,7 +58,7 @@ class Stack:
     def client(self, **options):
         at = self.endpoints()
         credentials = {"username": at.kafka_username, "password": at.kafka_password}
-        return Client(at.kafka_bootstrap, redis_url=at.redis_url, **credentials, **options)
+        return Client(at.kafka_bootstrap, **api_options(at), **credentials, **options)
 
     @contextmanager
     def simulating(self, count, *options):

@@ -10,6 +10,7 @@ from collections import defaultdict
 from moorage import Client, Unavailable
 from moorage_controller import kafka
 from moorage_ledger import Ledger
+from tests.support.api import api_options
 from tests.support.plane import Plane, until
 from tests.support.specs import service
 
@@ -40,7 +41,7 @@ class Traffic:
         at, enter = self.endpoints, self._stack.enter_async_context
         login = {"username": at.kafka_username, "password": at.kafka_password}
         async with self._stack:
-            self.client = await enter(Client(at.kafka_bootstrap, redis_url=at.redis_url, **login))
+            self.client = await enter(Client(at.kafka_bootstrap, **api_options(at), **login))
             self.ledger = (await enter(Ledger(at.redis_url))).cluster("default")
             self._subscriber = self._start(self._subscribe(await enter(self.client.task_changes())))
             await self.complete(lambda: service("anchor", ANCHORED, 64, 64))

@@ -19,6 +19,7 @@ from moorage_agent_gateway.instance_change import InstanceChange
 from moorage_cli.commands.drain import set_draining
 from moorage_core.admission.request import read_request
 from moorage_core.model.agent_protocol import Report
+from moorage_core.model.caller import UNBOUND
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.events import Answer, QuotaChange, ServiceAction
@@ -34,6 +35,7 @@ from moorage_core.model.lifecycle import (
     after,
 )
 from moorage_core.model.task import FALLBACK, PREEMPTION
+from moorage_core.plan.dry_run import DryRun
 from moorage_core.preemption.for_quota import EvictionBatches, is_any_overdue
 from moorage_core.preemption.for_task import next_preemption
 from moorage_core.quota import grace_periods
@@ -46,7 +48,7 @@ from moorage_core.scheduler.cycle import schedule
 from moorage_core.scheduler.fair_order import priority_then_age
 from moorage_core.spec.quota_file import parse_quota
 from moorage_ledger.lookup import load_admission
-from moorage_ledger.planning import plan_events
+from moorage_ledger.planning import load_plans
 from tests.support.records import instance
 
 QUICK_SEEDS = 30
@@ -143,8 +145,15 @@ class World:
 
     async def plan(self, event):
         event = event | {"cluster": self.name}
-        [plan] = await plan_events(self.ledger, [json.dumps(event).encode()])
+        [plan] = await self.plan_events([event])
         return plan
+
+    async def plan_events(self, events, caller=UNBOUND):
+        async def begin(name):
+            return DryRun(await self.ledger.cluster(name).snapshot())
+
+        payloads = [json.dumps(each).encode() for each in events]
+        return list(await load_plans(self.ledger, payloads, begin, caller))
 
     # What has happened
 

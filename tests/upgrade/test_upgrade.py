@@ -16,6 +16,7 @@ from moorage_core.model.exec_protocol import EXEC
 from moorage_core.model.instance import CAPABILITY_PREFIX
 from moorage_core.spec.capabilities import capability_names
 from moorage_stack.servers import RedisServer
+from tests.support.api import api_without_kafka
 from tests.support.ecs import Ecs
 from tests.support.names import look_up
 from tests.support.stack import MOORAGE, wait_until, wait_until_healthy
@@ -189,13 +190,20 @@ def scale_up_to_the_quota(site):
 
 def restore_the_backup_into_an_empty_redis(site):
     with RedisServer(site.root / "empty") as redis:
-        elsewhere = {"MOORAGE_REDIS_URL": redis.url}
-        site.stack.run("restore", site.backup, **elsewhere)
+        site.stack.run("restore", site.backup, MOORAGE_REDIS_URL=redis.url)
+        asyncio.run(check_through_an_api(site, redis))
+
+
+async def check_through_an_api(site, redis):
+    def check(elsewhere):
         services = site.stack.report("services", **elsewhere)
         counts = {each["serviceName"]: each["desiredCount"] for each in services}
         assert counts == {"api": 2, "too-big": 1, "web": 2}
         assert len(site.stack.report("tasks", **elsewhere)) == 8
         assert site.stack.report("keys", "list", **elsewhere) == site.stack.report("keys", "list")
+
+    async with api_without_kafka(redis) as endpoints:
+        await asyncio.to_thread(check, endpoints.as_env() | {"MOORAGE_REDIS_URL": redis.url})
 
 
 def restore_the_backup_under_the_running_stack(site):

@@ -10,22 +10,17 @@ from dataclasses import dataclass
 from moorage import Answer, Client, Deployment, ServiceAction
 from moorage_cli import terminal
 from moorage_cli.event_files import InvalidEvent, ValidEvent, read_events
-from moorage_cli.ledger_access import open_ledger
-from moorage_cli.summaries import (
-    describe_countdown,
-    describe_next_release,
-    describe_progress,
+from moorage_controller.settings import Endpoints
+from moorage_core import ecs
+from moorage_core.ecs.summaries import (
     service_label,
 )
-from moorage_core import ecs
 from moorage_core.errors import MoorageError
-from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
-from moorage_core.model.lifecycle import Instant
-from moorage_core.rollout.stage_words import describe_stage
+from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.spec.deployment_event import DeploymentEvent
-from moorage_ledger import queries
 
 PROGRESS_SECONDS = 1
+_MOST_PER_REQUEST = 250
 _PAUSED = "HOOK_AWAITING_ACTION"
 _OF_STAGES = (_PAUSED, "HOOK_SUCCEEDED", "SERVICE_DEPLOYMENT_TRAFFIC_SHIFTED")
 """The names of the service actions that tell how far a staged release has got."""
@@ -191,37 +186,33 @@ def _why_no_answer(published: Published, wait_seconds: float) -> str:
 
 
 async def _show_progress(deployments: list[Published], report: Report) -> None:
-    """Progress is read from the ledger, and left out for someone who can reach only Kafka."""
+    """Progress is read from the API, and left out for someone who can reach only Kafka."""
     with suppress(MoorageError):
-        async with open_ledger() as ledger:
-            while True:
-                await asyncio.sleep(PROGRESS_SECONDS)
-                for name in {each.event.cluster for each in deployments if each.answer is None}:
-                    cluster = await queries.read_cluster(ledger.cluster(name))
-                    for each in deployments:
-                        if each.event.cluster == name and each.answer is None:
-                            _note_progress(each, cluster, ledger.now(), report)
+        endpoints = Endpoints.discover()
+        endpoints.require("api_url")
+        while True:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            waiting = [each for each in deployments if each.answer is None]
+            for start in range(0, len(waiting), _MOST_PER_REQUEST):
+                await _note_progress(endpoints, waiting[start : start + _MOST_PER_REQUEST], report)
 
 
-def _note_progress(published: Published, cluster: Cluster, now: Instant, report: Report) -> None:
-    service = cluster.services.get(published.event.service_name)
-    own = published.handle.position, published.handle.record_timestamp
-    pending = service.unanswered if service else ()
-    if not service or own not in ((each.position, each.timestamp) for each in pending):
-        return  # Not admitted yet, so the record still describes an earlier event.
-    release = service.next_release
-    if release and own in ((each.position, each.timestamp) for each in release.pending):
-        if not release.blocker and published.progress != describe_next_release(release):
-            published.progress = describe_next_release(release)
-            report.note(published.event, published.progress)
-        _note_blocker(published, release.blocker, report)
-        return
-    progress = describe_progress(service, cluster.tasks_of(service.group), cluster.instances)
-    if countdown := describe_countdown(service, now):
-        progress += f"; {countdown}"
-    elif (staged := service.deployment.staged) and staged.bake_ends > now:
-        progress += f"; {describe_stage(service, now)}"
-    if progress != published.progress:
-        published.progress = progress
-        report.note(published.event, progress)
-    _note_blocker(published, service.status.blocker, report)
+async def _note_progress(endpoints: Endpoints, waiting: list[Published], report: Report) -> None:
+    from moorage_controller.api_client import call  # Not at the top: it is slow to load.
+
+    events = [
+        {
+            "cluster": each.event.cluster,
+            "service": each.event.service_name,
+            "position": each.handle.position,
+            "recordTimestamp": each.handle.record_timestamp,
+        }
+        for each in waiting
+    ]
+    reply = await call(endpoints, "Moorage.GetDeploymentProgress", {"events": events})
+    for published, state in zip(waiting, reply["items"], strict=True):
+        if state and published.answer is None:
+            if state["progress"] not in (None, published.progress):
+                published.progress = state["progress"]
+                report.note(published.event, published.progress)
+            _note_blocker(published, state["blocker"], report)

@@ -15,9 +15,8 @@ from typing import TypeVar
 
 import msgspec
 
-from moorage import _api
 from moorage_cli import terminal
-from moorage_controller import exec_stream, tls
+from moorage_controller import api_client, exec_stream, tls
 from moorage_controller.exec_stream import Socket
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid, MoorageError, Unavailable
@@ -53,7 +52,7 @@ async def run_in_task(
     endpoints = Endpoints.discover()
     request = {"cluster": cluster, "target": target, "container": container, "command": command}
     asked = request | {"terminal": msgspec.to_builtins(_terminal()) if with_terminal else None}
-    reply = await _api.call(endpoints, "Moorage.StartExec", asked)
+    reply = await api_client.call(endpoints, "Moorage.StartExec", asked)
     task = reply["taskArn"].rpartition("/")[2]
     if with_terminal and os.isatty(STDERR):
         terminal.say_to_stderr(f"In {reply['containerName']} of task {terminal.short(task)}")

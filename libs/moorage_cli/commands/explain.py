@@ -7,10 +7,9 @@ from moorage import Client, Explanation
 from moorage_cli import terminal
 from moorage_cli.terminal import Line
 from moorage_cli.traffic import describe_traffic
-from moorage_core.explain import FullQueue, Holder, NearMiss
-from moorage_core.explain.words import duration
-from moorage_core.model.queue import RESOURCES
-from moorage_core.scheduler.feasibility import amount_in_words
+from moorage_core.model.explanation import FullQueue, Holder, NearMiss
+from moorage_core.model.queue import RESOURCES, amount_in_words
+from moorage_core.model.words import duration
 
 _LABEL_WIDTH = 12
 _FAULTS = {

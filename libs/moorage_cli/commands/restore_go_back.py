@@ -12,11 +12,11 @@ import msgspec
 
 from moorage_cli import terminal
 from moorage_cli.commands.plan import print_plan
-from moorage_cli.summaries import service_label
 from moorage_controller.settings import Endpoints
 from moorage_core import ecs
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.request import AdmissionRequest, direct_request
+from moorage_core.ecs.summaries import service_label
 from moorage_core.errors import Invalid
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.commit import Change, Commit, Verdict

@@ -8,21 +8,31 @@ from moorage import Client, TaskChange, TaskChanges
 from moorage_cli import terminal
 from moorage_cli.commands.watch import print_change
 from moorage_cli.event_files import read_documents
-from moorage_cli.ledger_access import open_ledger
+from moorage_controller.api_client import call
+from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid
 from moorage_core.spec.decoding import check_plain
 from moorage_core.spec.definition_checks import read_definition
-from moorage_core.spec.task_definition import TaskDefinition, parse_definition
 
 
-async def _definition(name: str) -> tuple[str | dict[str, Any], TaskDefinition]:
-    """What to send as `taskDefinition`, and its content. A name with a dot or a slash is a file."""
+async def _definition(name: str) -> tuple[str | dict[str, Any], str]:
+    """What to send as `taskDefinition`, and its first essential container's name.
+
+    A name with a dot or a slash is a file.
+    """
     if name != "-" and (name.startswith("arn:") or not set(name) & set("./")):
-        async with open_ledger() as ledger:
-            found = (await ledger.task_definitions.lookup([short := name.rpartition("/")[2]])).named
-        if short not in found:
-            raise Invalid(f"{name} is neither a registered task definition nor the path of a file")
-        return name, parse_definition(found[short].text)
+        try:
+            reply = await call(
+                Endpoints.discover(), "DescribeTaskDefinition", {"taskDefinition": name}
+            )
+        except Invalid as error:
+            if not str(error).endswith("is not registered"):
+                raise
+            raise Invalid(
+                f"{name} is neither a registered task definition nor the path of a file"
+            ) from None
+        containers = reply["taskDefinition"]["containerDefinitions"]
+        return name, next(each["name"] for each in containers if each.get("essential", True))
     try:
         document, *others = read_documents(name, holding="task definition")
         if others:
@@ -35,7 +45,8 @@ async def _definition(name: str) -> tuple[str | dict[str, Any], TaskDefinition]:
                 "give only its taskDefinition, or the name of a registered one"
             )
         check_plain(document)
-        return document, read_definition(document)
+        stated = read_definition(document).container_definitions
+        return document, next(each.name for each in stated if each.essential)
     except Invalid as error:
         raise Invalid(f"{name}: {error}") from None
 
@@ -48,11 +59,10 @@ async def run_tasks(
     as_json: bool,
 ) -> bool:
     """Whether all were placed and, with `wait_seconds`, exited with 0 in time."""
-    stated, definition = await _definition(name)
+    stated, container = await _definition(name)
     request = request | {"taskDefinition": stated}
     if command:
-        first = next(each for each in definition.container_definitions if each.essential)
-        request["overrides"] = {"containerOverrides": [{"name": first.name, "command": command}]}
+        request["overrides"] = {"containerOverrides": [{"name": container, "command": command}]}
     async with Client() as client:
         changes = client.task_changes(cluster=request["cluster"])
         if wait_seconds:

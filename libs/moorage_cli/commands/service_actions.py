@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from moorage import Client, Deployment
-from moorage._api import call
 from moorage_cli.commands.deploy import PROGRESS_SECONDS, Published, Report, wait_for_answers
+from moorage_controller.api_client import call
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import MoorageError
 from moorage_core.spec.deployment_event import parse_event

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from moorage._api import call
 from moorage_cli import terminal
+from moorage_controller.api_client import call
 from moorage_controller.settings import Endpoints
 from moorage_core.model.agent_protocol import TaskUsage, Usage
 

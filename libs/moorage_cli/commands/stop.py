@@ -4,20 +4,17 @@ from collections.abc import Sequence
 
 from moorage import Client
 from moorage_cli import terminal
-from moorage_cli.ledger_access import open_ledger
-from moorage_core.errors import Invalid
+from moorage_controller.api_client import call
+from moorage_controller.settings import Endpoints
+
+_MOST_PER_REQUEST = 100
 
 
 async def stop_tasks(names: Sequence[str], cluster: str, reason: str, as_json: bool) -> None:
-    async with open_ledger() as ledger:
-        stored = await (await ledger.existing_cluster(cluster)).all_tasks(stopped=True)
     ids = []
-    for name in names:
-        prefix = name.rpartition("/")[2]
-        found = [each.record.id for each in stored if prefix and each.record.id.startswith(prefix)]
-        if len(found) != 1:
-            raise Invalid(f"{name} names {len(found) or 'no'} tasks of cluster {cluster}")
-        ids += found
+    for start in range(0, len(names), _MOST_PER_REQUEST):
+        request = {"cluster": cluster, "tasks": names[start : start + _MOST_PER_REQUEST]}
+        ids += (await call(Endpoints.discover(), "Moorage.FindTasks", request))["items"]
     stopped = [await Client().stop_task(each, cluster=cluster, reason=reason) for each in ids]
     if as_json:
         terminal.json_document(stopped)

@@ -8,11 +8,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import aiohttp
 
 from moorage import Client, Deployment
 from moorage_cli.commands.explain import show
+from moorage_cli.commands.tasks import ListedTask, list_tasks
 from moorage_cli.commands.up_demo_services import (
     TOO_BIG,
     USUAL_PORT,
@@ -23,15 +25,12 @@ from moorage_cli.commands.up_demo_services import (
 )
 from moorage_cli.commands.watch import print_change
 from moorage_cli.terminal import say, say_wrapped, short
+from moorage_controller.api_client import call
 from moorage_controller.home import home_dir
 from moorage_controller.settings import Endpoints
+from moorage_core.ecs import Json
 from moorage_core.errors import MoorageError
-from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
-from moorage_core.model.ingress_status import RouteStatus
-from moorage_core.model.lifecycle import RUNNING
-from moorage_core.model.service import ServiceState
-from moorage_core.model.task import Task, group_of
-from moorage_ledger import ClusterLedger, Ledger
+from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_stack.home import Home
 from moorage_stack.ports import LOOPBACK, Ports
 
@@ -46,36 +45,47 @@ def run_demo() -> None:
 
 async def _demonstrate(endpoints: Endpoints) -> None:
     async with (
-        Ledger(endpoints.require("redis_url")) as ledger,
         Client(timeout=20) as client,
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3)) as http,
     ):
-        cluster_ledger = ledger.cluster(DEFAULT_CLUSTER)
-        if not await _eventually(lambda: _a_real_host_is_open(cluster_ledger), 5):
+        if not await _eventually(_addresses_of_real_hosts, 5):
             say()
             say_wrapped("", "The demo needs a host to run on, and no agent has joined one.")
             say_wrapped("", f"Run `{_command()} agent`, and then `{_command()} up --demo` again.")
             return
-        serving = await _start_web(client, cluster_ledger)
-        address = await _address(cluster_ledger)
+        serving = await _start_web(client)
+        address = await _address()
         await _fetch_pages(http, address)
-        waiting = await _deploy_oversized(client, cluster_ledger)
+        waiting = await _deploy_oversized(client)
         await _link_traces(http, endpoints.jaeger_url, serving[0], waiting)
     _suggest(serving[0])
     _heading(f"{WEB} is at {address}")
 
 
-async def _a_real_host_is_open(cluster_ledger: ClusterLedger) -> bool:
-    return any(
-        each.open and not each.simulated for each in (await cluster_ledger.snapshot()).instances
-    )
+async def _instances() -> list[Json]:
+    instances: list[Json] = (await call(Endpoints.discover(), "Moorage.GetInstanceList", {}))[
+        "items"
+    ]
+    return instances
 
 
-async def _start_web(client: Client, cluster_ledger: ClusterLedger) -> list[Task]:
+async def _addresses_of_real_hosts() -> list[str | None]:
+    """Of those that take tasks."""
+    hosts = (each["moorage"] for each in await _instances())
+    return [each["address"] for each in hosts if each["open"] and not each["simulated"]]
+
+
+async def _web_routes() -> list[Json]:
+    reply = await call(Endpoints.discover(), "Moorage.GetRoutes", {"maxTargets": 0})
+    return [
+        route for each in reply["services"] if each["service"] == WEB for route in each["routes"]
+    ]
+
+
+async def _start_web(client: Client) -> list[ListedTask]:
     _heading(f"1. Deploying {WEB}: {WEB_TASKS} web servers, as processes on this host")
-    cluster = Cluster(await cluster_ledger.snapshot())
-    async with _printing_changes(client, WEB), _web_port(cluster) as port:
-        handle = await client.deploy(web_service(port, _bind_address(cluster)))
+    async with _printing_changes(client, WEB), _web_port() as port:
+        handle = await client.deploy(web_service(port, await _bind_address()))
         try:
             answer = await handle.wait(_TIMEOUT_SECONDS)
         except TimeoutError as error:
@@ -85,8 +95,8 @@ async def _start_web(client: Client, cluster_ledger: ClusterLedger) -> list[Task
             raise MoorageError(f"{WEB} did not start. {answer.result}: {answer.reason}")
 
         # After a restart of the stack, an unchanged service is still replacing its tasks.
-        async def all_running() -> list[Task]:
-            running = [task for task in await _tasks(cluster_ledger, WEB) if task.state is RUNNING]
+        async def all_running() -> list[ListedTask]:
+            running = [task for task in await _tasks(WEB) if task.shown["lastStatus"] == "RUNNING"]
             return running if len(running) >= WEB_TASKS else []
 
         if not (running := await _eventually(all_running, _TIMEOUT_SECONDS)):
@@ -96,11 +106,11 @@ async def _start_web(client: Client, cluster_ledger: ClusterLedger) -> list[Task
 
 
 @asynccontextmanager
-async def _web_port(cluster: Cluster) -> AsyncIterator[int]:
+async def _web_port() -> AsyncIterator[int]:
     """The port that the service has from an earlier demo, or else a free one."""
-    earlier = cluster.services.get(WEB)
-    if earlier and earlier.state is ServiceState.ACTIVE and earlier.spec.target.routing.routes:
-        yield earlier.spec.target.routing.routes[0].port
+    for route in await _web_routes():
+        address = urlsplit(route["address"] or "")
+        yield address.port or (443 if address.scheme == "https" else 80)
         return
     ports = Ports(Home(home_dir()).ports, prefer_usual=True)
     try:
@@ -109,17 +119,16 @@ async def _web_port(cluster: Cluster) -> AsyncIterator[int]:
         ports.release()
 
 
-def _bind_address(cluster: Cluster) -> str:
+async def _bind_address() -> str:
     """The proxy reaches a task at its host's address, which is loopback unless there are others."""
-    hosts = (each for each in cluster.instances.values() if each.open and not each.simulated)
-    return LOOPBACK if all(each.address == LOOPBACK for each in hosts) else "0.0.0.0"
+    return LOOPBACK if set(await _addresses_of_real_hosts()) <= {LOOPBACK} else "0.0.0.0"
 
 
-async def _address(cluster_ledger: ClusterLedger) -> str:
-    status = Cluster(await cluster_ledger.snapshot()).records(RouteStatus).get(WEB)
-    if not status or not status.addresses:
+async def _address() -> str:
+    served: list[str] = [each["address"] for each in await _web_routes() if each["served"]]
+    if not served:
         raise MoorageError(f"{WEB} has no address. `moorage routes {WEB}` says why.")
-    return status.addresses[0]
+    return served[0]
 
 
 async def _fetch_pages(http: aiohttp.ClientSession, address: str) -> None:
@@ -130,15 +139,16 @@ async def _fetch_pages(http: aiohttp.ClientSession, address: str) -> None:
         say_wrapped(f"GET {address}  ", page.strip())
 
 
-async def _deploy_oversized(client: Client, cluster_ledger: ClusterLedger) -> Task:
-    largest = max(each.capacity.memory for each in (await cluster_ledger.snapshot()).instances)
+async def _deploy_oversized(client: Client) -> ListedTask:
+    resources = [each for host in await _instances() for each in host["registeredResources"]]
+    largest = max(each["integerValue"] for each in resources if each["name"] == "MEMORY")
     gibibytes = 2 ** (largest // 1024).bit_length()
     _heading(f"3. Deploying {TOO_BIG}: a task that wants {gibibytes} GiB, more than any host has")
     async with _printing_changes(client, TOO_BIG):
         blocker = await _first_blocker(await client.deploy(oversized_service(gibibytes * 1024)))
     say_wrapped(f"{TOO_BIG}: ", f"blocked: {blocker}")
     say_wrapped("", "It waits without holding up other tasks, and starts if such a host joins.")
-    waiting = max(await _tasks(cluster_ledger, TOO_BIG), key=lambda task: task.created_at)
+    waiting = (await _tasks(TOO_BIG))[-1]
     _heading(f"4. Asking why: {_command()} explain {short(waiting.id)}")
     show(await client.explain(waiting.id, cluster=DEFAULT_CLUSTER), link=False)
     return waiting
@@ -153,7 +163,9 @@ async def _first_blocker(handle: Deployment) -> str:
     raise MoorageError(f"{TOO_BIG} was not reported as blocked. See `moorage services`.")
 
 
-async def _link_traces(http: aiohttp.ClientSession, jaeger: str, served: Task, waits: Task) -> None:
+async def _link_traces(
+    http: aiohttp.ClientSession, jaeger: str, served: ListedTask, waits: ListedTask
+) -> None:
     _heading("5. Each task's life is a trace")
     if not jaeger:
         say_wrapped("", "This stack has no Jaeger to link to. A task's id is its trace id.")
@@ -165,7 +177,7 @@ async def _link_traces(http: aiohttp.ClientSession, jaeger: str, served: Task, w
             say_wrapped(f"{task.service:12}  ", f"Jaeger at {jaeger} has no trace {task.id} yet")
 
 
-def _suggest(task: Task) -> None:
+def _suggest(task: ListedTask) -> None:
     _heading("Next")
     for command, purpose in {
         "tasks": "each task, and why it is in its state",
@@ -193,9 +205,10 @@ def _heading(text: str) -> None:
     say_wrapped("", text)
 
 
-async def _tasks(cluster_ledger: ClusterLedger, service: str) -> list[Task]:
-    cluster = Cluster(await cluster_ledger.snapshot())
-    return [task for task in cluster.tasks_of(group_of(service)) if task.live]
+async def _tasks(service: str) -> list[ListedTask]:
+    """Those that are meant to run, oldest first."""
+    listed = await list_tasks(DEFAULT_CLUSTER, service)
+    return [each for each in listed if each.shown["desiredStatus"] == "RUNNING"]
 
 
 @asynccontextmanager

@@ -3,48 +3,26 @@
 from moorage_cli import terminal
 from moorage_cli.commands.drain import find_instance
 from moorage_cli.ledger_access import open_ledger
-from moorage_core import ecs
+from moorage_controller.api_client import call
+from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Verdict
 from moorage_core.model.instance import Instance
-from moorage_core.model.task import Task
 from moorage_core.scheduler import volume_ties
-from moorage_core.scheduler.feasibility import why_closed
 from moorage_core.spec.volume_fields import DockerVolumeConfiguration, shared_volume_fault
 from moorage_ledger import Ledger
 
 
 async def print_volumes(cluster: str, as_json: bool) -> None:
-    async with open_ledger() as ledger:
-        state = Cluster(await (await ledger.existing_cluster(cluster)).snapshot())
-    names = {name for each in state.remaining_resources.values() for name in each.tied_volumes}
-    ties = [
-        (name, host, volume_ties.tasks_mounting(state, host, name))
-        for name in sorted(names)
-        for host in volume_ties.holders(state, name)
-    ]
+    request = {"cluster": cluster, "table": not as_json}
+    ties = (await call(Endpoints.discover(), "Moorage.GetVolumes", request))["items"]
     if as_json:
-        terminal.json_document([_as_json(cluster, *each) for each in ties])
+        terminal.json_document(ties)
     elif ties:
-        terminal.table(("VOLUME", "INSTANCE", "HOST", "TASKS"), [_as_row(*each) for each in ties])
+        terminal.table(("VOLUME", "INSTANCE", "HOST", "TASKS"), ties)
     else:
         terminal.say(f"No shared volume is tied to an instance of cluster {cluster}.")
-
-
-def _as_json(cluster: str, volume: str, host: Instance, tasks: list[Task]) -> ecs.Json:
-    return {
-        "name": volume,
-        "containerInstanceArn": ecs.instance_arn(cluster, host.id),
-        "host": host.hostname,
-        "taskArns": [ecs.task_arn(cluster, task.id) for task in tasks],
-    }
-
-
-def _as_row(volume: str, host: Instance, tasks: list[Task]) -> tuple[str, ...]:
-    where = host.hostname if host.open else f"{host.hostname} ({why_closed(host)})"
-    users = ", ".join(f"{terminal.short(task.id)} ({task.service or task.group})" for task in tasks)
-    return volume, terminal.short(host.id), where, users or "none"
 
 
 async def change_tie(cluster: str, volume: str, instance: str | None) -> None:

@@ -10,9 +10,9 @@ from datetime import datetime
 
 from moorage import Client, InstanceChange, InstanceChanges, TaskChange, TaskChanges
 from moorage_cli import terminal
-from moorage_cli.summaries import describe_exits, service_label
 from moorage_core import ecs
 from moorage_core.ecs import eventbridge
+from moorage_core.ecs.summaries import describe_exits, service_label
 
 
 async def print_changes(

@@ -3,6 +3,7 @@
 - `arns`: ARNs, ids and timestamps.
 - `describe`: tasks, instances, services and queues, as the Describe operations return them.
 - `stages`: where a staged release stands, as DescribeServiceDeployments returns it.
+- `listings`, `summaries`: figures and short descriptions, for the commands and the dashboard.
 - `eventbridge`: the same shapes as events, for the public Kafka topics.
 """
 

@@ -2,7 +2,7 @@
 
 It is all derived from the ledger's records and the time, so it works with every service down.
 
-of_task, of_service  the entry points, which return an `explanation`
+of_task, of_service  the entry points, which return a `model.explanation`
 situation            their input: the cluster, the time, and the control plane's health
 diagnosis            what holds one task up, from its record alone; cheap enough for every task
 funnel               for a waiting task: how many instances each feasibility rule removes
@@ -17,7 +17,11 @@ traffic              a service's addresses and names, and why a task gets no tra
 """
 
 from moorage_core.explain.diagnosis import Finding, diagnose
-from moorage_core.explain.explanation import (
+from moorage_core.explain.of_service import explain_service
+from moorage_core.explain.of_task import explain_task
+from moorage_core.explain.situation import SERVICES, ControlPlaneHealth, Situation, is_stuck
+from moorage_core.explain.traffic import traffic_of, weights_of
+from moorage_core.model.explanation import (
     Explanation,
     FailedRule,
     FullQueue,
@@ -30,10 +34,6 @@ from moorage_core.explain.explanation import (
     TimelineEntry,
     Traffic,
 )
-from moorage_core.explain.of_service import explain_service
-from moorage_core.explain.of_task import explain_task
-from moorage_core.explain.situation import SERVICES, ControlPlaneHealth, Situation, is_stuck
-from moorage_core.explain.traffic import traffic_of, weights_of
 
 __all__ = [
     "SERVICES",

@@ -5,9 +5,9 @@ The watchdog's reports of stuck tasks use this too.
 
 from typing import NamedTuple
 
-from moorage_core.explain import words
 from moorage_core.explain.situation import LEDGER, ControlPlaneHealth
 from moorage_core.explain.why_stopped import advice_after
+from moorage_core.model import words
 from moorage_core.model.deactivation import DEACTIVATING, Deactivation
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import (

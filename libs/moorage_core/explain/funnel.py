@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from moorage_core.explain.explanation import FailedRule, FunnelStep, NearMiss
 from moorage_core.explain.holders import holders_of
+from moorage_core.model.caller import UNBOUND, Caller
+from moorage_core.model.explanation import FailedRule, FunnelStep, NearMiss
 from moorage_core.model.placement_rules import Constraints
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
@@ -25,8 +26,8 @@ MAX_NEAR_MISSES = 3
 
 
 class Funnel:
-    def __init__(self, fleet: Fleet, task: Task) -> None:
-        self.fleet, self.task = fleet, task
+    def __init__(self, fleet: Fleet, task: Task, caller: Caller = UNBOUND) -> None:
+        self.fleet, self.task, self.caller = fleet, task, caller
         owner = fleet.cluster.owner_of(task)
         need = Need(
             task.demand,
@@ -101,7 +102,9 @@ class Funnel:
         too_small = isinstance(rule, HasAmount) and not rule.large_enough[row]
         if too_small or not isinstance(rule, ResourceRule):
             return FailedRule(code, why_not)
-        holders = holders_of(self.fleet.tasks_on(row), lambda task: rule.share_of(task.demand))
+        holders = holders_of(
+            self.fleet.tasks_on(row), lambda task: rule.share_of(task.demand), self.caller
+        )
         return FailedRule(code, why_not, holders)
 
 

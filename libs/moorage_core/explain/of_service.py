@@ -6,21 +6,20 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import urlencode
 
-from moorage_core.explain import words
 from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, outage
-from moorage_core.explain.explanation import Explanation, HeldUpTasks, TimelineEntry, when
 from moorage_core.explain.of_task import explain_task
 from moorage_core.explain.remedies import host_path_of
 from moorage_core.explain.situation import Situation
 from moorage_core.explain.stall_remedies import sizes_of
 from moorage_core.explain.traffic import has_traffic, traffic_of
-from moorage_core.model import task_visibility
+from moorage_core.model import task_visibility, words
 from moorage_core.model.backlog import count_uncreated
 from moorage_core.model.before_release import before_release_group
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.early_pulls import PullState
 from moorage_core.model.events import DeploymentChange, ServiceAction
+from moorage_core.model.explanation import Explanation, HeldUpTasks, TimelineEntry, when
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Instant
 from moorage_core.model.service import NextRelease, Service, ServiceState

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage_core.explain import remedies, words
+from moorage_core.explain import remedies
 from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, waiting_without_blocker
-from moorage_core.explain.explanation import Explanation, FullQueue, TimelineEntry, when
 from moorage_core.explain.funnel import Funnel
 from moorage_core.explain.holders import full_queues, short_queues
 from moorage_core.explain.situation import Situation
 from moorage_core.explain.traffic import traffic_to
 from moorage_core.explain.why_here import why_here
 from moorage_core.explain.why_stopped import stopped_by
-from moorage_core.model import task_visibility, volumes
+from moorage_core.model import task_visibility, volumes, words
+from moorage_core.model.explanation import Explanation, FullQueue, TimelineEntry, when
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import (
     ASSIGNED,
@@ -34,7 +34,8 @@ def explain_task(task: Task, situation: Situation) -> Explanation:
     host = cluster.instances.get(task.instance)
     funnel, full = None, list[FullQueue]()
     if task.state is WAITING:
-        funnel, full = Funnel(situation.fleet, task), full_queues(situation.fleet, task)
+        funnel = Funnel(situation.fleet, task, situation.caller)
+        full = full_queues(situation.fleet, task, situation.caller)
         finding = _why_waiting(funnel, full, situation)
     else:
         finding = diagnose(task, host, control_plane, now)

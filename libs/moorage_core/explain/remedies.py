@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from moorage_core.explain import words
 from moorage_core.explain.checked_advice import Remedy, Sizes
-from moorage_core.explain.explanation import FullQueue
 from moorage_core.explain.funnel import Funnel
 from moorage_core.explain.trial import Action, Trial, daemons
-from moorage_core.model import volumes
+from moorage_core.model import volumes, words
+from moorage_core.model.explanation import FullQueue
 from moorage_core.model.instance import Instance
-from moorage_core.model.queue import RESOURCES
+from moorage_core.model.queue import RESOURCES, amount_in_words
 from moorage_core.model.resources import Resource, Resources
 from moorage_core.model.service import Revision
 from moorage_core.model.task import Task
@@ -26,7 +25,6 @@ from moorage_core.scheduler.feasibility import (
     MemberOf,
     ResourceRule,
     Rule,
-    amount_in_words,
 )
 from moorage_core.scheduler.fleet import Fleet
 from moorage_core.spec.task_definition import parse_definition
@@ -198,7 +196,10 @@ def _stop_other_tasks(funnel: Funnel, row: int) -> Sizes:
 
 
 def _tasks_in_the_way(funnel: Funnel, row: int) -> list[Task]:
-    """Tasks whose capacity would be enough, with none to spare. Empty if no tasks' would be."""
+    """Tasks whose capacity would be enough, with none to spare. Empty if no tasks' would be.
+
+    Another team's tasks are not the caller's to stop.
+    """
     task, fleet = funnel.task, funnel.fleet
     ports, free = set(task.demand.ports), fleet.free[:, row]
     if not task.nominated_instance:
@@ -216,7 +217,11 @@ def _tasks_in_the_way(funnel: Funnel, row: int) -> list[Task]:
     def usefulness(each: Task) -> float:
         return float((np.minimum(each.demand.amounts, short) / short.clip(min=1)).sum())
 
-    others = (each for each in fleet.tasks_on(row) if each.group != task.group or not each.live)
+    others = (
+        each
+        for each in fleet.tasks_on(row)
+        if not each.live or (each.group != task.group and funnel.caller.owns(each.queue))
+    )
     leaving = sorted(
         others, key=lambda each: (each.live, -usefulness(each), each.priority, each.id)
     )

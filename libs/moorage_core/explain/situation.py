@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from moorage_core.explain.words import duration
+from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.lifecycle import NOT_YET_RUNNING, STOPPING, Instant, after
 from moorage_core.model.service import Revision
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Hosts, current_hosts
+from moorage_core.model.words import duration
 from moorage_core.recovery.generation import LEDGER_CLOSED
 from moorage_core.scheduler.cache import SchedulerCache
 from moorage_core.scheduler.fleet import Fleet
@@ -89,6 +90,8 @@ class Situation:
     definitions: Mapping[str, Revision] = field(default_factory=dict)
     """Those of waiting tasks and stalled services, by name. They show what may have host data."""
     dry_runs: DryRunBudget = field(default_factory=DryRunBudget)
+    caller: Caller = UNBOUND
+    """Who will read it. What is outside its queues is counted, but not named."""
 
     @cached_property
     def fleet(self) -> Fleet:

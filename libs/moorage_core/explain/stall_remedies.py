@@ -3,11 +3,11 @@
 import re
 from functools import partial
 
-from moorage_core.explain import words
 from moorage_core.explain.checked_advice import Remedy, Sizes
 from moorage_core.explain.remedies import instance_like, lower_count
 from moorage_core.explain.situation import Situation
 from moorage_core.explain.trial import Action, Trial
+from moorage_core.model import words
 from moorage_core.model.queue import RESOURCES, charge_of
 from moorage_core.model.service import Service
 from moorage_core.scheduler.feasibility import Fit, Need

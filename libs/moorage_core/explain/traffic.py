@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from moorage_core.explain.explanation import RevisionWeight, RouteView, TargetView, Traffic
 from moorage_core.model import load_balancing
 from moorage_core.model.cluster import Cluster
+from moorage_core.model.explanation import RevisionWeight, RouteView, TargetView, Traffic
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import RUNNING, STOPPED
 from moorage_core.model.routes import Routing

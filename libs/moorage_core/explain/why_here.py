@@ -7,9 +7,8 @@ under each of the task's placement rules.
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage_core.explain import words
 from moorage_core.explain.situation import Situation
-from moorage_core.model import query_language, volumes
+from moorage_core.model import query_language, volumes, words
 from moorage_core.model.instance import Instance
 from moorage_core.model.placement_rules import INSTANCE_ID, WHOLE, Spread
 from moorage_core.model.task import FALLBACK, Task

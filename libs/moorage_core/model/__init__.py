@@ -17,6 +17,8 @@ commit          a `Change` asks the ledger for writes, and a `Commit` publishes 
 cluster         a cluster's records in memory, kept current by its commits
 events, account_changes
                 what a commit carries besides records
+explanation, words
+                what `moorage explain` returns, and phrases that it shares
 format_1        reads what the first release stored
 agent_*         the protocol between the gateway and agents
 """

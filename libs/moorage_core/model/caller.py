@@ -4,6 +4,9 @@ import msgspec
 
 from moorage_core.model.queue import DEFAULT_QUEUE, lineage
 
+OTHER_TEAMS = "other teams"
+"""Stands for the name of whatever is outside a caller's queues."""
+
 
 class Caller(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str = ""

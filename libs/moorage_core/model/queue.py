@@ -67,6 +67,11 @@ def in_words(amounts: Sequence[int], resources: Iterable[int]) -> str:
     return " and ".join(part.removesuffix("s") if part[:2] == "1 " else part for part in parts)
 
 
+def amount_in_words(resource: int, number: int) -> str:
+    """`resource` is an index into `RESOURCES`."""
+    return in_words([number] * len(RESOURCES), [resource])
+
+
 @lru_cache(maxsize=8192)
 def lineage(queue: str) -> tuple[str, ...]:
     """The queue's ancestors, from the root down, and last the queue itself."""

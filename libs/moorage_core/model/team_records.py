@@ -34,6 +34,14 @@ def shown_instance(instance: Instance, own_volumes: Iterable[str] = ()) -> Insta
     return replace(instance, volumes=volumes, quarantine_reason="", failed_starts={})
 
 
+def to_decide_on(caller: Caller, whole: Commit) -> Commit:
+    """For a plan or an explanation: all of it, but for the reasons of quarantines."""
+    if not caller.is_bound:
+        return whole
+    instances = tuple(replace(each, quarantine_reason="") for each in whole.instances)
+    return replace(whole, instances=instances)
+
+
 def visible_to(caller: Caller, cluster: Cluster) -> Commit:
     """As a snapshot. It is for showing, and no change may be decided on it."""
     tasks = own_tasks(caller, cluster.tasks.values())

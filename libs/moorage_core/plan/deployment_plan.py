@@ -6,6 +6,7 @@ from moorage_core import ecs
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.diff import Difference, Effect, differences
 from moorage_core.admission.request import AdmissionRequest
+from moorage_core.model.caller import OTHER_TEAMS, UNBOUND, Caller
 from moorage_core.model.claims import AliasClaim, PortClaim
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.strategy import Strategy
@@ -30,6 +31,7 @@ class Plan:
     steps: tuple[str, ...] = ()
     """In words, if it begins a release that has a strategy or hooks."""
     warnings: tuple[str, ...] = ()
+    caller: Caller = UNBOUND
 
     @property
     def result(self) -> str:
@@ -56,7 +58,7 @@ class Plan:
 
 def plan_deployment(dry_run: DryRun, admission: Admission, request: AdmissionRequest) -> Plan:
     """Applies the event to `dry_run`, so a later event is planned on what this one would leave."""
-    plan = Plan(request.cluster, request.service)
+    plan = Plan(request.cluster, request.service, caller=request.caller)
     admission.services = dict(dry_run.cluster.services)
     old = admission.services.get(request.service)
     decision = admission.admit(request, dry_run.now)
@@ -73,6 +75,8 @@ def plan_deployment(dry_run: DryRun, admission: Admission, request: AdmissionReq
                 old, _definition(admission, old), new, _definition(admission, new)
             )
     plan.forecast = dry_run.play(change, request.service, request.request.position)
+    if old and not change.service and not request.caller.owns(old.spec.target.queue):
+        plan.forecast = Forecast(plan.forecast.answer)  # Another team's tasks are not shown.
     return plan
 
 
@@ -100,6 +104,21 @@ def _definition(admission: Admission, service: Service) -> TaskDefinition:
     return parse_definition(admission.definitions.named[service.spec.target.definition].text)
 
 
+def describe_for_client(plan: Plan) -> ecs.Json:
+    """`describe_plan`, with the rest of what `moorage plan` prints and `Client.plan` returns."""
+    forecast, release = plan.forecast, plan.forecast.before_release
+    return {
+        "plan": describe_plan(plan),
+        "creates": plan.creates,
+        "beforeReleaseContainer": release.run.container if release else None,
+        "replacementCauses": [plan.cause_of(new) for _, new in forecast.move],
+        "preemptedServices": [
+            task.service if plan.caller.owns(task.queue) else OTHER_TEAMS
+            for task in forecast.preempt
+        ],
+    }
+
+
 def describe_plan(plan: Plan) -> ecs.Json:
     """As `moorage plan --json` prints it."""
     cluster, forecast = plan.cluster, plan.forecast
@@ -110,6 +129,12 @@ def describe_plan(plan: Plan) -> ecs.Json:
 
     def named(task: Task) -> ecs.Json:
         return {"taskArn": ecs.task_arn(cluster, task.id), "cause": plan.cause_of(task)}
+
+    def preempted(task: Task) -> ecs.Json:
+        if plan.caller.owns(task.queue):
+            return named(task) | place(task) | {"reason": task.reason}
+        hidden = {"taskArn": None, "cause": plan.cause_of(task)}
+        return hidden | place(task) | {"reason": f"preempted for {plan.service}"}
 
     return {
         "clusterArn": ecs.cluster_arn(cluster),
@@ -125,8 +150,6 @@ def describe_plan(plan: Plan) -> ecs.Json:
         "stop": [named(task) | place(task) for task in forecast.stop],
         "move": [named(old) | {"from": place(old), "to": place(new)} for old, new in forecast.move],
         "stay": sorted(ecs.task_arn(cluster, task.id) for task in forecast.stay),
-        "preempt": [
-            named(task) | place(task) | {"reason": task.reason} for task in forecast.preempt
-        ],
+        "preempt": [preempted(task) for task in forecast.preempt],
         "unfit": [{"reason": task.reason} for task in forecast.unfit],
     }

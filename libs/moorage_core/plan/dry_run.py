@@ -6,7 +6,7 @@ and nothing else happens to those services.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,7 +62,7 @@ class Forecast:
     """None if the deployment is blocked, or the run was cut short."""
     blocker: str = ""
     cut_short: bool = False
-    """Whether the run reached `MAX_WORK`."""
+    """Whether the run reached `MAX_WORK`, or was told to end."""
     work: int = 0
     before_release: NextRelease | None = None
     """Set if the release waits for its `beforeRelease`, which is assumed to succeed."""
@@ -84,7 +84,8 @@ class DryRun:
     service would wait for.
     """
 
-    def __init__(self, snapshot: Commit) -> None:
+    def __init__(self, snapshot: Commit, must_end: Callable[[], bool] = lambda: False) -> None:
+        self._must_end = must_end
         self.cluster = Cluster(snapshot)
         self.now = snapshot.at
         self._copy = ClusterCopy(self.cluster)
@@ -109,7 +110,7 @@ class DryRun:
             answers = (each for each in self._answers if each.request.position == position)
             forecast.answer = next(answers, None)
             forecast.work += WORK_PER_STEP + len(self.cluster.tasks_of(group))
-            forecast.cut_short = forecast.work > most_work
+            forecast.cut_short = forecast.work > most_work or self._must_end()
             if forecast.answer or forecast.cut_short:
                 break
             progressed = (

@@ -18,7 +18,7 @@ import numpy as np
 from moorage_core.model import query_language, volumes
 from moorage_core.model.instance import Instance
 from moorage_core.model.placement_rules import Constraints
-from moorage_core.model.queue import RESOURCES, charge_of, in_words
+from moorage_core.model.queue import RESOURCES, amount_in_words, charge_of, in_words
 from moorage_core.model.resources import COUNTED, Demand, Resource
 from moorage_core.model.runtimes import REMEDIES, REQUIREMENTS, TaskRuntime
 from moorage_core.model.task import service_of
@@ -383,11 +383,6 @@ class HasAmount(ResourceRule):
         largest = self._fleet.capacity[self.index][allowed].max()
         which = "the largest instance" if allowed.all() else "the largest instance that it may use"
         return Blocker(self.code, f"needs {self.wanted_in_words}; {which} has {largest}")
-
-
-def amount_in_words(resource: int, number: int) -> str:
-    """`resource` is an index into `RESOURCES`."""
-    return in_words([number] * len(RESOURCES), [resource])
 
 
 class HasPorts(ResourceRule):

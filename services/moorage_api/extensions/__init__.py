@@ -7,7 +7,18 @@ from collections.abc import Awaitable, Callable
 
 from moorage_api.backend import Backend
 from moorage_api.exec_sessions.operations import start_exec
-from moorage_api.extensions import history, logs, rollback
+from moorage_api.extensions import (
+    explain,
+    history,
+    listings,
+    logs,
+    plan,
+    progress,
+    queues,
+    rollback,
+    routes,
+    task_pages,
+)
 from moorage_core.ecs import Json
 
 TARGET = "Moorage"
@@ -19,4 +30,21 @@ OPERATIONS: dict[str, Callable[[Backend, Json], Awaitable[Json]]] = {
     "ListLogSources": logs.list_log_sources,
     "GetLogs": logs.get_logs,
     "GetTaskStats": logs.get_task_stats,
+    "GetTaskList": task_pages.get_task_list,
+    "GetTaskSnapshot": task_pages.get_task_snapshot,
+    "FindTasks": task_pages.find_tasks,
+    "GetServiceList": listings.get_service_list,
+    "GetInstanceList": listings.get_instance_list,
+    "GetInstanceSnapshot": listings.get_instance_snapshot,
+    "GetVolumes": listings.get_volumes,
+    "GetProblems": listings.get_problems,
+    "GetRoutes": routes.get_routes,
+    "GetDeploymentProgress": progress.get_deployment_progress,
+    "Explain": explain.explain,
+    "PlanDeployments": plan.plan_deployments,
+    "GetQueues": queues.get_queues,
+    "ApplyQuota": queues.apply_quota,
 }
+
+LARGE = {"PlanDeployments"}
+"""Their requests hold several documents, so the limits of one event apply to each, not to all."""
