@@ -24,7 +24,12 @@ from moorage_core.model.events import QuotaChange
 from moorage_core.model.instance import Instance
 from moorage_core.model.record_kinds import RecordVersion
 from moorage_core.model.service import Service
-from moorage_core.plan.deployment_plan import Plan, describe_plan, plan_deployment
+from moorage_core.plan.deployment_plan import (
+    Plan,
+    describe_for_client,
+    describe_plan,
+    plan_deployment,
+)
 from moorage_core.plan.dry_run import DryRun
 from moorage_core.plan.quota_forecast import forecast_victims
 from moorage_core.recovery import going_back
@@ -337,7 +342,7 @@ async def go_back_and_report(backup: Backup, dry_run: bool, as_json: bool) -> No
     for line in report.changes:
         terminal.say(line)
     for plan in report.plans:
-        print_plan(plan)
+        print_plan(describe_for_client(plan))
     for subject in report.left:
         terminal.say(f"The newer {subject} stays while it is in use. Run this again afterwards.")
     if not report.changes:
