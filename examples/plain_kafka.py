@@ -14,12 +14,19 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError
 
+# An issued credential's exports name its topics.
+DEPLOYMENTS = os.environ.get("MOORAGE_DEPLOYMENTS_TOPIC", "moorage.deployments")
+TASK_STATE = os.environ.get("MOORAGE_TASK_STATE_TOPIC", "moorage.task-state")
+CLUSTER_EVENTS = os.environ.get("MOORAGE_CLUSTER_EVENTS_TOPIC", "moorage.cluster-events")
+
 PLAIN = {
     "serviceName": "plain",
     "desiredCount": 2,
     "taskDefinition": {
         "family": "plain",
-        "containerDefinitions": [{"name": "sleep", "memory": 16, "command": ["sleep", "86400"]}],
+        "containerDefinitions": [
+            {"name": "sleep", "cpu": 16, "memory": 16, "command": ["sleep", "86400"]}
+        ],
     },
 }
 
@@ -27,8 +34,11 @@ PLAIN = {
 async def deploy(producer: Any, consumer: Any, spec: dict[str, Any]) -> None:
     now = int(time.time() * 1000)
     sent = await producer.send_and_wait(
-        "moorage.deployments", json.dumps(spec).encode(), key=b"default/plain", timestamp_ms=now
+        DEPLOYMENTS, json.dumps(spec).encode(), key=b"default/plain", timestamp_ms=now
     )
+    position = f"{sent.partition}:{sent.offset}"
+    if DEPLOYMENTS != "moorage.deployments":
+        position = f"{DEPLOYMENTS}:{position}"
     versions: dict[str, int] = {}
     async for record in consumer:
         event = json.loads(record.value)
@@ -40,7 +50,7 @@ async def deploy(producer: Any, consumer: Any, spec: dict[str, Any]) -> None:
                 print(task_id[:8], detail["lastStatus"], detail["moorage"]["reason"])
         elif (
             kind == "Moorage Deployment Result"
-            and detail["position"] == f"{sent.partition}:{sent.offset}"
+            and detail["position"] == position
             and detail["recordTimestamp"] == now  # offsets start again if Kafka's data is lost
         ):
             print(f"{detail['result']}: {detail['reason']}")
@@ -57,7 +67,7 @@ async def main() -> None:
     }
     async with (
         asyncio.timeout(120),
-        AIOKafkaConsumer("moorage.task-state", "moorage.cluster-events", **connection) as consumer,
+        AIOKafkaConsumer(TASK_STATE, CLUSTER_EVENTS, **connection) as consumer,
         AIOKafkaProducer(**connection) as producer,
     ):
         await consumer.seek_to_end()  # before publishing, so that no change is missed

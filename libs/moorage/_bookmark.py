@@ -26,6 +26,7 @@ from aiokafka.structs import OffsetAndMetadata
 from moorage._events import log
 from moorage_controller import kafka
 from moorage_core.errors import MoorageError
+from moorage_core.model.stream_topics import Topics
 
 _RETENTION_MS = 100 * 365 * 86_400_000
 """In place of the broker's `offsets.retention.minutes`, which is seven days by default."""
@@ -34,7 +35,6 @@ _RENEW_SECONDS = 30
 _RETRY_SECONDS = 0.1
 
 _NO_OFFSET = -1
-_MARKER_PARTITION = TopicPartition(kafka.CLUSTER_EVENTS, 0)
 _MARKER = OffsetAndMetadata(_NO_OFFSET, f"has read {kafka.TASK_STATE}")
 """Kafka deletes a topic's offsets with it. This one stays, and shows the group is not new."""
 
@@ -42,10 +42,11 @@ _Offsets = Mapping[TopicPartition, OffsetAndMetadata]
 
 
 class Bookmark:
-    def __init__(self, consumer: Any, group: str, timeout: float) -> None:
+    def __init__(self, consumer: Any, topics: Topics, group: str, timeout: float) -> None:
         self.existed = False
         """Whether Kafka knew that this group has read the stream before."""
         self._coordinator = consumer._coordinator
+        self._marker_partition = TopicPartition(topics.cluster_events, 0)
         self._group = group
         self._timeout = timeout
         self._topic_id = ""
@@ -59,7 +60,7 @@ class Bookmark:
         self, partitions: Sequence[TopicPartition], topic_id: str
     ) -> dict[TopicPartition, int]:
         """The saved offsets, without any that belong to an earlier topic of this name."""
-        wanted = [(each.topic, [each.partition]) for each in (*partitions, _MARKER_PARTITION)]
+        wanted = [(each.topic, [each.partition]) for each in (*partitions, self._marker_partition)]
         reply = await self._send(OffsetFetchRequest(self._group, wanted), _error_of_fetch)
         stored = {
             TopicPartition(topic, partition): OffsetAndMetadata(offset, metadata)
@@ -67,7 +68,7 @@ class Bookmark:
             for partition, offset, metadata, code in entries
             if not code
         }
-        marker = stored.pop(_MARKER_PARTITION, None)
+        marker = stored.pop(self._marker_partition, None)
         self._needs_marker = marker is not None and marker.offset == _NO_OFFSET
         saved = {at: each for at, each in stored.items() if each.offset != _NO_OFFSET}
         self.existed = bool(saved) or marker == _MARKER
@@ -77,7 +78,7 @@ class Bookmark:
     async def begin(self, offsets: Mapping[TopicPartition, int], topic_id: str) -> None:
         """Saved at once, so that a group which stops early misses nothing."""
         self._offsets, self._topic_id = dict(offsets), topic_id
-        marker = {_MARKER_PARTITION: _MARKER} if self._needs_marker else {}
+        marker = {self._marker_partition: _MARKER} if self._needs_marker else {}
         try:
             await self._commit(self._current_offsets() | marker)
         except (IllegalGenerationError, RebalanceInProgressError, UnknownMemberIdError):
@@ -145,5 +146,5 @@ def _error_of_fetch(reply: Any) -> int:
 
 def _error_of_commit(reply: Any) -> int:
     """The first error of a partition of the stream. A reader can do without the marker."""
-    entries = (each for topic, some in reply.topics if topic == kafka.TASK_STATE for each in some)
-    return next((code for *_, code in entries if code), 0)
+    of_stream = (some for topic, some in reply.topics if topic.startswith(kafka.TASK_STATE))
+    return next((code for some in of_stream for *_, code in some if code), 0)

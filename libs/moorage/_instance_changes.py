@@ -73,7 +73,7 @@ class InstanceChanges:
             )
             with kafka.as_unavailable(endpoints):
                 async with asyncio.timeout(self._timeout):
-                    topic = kafka.CLUSTER_EVENTS
+                    topic = (await kafka.topics_for(consumer, endpoints)).cluster_events
                     reader = await TopicReader.open(consumer, topic, endpoints, self._timeout)
                     await kafka.follow_from_now(consumer, topic)
             await self._take_snapshot()

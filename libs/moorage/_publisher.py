@@ -16,6 +16,7 @@ from moorage_controller import kafka
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.cluster import DEFAULT_CLUSTER
+from moorage_core.model.stream_topics import SHARED, position_of
 from moorage_core.spec.decoding import MAX_EVENT_BYTES
 
 _IDLE_SECONDS = 30
@@ -62,6 +63,7 @@ class Publisher:
         self._endpoints = endpoints
         self._timeout = timeout
         self._producer: Any = None
+        self._topics = SHARED
         self._ended: MoorageError | None = None
         self._started = asyncio.Event()
         self._publishing: set[asyncio.Future[None]] = set()
@@ -100,11 +102,12 @@ class Publisher:
     async def _send(self, key: str, value: bytes, headers: list[tuple[str, bytes]]) -> _RecordId:
         # aiokafka would report the timestamp of a batch's first record for all of them.
         now = time.time_ns() // 1_000_000
+        topic = self._topics.deployments
         try:
             with kafka.as_forbidden(self._endpoints):
                 async with asyncio.timeout(self._timeout):
                     stored = await self._producer.send_and_wait(
-                        kafka.DEPLOYMENTS, value, key.encode(), timestamp_ms=now, headers=headers
+                        topic, value, key.encode(), timestamp_ms=now, headers=headers
                     )
         except MessageSizeTooLargeError:
             raise Invalid(f"event: is {len(value)} bytes; the limit is {MAX_EVENT_BYTES}") from None
@@ -114,7 +117,7 @@ class Publisher:
                 f"({str(error) or 'timed out'}), which may or may not be applied. Is Moorage up?"
             ) from error
         timestamp = stored.timestamp if stored.timestamp_type == _LOG_APPEND_TIME else now
-        return _RecordId(f"{stored.partition}:{stored.offset}", timestamp)
+        return _RecordId(position_of(topic, stored.partition, stored.offset), timestamp)
 
     async def _run(self) -> None:
         endpoints, timeout = self._endpoints, self._timeout
@@ -125,10 +128,10 @@ class Publisher:
             ):
                 with kafka.as_unavailable(endpoints):
                     async with asyncio.timeout(timeout):
-                        reader = await TopicReader.open(
-                            consumer, kafka.CLUSTER_EVENTS, endpoints, timeout
-                        )
-                        await kafka.follow_from_now(consumer, kafka.CLUSTER_EVENTS)
+                        self._topics = await kafka.topics_for(consumer, endpoints)
+                        answers = self._topics.cluster_events
+                        reader = await TopicReader.open(consumer, answers, endpoints, timeout)
+                        await kafka.follow_from_now(consumer, answers)
                 self._started.set()
                 await self._read_until_idle(reader)
                 self._end(_closed())  # before disconnecting, so that no deploy joins meanwhile

@@ -16,6 +16,7 @@ from moorage._topic_reader import TopicReader
 from moorage._versions import Versions
 from moorage_controller import kafka
 from moorage_controller.settings import Endpoints
+from moorage_core.model.stream_topics import Topics
 
 
 class TaskChanges:
@@ -122,23 +123,24 @@ class TaskChanges:
             )
             with kafka.as_unavailable(endpoints):
                 async with asyncio.timeout(self._timeout):
+                    topics = await kafka.topics_for(consumer, endpoints)
                     reader = await TopicReader.open(
-                        consumer, kafka.TASK_STATE, endpoints, self._timeout
+                        consumer, topics.task_state, endpoints, self._timeout
                     )
-                    await self._seek_to_start(consumer, reader.topic_id)
+                    await self._seek_to_start(consumer, topics, reader.topic_id)
             await self._take_snapshot()
         except BaseException:
             await self._disconnect()
             raise
         self._reader = reader
 
-    async def _seek_to_start(self, consumer: Any, topic_id: str) -> None:
-        partitions = await kafka.partitions_of(consumer, kafka.TASK_STATE)
+    async def _seek_to_start(self, consumer: Any, topics: Topics, topic_id: str) -> None:
+        partitions = await kafka.partitions_of(consumer, topics.task_state)
         find_offsets = consumer.beginning_offsets if self._from_start else consumer.end_offsets
         offsets = await find_offsets(partitions)
         consumer.assign(partitions)
         if self._group_id:
-            bookmark = Bookmark(consumer, self._group_id, self._timeout)
+            bookmark = Bookmark(consumer, topics, self._group_id, self._timeout)
             saved = await bookmark.load(partitions, topic_id)
             self.resumed = bookmark.existed
             if self.resumed:

@@ -22,15 +22,17 @@ from moorage_controller import tls, topics
 from moorage_controller.header_names import TolerantConsumer
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Unavailable
+from moorage_core.model.stream_topics import SHARED, Topics, own_topics
 
 _DISCARD_LOGS = logging.NullHandler()
 
-DEPLOYMENTS = "moorage.deployments"
+DEPLOYMENTS, TASK_STATE, CLUSTER_EVENTS = SHARED
 TRANSITIONS = "moorage.transitions"
 COMMIT_LOG = "moorage.commit-log"
 """The same commits, kept for long enough that a restore can roll forward from a backup."""
-TASK_STATE = "moorage.task-state"
-CLUSTER_EVENTS = "moorage.cluster-events"
+
+USER_PREFIX = "moorage-"
+"""Before an issued credential's name. It keeps these users apart from a shared server's others."""
 
 KIND_HEADER = "detail-type"
 """On the public streams, so that a reader can skip an event without parsing it."""
@@ -50,7 +52,7 @@ TOPICS = {
     TASK_STATE: {"retention.ms": 7 * 24 * _HOUR, "retention.bytes": 4 * _GIB, **_SYNCED},
     CLUSTER_EVENTS: {"retention.ms": 7 * 24 * _HOUR, "retention.bytes": _GIB, **_SYNCED},
 }
-_EVERY_TOPIC = {"max.message.bytes": MAX_RECORD_BYTES, "segment.bytes": 128 * 2**20}
+EVERY_TOPIC = {"max.message.bytes": MAX_RECORD_BYTES, "segment.bytes": 128 * 2**20}
 _ACL_HINT = "Its credential may be revoked, or of a kind that has no such right."
 
 
@@ -86,7 +88,16 @@ def as_forbidden(endpoints: Endpoints) -> Iterator[None]:
             f"{user} that group. A credential named NAME has the groups NAME and NAME.*"
         ) from error
     except (TopicAuthorizationFailedError, ClusterAuthorizationFailedError) as error:
-        raise Unavailable(f"{user} to do this. {_ACL_HINT}") from error
+        hint = _ACL_HINT
+        if DEPLOYMENTS in error.args and (name := _credential_name(endpoints)):
+            own = own_topics(name).deployments
+            hint += f" A publisher that is bound to queues must send to {own}."
+        raise Unavailable(f"{user} to do this. {hint}") from error
+
+
+def _credential_name(endpoints: Endpoints) -> str:
+    user = endpoints.kafka_username
+    return user.removeprefix(USER_PREFIX) if user.startswith(USER_PREFIX) else ""
 
 
 @contextlib.contextmanager
@@ -123,6 +134,8 @@ async def _started(client: Any, endpoints: Endpoints, timeout: float) -> AsyncIt
         # In a task of its own: aiokafka can raise the cancellation of one of its own tasks, which
         # here would pass for the caller's.
         await asyncio.wait([asyncio.create_task(_stop_or_give_up(stop))])
+        if isinstance(client, AIOKafkaProducer):
+            await asyncio.wait([asyncio.create_task(_stop_or_give_up(lambda: _abandon(client)))])
 
 
 async def _check_certificate(endpoints: Endpoints) -> None:
@@ -148,6 +161,14 @@ async def _stop_or_give_up(stop: Callable[[], Awaitable[None]]) -> None:
     with contextlib.suppress(TimeoutError, KafkaError):
         async with asyncio.timeout(1):
             await stop()
+
+
+async def _abandon(client: AIOKafkaProducer) -> None:
+    """One that could not flush would retry for ever, even into a later topic of the same name."""
+    try:
+        await client._sender.close()
+    finally:
+        await client.client.close()
 
 
 def producer(
@@ -177,6 +198,19 @@ def administering(
     return _started(AIOKafkaAdminClient(**client_options(endpoints)), endpoints, 10)
 
 
+async def visible_topics(client: AIOKafkaConsumer) -> set[str]:
+    """Those that exist, and that its user may read or write."""
+    return set((await client._client.fetch_all_metadata()).topics())
+
+
+async def topics_for(client: AIOKafkaConsumer, endpoints: Endpoints) -> Topics:
+    """Each of the credential's own topics that exists, and otherwise the shared one."""
+    if not (name := _credential_name(endpoints)):
+        return SHARED
+    visible, pairs = await visible_topics(client), zip(own_topics(name), SHARED, strict=True)
+    return Topics(*(own if own in visible else shared for own, shared in pairs))
+
+
 async def partitions_of(client: AIOKafkaConsumer, topic: str) -> list[TopicPartition]:
     # `client.topics()` would fetch the same metadata, and then discard it.
     numbers = (await client._client.fetch_all_metadata()).partitions_for_topic(topic)
@@ -198,7 +232,7 @@ async def follow_from_now(client: AIOKafkaConsumer, topic: str) -> None:
 
 async def create_topics(endpoints: Endpoints, replication: int | None = None) -> int:
     """Each with one partition. Returns the number of replicas that a new topic gets."""
-    wanted = {name: _EVERY_TOPIC | config for name, config in TOPICS.items()}
+    wanted = {name: EVERY_TOPIC | config for name, config in TOPICS.items()}
     async with administering(endpoints) as admin:
         with as_unavailable(endpoints):
             return await topics.ensure(admin, wanted, replication)

@@ -128,6 +128,10 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
     kafka_mechanism: Mechanism = ""
     """PLAIN, unless another is stated."""
     kafka_tls: bool = False
+    deployments_topic: str = ""
+    task_state_topic: str = ""
+    cluster_events_topic: str = ""
+    """These three are printed for plain Kafka clients. The SDK asks Kafka instead."""
     ca_file: str = ""
     """The CAs that every TLS connection trusts, in place of the system's."""
     ca_certificate: str = ""
@@ -219,6 +223,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     kafka_replication: Annotated[int, msgspec.Meta(ge=1)] | None = None
     redis_allow_unsynced: bool = False
     api_rate: Annotated[float, msgspec.Meta(ge=1, le=10**6)] = 200
+    publish_rate: Annotated[float, msgspec.Meta(ge=1, le=10**6)] = 20
     trace_rate: Annotated[float, msgspec.Meta(ge=0, le=10**6)] = 20
 
     api_listen: str = "127.0.0.1:7300"

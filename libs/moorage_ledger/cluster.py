@@ -207,6 +207,11 @@ class ClusterLedger:
         value = await self._redis.call("HGET", POSITIONS_KEY, partition)
         return next(iter(decode_records(Position, [value])), None)
 
+    async def positions(self, partitions: Collection[int]) -> list[Position]:
+        """Of those that have one."""
+        values = await self._redis.call("HMGET", POSITIONS_KEY, *partitions)
+        return list(decode_records(Position, values))
+
     async def _hash_values(self, table: str, names: Collection[str]) -> list[bytes | None]:
         return await self._redis.call("HMGET", self._key(table), *names) if names else []
 

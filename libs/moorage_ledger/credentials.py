@@ -1,11 +1,15 @@
 """The record of issued credentials. It holds no password, and of a token only the hash."""
 
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
-from moorage_core.model.credential_kinds import Kind
+from moorage_core.model.caller import Caller
+from moorage_core.model.credential_kinds import PUBLISHING, Kind
 from moorage_core.model.lifecycle import Instant
+from moorage_core.model.queue import lineage
+from moorage_core.model.stream_topics import SHARED, Topics, own_topics
 from moorage_ledger.account import CREDENTIALS, revoke
 from moorage_ledger.connection import Connection
 
@@ -18,6 +22,36 @@ class Credential(msgspec.Struct, frozen=True, kw_only=True):
     issued_at: Instant = 0
     token_hash: str = ""
     """Of the token that it presents to the gateway. Empty if its kind has none."""
+    topics_id: int = 0
+    """Set while its own topics exist. A name that is issued again gets another id."""
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.name, self.queues)
+
+    @property
+    def may_publish(self) -> bool:
+        return self.kind in PUBLISHING
+
+    @property
+    def topics(self) -> Topics:
+        """Where it publishes, if it may, and what it reads."""
+        own = own_topics(self.name)
+        return own if self.queues else SHARED._replace(deployments=own.deployments)
+
+
+class Readers:
+    """Finds the bound credentials whose own streams get an event."""
+
+    def __init__(self, bound: Iterable[Credential] = ()) -> None:
+        self.by_topics_id = {each.topics_id: each for each in bound}
+        self._by_queue: dict[str, list[Credential]] = {}
+        for credential in self.by_topics_id.values():
+            for queue in credential.queues:
+                self._by_queue.setdefault(queue, []).append(credential)
+
+    def of_queue(self, queue: str) -> set[Credential]:
+        return {each for name in lineage(queue) for each in self._by_queue.get(name, ())}
 
 
 def hashed(token: bytes) -> str:
@@ -27,6 +61,8 @@ def hashed(token: bytes) -> str:
 class Credentials:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
+        self._polled: list[bytes] = []
+        self._with_topics: tuple[Credential, ...] = ()
 
     async def add(self, credential: Credential) -> bool:
         """False if its name is taken."""
@@ -45,6 +81,17 @@ class Credentials:
         blobs = await self._redis.call("HVALS", CREDENTIALS)
         found = (msgspec.msgpack.decode(blob, type=Credential) for blob in blobs)
         return {each.name: each for each in sorted(found, key=lambda each: each.issued_at)}
+
+    async def get(self, name: str) -> Credential | None:
+        blob = await self._redis.call("HGET", CREDENTIALS, name)
+        return msgspec.msgpack.decode(blob, type=Credential) if blob else None
+
+    async def with_topics(self) -> tuple[Credential, ...]:
+        """Those that have topics of their own. While none changes, it is the same object."""
+        if (blobs := await self._redis.call("HVALS", CREDENTIALS)) != self._polled:
+            found = (msgspec.msgpack.decode(blob, type=Credential) for blob in blobs)
+            self._polled, self._with_topics = blobs, tuple(c for c in found if c.topics_id)
+        return self._with_topics
 
     async def accepts(self, kind: Kind, token: bytes) -> bool:
         wanted = kind, hashed(token)

@@ -1,6 +1,7 @@
 """Takes in deployment events, and makes each service's tasks match its spec.
 
     intake                 reads `moorage.deployments`, and admits each event once
+    own_topics             does the same for each credential's own topic, while that has events
     controller             reconciles services, in the order that `work_queue` gives
     recovery               repairs the ledger after a failover or a restore, with the commits
                            that `lost_commits` reads; `late_commits` handles any that come after

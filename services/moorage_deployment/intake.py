@@ -1,4 +1,4 @@
-"""Reads one partition of `moorage.deployments` into the ledger, each event exactly once.
+"""Reads one partition of a deployments topic into the ledger, each event exactly once.
 
 How far it has read is committed with the effects of each event, not to a Kafka group. So a
 crash neither loses an event nor applies one twice.
@@ -34,18 +34,24 @@ LAG = Gauge("moorage_consumer_lag_events", "Deployment events not yet applied", 
 
 class Intake:
     def __init__(
-        self, replica: Replica, watch: Watch[DeploymentController], partition: TopicPartition
+        self,
+        replica: Replica,
+        watch: Watch[DeploymentController],
+        partition: TopicPartition,
+        topics_id: int = 0,
     ) -> None:
         self._replica = replica
         self._watch = watch
         self._partition = partition
-        self._last = Position.before_first(partition.partition)
+        self._number = topics_id or partition.partition
+        """Its position is stored under this."""
+        self._last = Position.before_first(self._number)
         self._generation_jumps = 0
-        self._lag = LAG.labels(partition.partition)
+        self._lag = LAG.labels(partition.topic if topics_id else partition.partition)
 
     @property
     def _owned(self) -> bool:
-        return self._replica.owns(f"partition {self._partition.partition}")
+        return self._replica.owns(f"partition {self._number}")
 
     @property
     def _ledger_was_repaired(self) -> bool:
@@ -74,12 +80,14 @@ class Intake:
                     expected = records[-1].offset + 1 if records else expected
                     end = consumer.highwater(self._partition) or 0
                     self._lag.set(end - records[0].offset if records else 0)
-                    await self._apply_all([_read_record(record) for record in records])
+                    await self._take(records)
+
+    async def _take(self, records: Sequence[ConsumerRecord]) -> None:
+        await self._apply_all([read_record(record) for record in records])
 
     async def _stored_position(self) -> Position:
-        number = self._partition.partition
-        stored = await self._replica.ledger.cluster(DEFAULT_CLUSTER).position(number)
-        return stored or Position.before_first(number)
+        stored = await self._replica.ledger.cluster(DEFAULT_CLUSTER).position(self._number)
+        return stored or Position.before_first(self._number)
 
     async def _resume(self, consumer: Any) -> None:
         ledger = self._replica.ledger
@@ -91,7 +99,7 @@ class Intake:
             consumer.seek(self._partition, last.offset + 1)
             return
         if last.offset >= 0:
-            log.warning("%s was replaced; reading it from its start", kafka.DEPLOYMENTS)
+            log.warning("%s was replaced; reading it from its start", self._partition.topic)
             self._last = msgspec.structs.replace(last, offset=-1, decided_ahead=(), decided_until=0)
         await consumer.seek_to_beginning(self._partition)
 
@@ -141,11 +149,10 @@ class Intake:
         return applied
 
 
-def _read_record(record: ConsumerRecord) -> AdmissionRequest:
+def read_record(record: ConsumerRecord) -> AdmissionRequest:
     traceparent = dict(record.headers).get("traceparent") or b""
-    return read_request(
-        record.value or b"", record.partition, record.offset, record.timestamp, traceparent
-    )
+    place = record.partition, record.offset, record.timestamp
+    return read_request(record.value or b"", *place, traceparent, record.topic)
 
 
 def _first_batch(

@@ -81,6 +81,10 @@ class Recovery:
             lost_definitions |= missing
         gap = describe_gap(with_a_gap, lost.clusters_cut_short(), lost_definitions)
         numbers = [each.partition for each in partitions]
+        own = {
+            each.topics_id for each in await ledger.credentials.with_topics() if each.may_publish
+        }
+        numbers += sorted((own | lost.account.positions.keys()) - set(numbers))
         changes = await self._account_changes(lost, numbers, skip_numbers=bool(gap))
         default, number = ledger.cluster(DEFAULT_CLUSTER), generation.number
         repaired = await default.recovery.repair(changes, number)

@@ -9,6 +9,7 @@ from moorage_controller.watch import Watch
 from moorage_deployment.controller import DeploymentController
 from moorage_deployment.garbage_collector import collect_garbage
 from moorage_deployment.intake import Intake
+from moorage_deployment.own_topics import OwnTopics
 from moorage_deployment.recovery import Recovery
 
 PARTITION_POLL_SECONDS = 30
@@ -22,6 +23,7 @@ async def serve(replica: Replica) -> None:
         await watch.started.wait()
         group.create_task(recovery.run())
         group.create_task(collect_garbage(replica, watch))
+        group.create_task(OwnTopics(replica, watch).run())
         started: set[object] = set()
         while True:
             for partition in set(await with_retries(lambda: _partitions(replica))) - started:

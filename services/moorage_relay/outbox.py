@@ -12,6 +12,7 @@ from moorage_core.model.commit import Commit, decode_commit
 from moorage_core.model.instance import Instance
 from moorage_ledger.activity import Activity
 from moorage_relay import render
+from moorage_relay.own_streams import OwnStreams
 from moorage_relay.sender import Record, Sender, event_record
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,17 @@ class Outbox:
     """It knows only the ids of entries, so a backlog stays in Redis."""
 
     def __init__(
-        self, replica: Replica, cluster: str, sender: Sender, concurrency: asyncio.Semaphore
+        self,
+        replica: Replica,
+        cluster: str,
+        sender: Sender,
+        own_streams: OwnStreams,
+        concurrency: asyncio.Semaphore,
     ) -> None:
         self._ledger = replica.ledger.cluster(cluster)
         self._activity = Activity(replica.ledger)
         self._sender = sender
+        self._own_streams = own_streams
         self._concurrency = concurrency
         self._generation_jumps = self._ledger.generation_jumps
         self._instances: dict[str, Instance] = {}
@@ -103,4 +110,5 @@ class Outbox:
         instances = dict(self._instances)  # So that a second attempt renders the same events.
         cluster_events = render.cluster_events(commits, instances)
         await self._sender.send(kafka.CLUSTER_EVENTS, map(event_record, cluster_events))
+        await self._own_streams.publish(self._ledger, commits, revisions)
         self._instances = instances

@@ -13,6 +13,7 @@ from moorage_controller import kafka
 from moorage_controller.replica import Replica, with_retries
 from moorage_ledger.activity import Activity
 from moorage_relay.outbox import COMMITS_PER_READ, Outbox
+from moorage_relay.own_streams import OwnStreams
 from moorage_relay.sender import Record, Sender
 
 RESCAN_SECONDS = 1
@@ -25,10 +26,10 @@ UNHEALTHY_AFTER_SECONDS = 10
 class Relay:
     """Follows a cluster's outbox from its first commit until it has been empty for a while."""
 
-    def __init__(self, replica: Replica, commits: Sender, events: Sender) -> None:
+    def __init__(self, replica: Replica, commits: Sender, events: Sender, own: OwnStreams) -> None:
         self._replica = replica
         self._activity = Activity(replica.ledger)
-        self._commits, self._events = commits, events
+        self._commits, self._events, self._own = commits, events, own
         self._concurrency = asyncio.Semaphore(CLUSTERS_AT_ONCE)
         self._outboxes: dict[str, Outbox] = {}
         self._event_tasks: dict[str, asyncio.Task[None]] = {}
@@ -70,7 +71,9 @@ class Relay:
     def _follow(self, clusters: Iterable[str]) -> None:
         for name in clusters:
             if name not in self._outboxes and self._replica.owns(name):
-                self._outboxes[name] = Outbox(self._replica, name, self._events, self._concurrency)
+                self._outboxes[name] = Outbox(
+                    self._replica, name, self._events, self._own, self._concurrency
+                )
                 relaying = self._outboxes[name].relay_events()
                 self._event_tasks[name] = self._group.create_task(relaying)
 
@@ -84,12 +87,13 @@ async def serve(replica: Replica) -> None:
     """While Kafka is down a send waits, and the outbox grows."""
     replica.monitor.checks.append(lambda: _health_problem(replica))
     commits, events = Sender(replica.endpoints), Sender(replica.endpoints)
-    async with contextlib.aclosing(commits), contextlib.aclosing(events):
+    own = OwnStreams(replica)
+    async with contextlib.aclosing(commits), contextlib.aclosing(events), contextlib.aclosing(own):
         await with_retries(commits.connect)
         await with_retries(events.connect)
         await with_retries(Activity(replica.ledger).index_listed_clusters)
         replica.ready = True
-        await Relay(replica, commits, events).run()
+        await Relay(replica, commits, events, own).run()
 
 
 async def _health_problem(replica: Replica) -> str | None:

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 async def serve(replica: Replica) -> None:
-    publisher = StuckPublisher(replica.endpoints)
+    publisher = StuckPublisher(replica.endpoints, replica.ledger)
     sinks: list[Sink] = [publisher.publish]
     async with contextlib.aclosing(publisher), asyncio.TaskGroup() as group:
         if is_configured(replica.settings):

@@ -10,19 +10,26 @@ import msgspec
 
 from moorage_controller import kafka
 from moorage_controller.settings import Endpoints
+from moorage_core.ecs import Json
 from moorage_core.ecs.eventbridge import TASK_STUCK
+from moorage_core.ecs.team_events import without_other_teams
 from moorage_core.errors import Unavailable
+from moorage_ledger import Ledger
+from moorage_ledger.credentials import Readers
 from moorage_watchdog.stuck import Report
 
 log = logging.getLogger(__name__)
 
 DEADLINE_SECONDS = 2
+OWN_STREAMS_SECONDS = 10
+"""A send to a topic that was deleted meanwhile would never end."""
 _HEADERS = [(kafka.KIND_HEADER, TASK_STUCK.encode())]
 
 
 class StuckPublisher:
-    def __init__(self, endpoints: Endpoints) -> None:
+    def __init__(self, endpoints: Endpoints, ledger: Ledger) -> None:
         self._endpoints = endpoints
+        self._ledger = ledger
         self._connection = contextlib.AsyncExitStack()
         self._producer: Any = None
         self._sending: asyncio.Task[bool] | None = None
@@ -52,14 +59,29 @@ class StuckPublisher:
                 connecting = kafka.producer(self._endpoints)
                 self._producer = await self._connection.enter_async_context(connecting)
             with kafka.as_unavailable(self._endpoints):
-                await asyncio.gather(*[await self._enqueue(report) for report in reports])
+                shared = [await self._enqueue(kafka.CLUSTER_EVENTS, r.event()) for r in reports]
+                await asyncio.gather(*shared)
+                async with asyncio.timeout(OWN_STREAMS_SECONDS):
+                    await self._send_to_own_streams(reports)
         except Unavailable:
             self._producer = None  # An idempotent producer does not recover from every error.
             await self._connection.aclose()
             return False
         return True
 
-    async def _enqueue(self, report: Report) -> Any:
-        event = report.event()
+    async def _send_to_own_streams(self, reports: Sequence[Report]) -> None:
+        bound = [each for each in await self._ledger.credentials.with_topics() if each.queues]
+        if not bound:
+            return
+        existing = (await self._producer.client.fetch_all_metadata()).topics()
+        readers = Readers(each for each in bound if each.topics.cluster_events in existing)
+        sent = []
+        for report in reports:
+            for credential in readers.of_queue(report.task.queue):
+                event = without_other_teams(report.event())
+                sent.append(await self._enqueue(credential.topics.cluster_events, event))
+        await asyncio.gather(*sent)
+
+    async def _enqueue(self, topic: str, event: Json) -> Any:
         key, value = event["detail"]["taskArn"].encode(), msgspec.json.encode(event)
-        return await self._producer.send(kafka.CLUSTER_EVENTS, value, key, headers=_HEADERS)
+        return await self._producer.send(topic, value, key, headers=_HEADERS)

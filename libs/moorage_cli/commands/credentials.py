@@ -20,6 +20,7 @@ def issue_credential(
     kind: Kind,
     name: str,
     *,
+    queues: list[str],
     replace: bool,
     password_file: Path | None,
     wait: float,
@@ -30,9 +31,10 @@ def issue_credential(
         raise Invalid("--env-file: cannot be used with --json")
     password = read_secret(password_file, "--password-file") if password_file else None
     issuing.check(name, password)
+    issuing.check_binding(kind, queues)
     admin = _administrator()
     run(issuing.wait_for_servers(admin, kind, wait))
-    variables = run(issuing.issue(admin, kind, name, password, replace, _warn)).as_env()
+    variables = run(issuing.issue(admin, kind, name, password, replace, _warn, queues)).as_env()
     if as_json:
         terminal.json_document(variables)
     elif env_file or not password_file:
@@ -45,12 +47,14 @@ def print_credentials(as_json: bool) -> None:
         async with Ledger(_administrator().require("redis_url")) as ledger:
             return await ledger.credentials.all()
 
-    rows = [(each.name, each.kind, timestamp(each.issued_at)) for each in run(read()).values()]
+    issued = run(read()).values()
+    rows = [(each.name, each.kind, timestamp(each.issued_at), each.queues) for each in issued]
     if as_json:
-        fields = "name", "kind", "issuedAt"
+        fields = "name", "kind", "issuedAt", "queues"
         terminal.json_document([dict(zip(fields, row, strict=True)) for row in rows])
     else:
-        terminal.table(("NAME", "KIND", "ISSUED"), rows)
+        cells = [(*row, ",".join(queues) or "all") for *row, queues in rows]
+        terminal.table(("NAME", "KIND", "ISSUED", "QUEUES"), cells)
 
 
 def revoke_credential(name: str) -> None:

@@ -19,6 +19,14 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Who will use it, such
 def issue(
     kind: Annotated[Kind, typer.Argument(metavar="KIND", help=f"One of {', '.join(Kind)}.")],
     name: Name,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--queue",
+            metavar="QUEUE",
+            help="Bind it to this queue and those beneath. Repeatable; the first is its default.",
+        ),
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="If the name is taken, change its password.")
     ] = False,
@@ -42,6 +50,7 @@ def issue(
     issue_credential(
         kind,
         name,
+        queues=queue or [],
         replace=replace,
         password_file=password_file,
         wait=wait,

@@ -3,13 +3,16 @@
 import logging
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import msgspec
 
 from moorage_core.errors import Invalid
 from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.service import Request, request_key
+from moorage_core.model.stream_topics import SHARED, position_of
 from moorage_core.spec.decoding import decode_event
 from moorage_core.spec.deployment_event import DeploymentEvent, digest, parse_event
 from moorage_core.spec.fields import NAME_PATTERN
@@ -36,6 +39,11 @@ class AdmissionRequest:
         """The default cluster rejects a request for one that is not among `clusters`."""
         return self.cluster if self.cluster in clusters else DEFAULT_CLUSTER
 
+    def sent_by(self, caller: Caller, topics_id: int) -> "AdmissionRequest":
+        """For a record of a topic that only one credential may write."""
+        request = msgspec.structs.replace(self.request, by=caller.name, topics_id=topics_id)
+        return replace(self, request=request, caller=caller)
+
 
 def direct_request(
     event: DeploymentEvent, position: str, caller: Caller = UNBOUND
@@ -46,13 +54,18 @@ def direct_request(
 
 
 def read_request(
-    payload: bytes, partition: int, offset: int, timestamp: int, traceparent: bytes
+    payload: bytes,
+    partition: int,
+    offset: int,
+    timestamp: int,
+    traceparent: bytes,
+    topic: str = SHARED.deployments,
 ) -> AdmissionRequest:
-    """Reads a record of `moorage.deployments`, and never raises.
+    """Reads a record of a deployments topic, and never raises.
 
     Of a bad event it keeps the id and the names, so that the publisher can recognise the answer.
     """
-    position = f"{partition}:{offset}"
+    position = position_of(topic, partition, offset)
     default_id = request_key(position, timestamp)
     trace = traceparent.decode() if _TRACEPARENT.fullmatch(traceparent) else ""
     data: dict[str, Any] = {}

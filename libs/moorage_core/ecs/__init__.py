@@ -5,6 +5,7 @@
 - `stages`: where a staged release stands, as DescribeServiceDeployments returns it.
 - `listings`, `summaries`: figures and short descriptions, for the commands and the dashboard.
 - `eventbridge`: the same shapes as events, for the public Kafka topics.
+- `team_events`: those events without the names of other teams.
 """
 
 from moorage_core.ecs.arns import (

@@ -43,9 +43,10 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Position(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """The last deployment event that was decided, of one partition of `moorage.deployments`."""
+    """The last deployment event that was decided, of one partition of a deployments topic."""
 
     partition: int
+    """Its number in `moorage.deployments`. For a credential's own topic, its `topics_id`."""
     version: int
     ordinal: int
     """Counts the events that were decided, so that recovery can tell whether it has them all."""

@@ -10,3 +10,6 @@ class Kind(StrEnum):
     OPERATOR = "operator"
     AGENT = "agent"
     SERVICE = "service"
+
+
+PUBLISHING = frozenset({Kind.PUBLISHER, Kind.OPERATOR})

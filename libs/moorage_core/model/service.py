@@ -116,7 +116,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     id: str
     position: str
-    """"partition:offset" on `moorage.deployments`. Offsets start again if the topic is replaced."""
+    """Of its Kafka record: see `position_of`. Offsets start again if the topic is replaced."""
     timestamp: int | None = None
     """That of its Kafka record. None if it came through the API."""
     digest: str = ""
@@ -125,6 +125,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     traceparent: str = ""
     by: str = ""
     """The name of the credential that sent it, if that is known."""
+    topics_id: int = 0
+    """That of the credential on whose own topic it came. Its own stream gets the answer."""
     adjusts: bool = False
     """Whether the event began no deployment, and changed only the count or the like."""
 

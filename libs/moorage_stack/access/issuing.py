@@ -8,7 +8,7 @@ import contextlib
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 
 import msgspec
 
@@ -19,19 +19,22 @@ from moorage_core.errors import Invalid, MoorageError, Unavailable, did_you_mean
 from moorage_core.model.credential_kinds import Kind
 from moorage_ledger import Ledger
 from moorage_ledger.credentials import Credential, hashed
-from moorage_stack.access import kafka_users, redis_users, rights
+from moorage_stack.access import kafka_topics, kafka_users, redis_users, rights
 
 NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 PASSWORD = re.compile(r"[!-~]{16,255}")
 PROPAGATION_SECONDS = 15
 """How long Kafka's brokers may take to hear of a user."""
+QUEUE = re.compile(r"root(\.[A-Za-z0-9_-]+){0,8}")
+MAX_QUEUES, MAX_QUEUE_LENGTH = 100, 255
+BOUND_BYTES_PER_SECOND = 2**20
+"""How fast the brokers let a bound credential write."""
 
 Warn = Callable[[str], None]
 
 
 def user(name: str) -> str:
-    """The prefix keeps these apart from the other users of a shared server."""
-    return f"moorage-{name}"
+    return kafka.USER_PREFIX + name
 
 
 def check(name: str, password: str | None) -> None:
@@ -41,6 +44,28 @@ def check(name: str, password: str | None) -> None:
         raise Invalid(f"NAME: {name} would give it the services' consumer groups")
     if password is not None and not PASSWORD.fullmatch(password):
         raise Invalid("--password-file: must hold 16 to 255 ASCII characters, and no space")
+
+
+def check_binding(kind: Kind, queues: Sequence[str]) -> None:
+    if queues and kind in (Kind.AGENT, Kind.SERVICE):
+        raise Invalid(f"--queue: a credential of kind {kind} serves all queues, and has none")
+
+
+async def checked_queues(ledger: Ledger, queues: Sequence[str], warn: Warn) -> tuple[str, ...]:
+    """Without repeats. One that no cluster has gets only a warning, since it may be made later."""
+    if len(queues) > MAX_QUEUES:
+        raise Invalid(f"--queue: may be given at most {MAX_QUEUES} times")
+    known = set[str]()
+    for cluster in await ledger.clusters() if queues else ():
+        known |= await ledger.cluster(cluster).queue_names()
+    for queue in queues:
+        if len(queue) > MAX_QUEUE_LENGTH or not QUEUE.fullmatch(queue):
+            hint = did_you_mean(f"root.{queue}", known)
+            raise Invalid(f"--queue: {queue[:80]!r} must be a full name, like root.web{hint}")
+    for queue in sorted(set(queues) - known):
+        hint = did_you_mean(queue, known) or "; `moorage quota apply` creates queues"
+        warn(f"--queue: no cluster has a queue named {queue}{hint}")
+    return tuple(dict.fromkeys(queues))
 
 
 async def wait_for_servers(admin: Endpoints, kind: Kind, seconds: float) -> None:
@@ -61,18 +86,31 @@ async def wait_for_servers(admin: Endpoints, kind: Kind, seconds: float) -> None
 
 
 async def issue(
-    admin: Endpoints, kind: Kind, name: str, password: str | None, replace: bool, warn: Warn
+    admin: Endpoints,
+    kind: Kind,
+    name: str,
+    password: str | None,
+    replace: bool,
+    warn: Warn,
+    queues: Sequence[str] = (),
 ) -> Endpoints:
     """Returns the addresses and secrets that its holder needs, once the servers accept them."""
     check(name, password)
+    check_binding(kind, queues)
     password = password or secrets.token_hex(24)
-    held = _endpoints(admin, kind, name, password)
     async with Ledger(admin.require("redis_url")) as ledger:
-        token_hash = hashed(password.encode()) if kind in rights.GATEWAY else ""
-        record = Credential(name=name, kind=kind, issued_at=ledger.now(), token_hash=token_hash)
+        queues = await checked_queues(ledger, queues, warn)
+        record = Credential(name=name, kind=kind, queues=queues, issued_at=ledger.now())
+        held = _endpoints(admin, record, password)  # It raises if an address is not set.
         if not (new := await ledger.credentials.add(record)):
-            _check_replacing((await ledger.credentials.all()).get(name, record), kind, replace)
+            earlier = await ledger.credentials.get(name) or record
+            _check_replacing(earlier, record, replace)
+            record = msgspec.structs.replace(earlier, issued_at=record.issued_at)
+            held = _endpoints(admin, record, password)
+        if kind in rights.GATEWAY and not record.queues:
+            record = msgspec.structs.replace(record, token_hash=hashed(password.encode()))
         try:
+            record = await kafka_topics.create(admin, record)
             await _grant(admin, held, record, password, warn)
         except MoorageError as error:
             if new:
@@ -90,6 +128,9 @@ async def revoke(admin: Endpoints, name: str, warn: Warn) -> Credential:
         record = issued[name]
         if record.kind in rights.KAFKA:
             await kafka_users.remove(admin, user(name))
+            # The services let go of the topics before those are deleted.
+            await ledger.credentials.replace(msgspec.structs.replace(record, topics_id=0))
+            await _remove_topics(admin, record)
         if record.kind in rights.REDIS:
             for warning in await asyncio.to_thread(redis_users.remove, admin.redis_url, user(name)):
                 warn(warning)
@@ -97,10 +138,19 @@ async def revoke(admin: Endpoints, name: str, warn: Warn) -> Credential:
         return record
 
 
-def _check_replacing(earlier: Credential, kind: Kind, replace: bool) -> None:
+async def _remove_topics(admin: Endpoints, record: Credential) -> None:
+    await kafka_topics.delete(admin, record.name)
+    if record.queues and record.may_publish:
+        await kafka_users.limit_writes(admin, user(record.name), None)
+
+
+def _check_replacing(earlier: Credential, wanted: Credential, replace: bool) -> None:
     taken = f"NAME: {earlier.name} is taken by a credential of kind {earlier.kind}."
-    if earlier.kind != kind:
+    if earlier.kind != wanted.kind:
         raise Invalid(f"{taken} Revoke that first.")
+    if wanted.queues and wanted.queues != earlier.queues:
+        bound = ", ".join(earlier.queues) or "no queue"
+        raise Invalid(f"{taken} It is bound to {bound}. To change that, revoke it first.")
     if not replace:
         raise Invalid(f"{taken} --replace gives it a new password.")
 
@@ -110,21 +160,32 @@ async def _grant(
 ) -> None:
     kind, login = record.kind, user(record.name)
     if kind in rights.KAFKA:
-        await kafka_users.allow(admin, {login: rights.acls(kind, record.name)})
+        await kafka_users.allow(admin, {login: rights.acls(record)})
+        if record.queues and record.may_publish:
+            await _limit_writes(admin, record.name, warn)
         await kafka_users.set_password(admin, login, password)
-        await _until_kafka_admits(held)
-    if rules := rights.REDIS.get(kind):
+        await _until_kafka_admits(held, kafka_topics.needed(record).keys())
+    if (rules := rights.REDIS.get(kind)) and not record.queues:
         arguments = admin.redis_url, login, password, rules
         for warning in await asyncio.to_thread(redis_users.set_user, *arguments):
             warn(warning)
 
 
-async def _until_kafka_admits(held: Endpoints) -> None:
+async def _limit_writes(admin: Endpoints, name: str, warn: Warn) -> None:
+    if refusal := await kafka_users.limit_writes(admin, user(name), BOUND_BYTES_PER_SECOND):
+        warn(
+            f"Kafka would not limit how fast {name} writes ({refusal}). "
+            f"Set the quota producer_byte_rate for the user {user(name)} yourself."
+        )
+
+
+async def _until_kafka_admits(held: Endpoints, topics: Set[str]) -> None:
     deadline = time.monotonic() + PROPAGATION_SECONDS
     while time.monotonic() < deadline:
-        with contextlib.suppress(Unavailable):
-            async with kafka.administering(held):
-                return
+        with contextlib.suppress(Unavailable), kafka.as_unavailable(held):
+            async with kafka.administering(held) as client:
+                if topics <= set(await client.list_topics()):
+                    return
         await asyncio.sleep(0.05)
     raise MoorageError(
         f"Kafka made the user, but does not let it in at {held.kafka_bootstrap}. "
@@ -135,7 +196,9 @@ async def _until_kafka_admits(held: Endpoints) -> None:
 async def _undo(admin: Endpoints, ledger: Ledger, record: Credential, cause: MoorageError) -> None:
     """Removes a half-made credential. Its record stays if a server did not answer."""
     login = user(record.name)
-    removals = [kafka_users.remove(admin, login)] if record.kind in rights.KAFKA else []
+    removals = []
+    if record.kind in rights.KAFKA:
+        removals += [kafka_users.remove(admin, login), _remove_topics(admin, record)]
     if record.kind in rights.REDIS:
         removals.append(asyncio.to_thread(redis_users.remove, admin.redis_url, login))  # type: ignore[arg-type]
     outcomes = await asyncio.gather(*removals, return_exceptions=True)
@@ -146,7 +209,8 @@ async def _undo(admin: Endpoints, ledger: Ledger, record: Credential, cause: Moo
     await ledger.credentials.remove(record.name)
 
 
-def _endpoints(admin: Endpoints, kind: Kind, name: str, password: str) -> Endpoints:
+def _endpoints(admin: Endpoints, record: Credential, password: str) -> Endpoints:
+    kind, name, topics = record.kind, record.name, record.topics
     fields: dict[str, object] = {"ca_file": admin.ca_file}
     if kind in rights.KAFKA:
         fields |= {
@@ -156,11 +220,15 @@ def _endpoints(admin: Endpoints, kind: Kind, name: str, password: str) -> Endpoi
             "kafka_username": user(name),
             "kafka_password": password,
         }
-    if kind in rights.REDIS:
+    if kind in rights.KAFKA and kind is not Kind.SERVICE:
+        fields["deployments_topic"] = topics.deployments if record.may_publish else ""
+        fields["task_state_topic"] = topics.task_state
+        fields["cluster_events_topic"] = topics.cluster_events
+    if kind in rights.REDIS and not record.queues:
         fields["redis_url"] = redis_users.url_for(admin, user(name), password)
         fields |= {"jaeger_url": admin.jaeger_url, "gateway_url": admin.gateway_url}
         fields["ca_certificate"] = admin.ca_certificate
-    if kind is Kind.OPERATOR:
+    if kind is Kind.OPERATOR and not record.queues:
         fields |= {"operator_token": password, "api_url": admin.api_url}
     if kind is Kind.AGENT:
         token = str(JoinToken(password, admin.ca_certificate))

@@ -1,4 +1,4 @@
-"""SCRAM users and their ACLs. aiokafka's admin client has neither, so these are bare requests."""
+"""SCRAM users, their ACLs and quotas. aiokafka's admin client lacks them, so these are bare."""
 
 import asyncio
 import hashlib
@@ -10,13 +10,17 @@ from aiokafka.errors import for_code
 from aiokafka.protocol.admin import CreateAclsRequest_v1, DeleteAclsRequest_v1
 from aiokafka.protocol.api import RequestStruct, Response
 from aiokafka.protocol.types import (
+    Array,
+    Boolean,
     CompactArray,
     CompactBytes,
     CompactString,
+    Float64,
     Int8,
     Int16,
     Int32,
     Schema,
+    String,
     TaggedFields,
 )
 
@@ -62,6 +66,27 @@ class _AlterUsers(RequestStruct):  # type: ignore[misc]
     )
 
 
+_ENTITY = "entity", Array(("type", String("utf-8")), ("name", String("utf-8")))
+
+
+class _QuotasAltered(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 49, 0
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        ("results", Array(("code", Int16), ("message", String("utf-8")), _ENTITY)),
+    )
+
+
+class _AlterQuotas(RequestStruct):  # type: ignore[misc]
+    """AlterClientQuotas."""
+
+    API_KEY, API_VERSION, RESPONSE_TYPE = 49, 0, _QuotasAltered
+    _CHANGES = Array(("key", String("utf-8")), ("value", Float64), ("remove", Boolean))
+    SCHEMA: ClassVar[Any] = Schema(
+        ("entries", Array(_ENTITY, ("changes", _CHANGES))), ("validate_only", Boolean)
+    )
+
+
 class _Prepared:
     """aiokafka's own requests carry one ACL each, and a set of rights should arrive whole."""
 
@@ -85,6 +110,14 @@ async def set_password(admin: Endpoints, user: str, password: str) -> None:
     upsertion: Any = user, _SHA_512, ITERATIONS, salt, salted, {}
     reply = await _ask(admin, _AlterUsers([], [upsertion], {}))
     _check(admin, [result[1:] for result in reply.results])
+
+
+async def limit_writes(admin: Endpoints, user: str, bytes_per_second: int | None) -> str:
+    """With None, it lifts the limit. Returns why Kafka refused, or "" if it did not."""
+    change = "producer_byte_rate", float(bytes_per_second or 0), bytes_per_second is None
+    reply = await _ask(admin, _AlterQuotas([([("user", user)], [change])], False))
+    [(code, message, _)] = reply.results
+    return (message or for_code(code).__name__) if code else ""
 
 
 async def remove(admin: Endpoints, user: str) -> None:

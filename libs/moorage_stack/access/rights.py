@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from moorage_controller.kafka import CLUSTER_EVENTS, DEPLOYMENTS, TASK_STATE
 from moorage_core.model.credential_kinds import Kind
+from moorage_ledger.credentials import Credential
 
 Resource = Literal["topic", "group", "transactional id"]
 Operation = Literal["read", "write", "create", "describe configs", "alter configs"]
@@ -42,16 +43,23 @@ KAFKA = {
 }
 
 
-def acls(kind: Kind, name: str) -> list[Acl]:
+def acls(credential: Credential) -> list[Acl]:
     """A credential may use only the groups and transactional ids of its own name.
 
     Whoever may read a group may move its offsets, and whoever may use a transactional id may
-    abort its transactions.
+    abort its transactions. One that is bound to queues gets no right to any shared topic.
     """
+    kind, name, topics = credential.kind, credential.name, credential.topics
     if kind is Kind.SERVICE:
         return KAFKA[kind]
-    granted = KAFKA[kind] + _own("read", "group", name)
-    if kind in (Kind.PUBLISHER, Kind.OPERATOR):
+    granted = _own("read", "group", name)
+    if credential.queues:
+        streams = topics.task_state, topics.cluster_events
+        granted += [Acl("read", "topic", each) for each in streams]
+    else:
+        granted += KAFKA[kind]
+    if credential.may_publish:
+        granted.append(Acl("write", "topic", topics.deployments))
         granted += _own("write", "transactional id", name)
     return granted
 

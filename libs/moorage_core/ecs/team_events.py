@@ -1,0 +1,43 @@
+"""Takes other teams' names out of what a credential that is bound to queues is told.
+
+A reason is stored once, in the words that an administrator needs. These are the phrases in which
+the scheduler and preemption name a service or a queue that is not the task's own.
+"""
+
+import re
+
+from moorage_core.ecs import Json
+
+_NAME = r"[\w-]+(?::[\w-]+)*"
+_PHRASES = (
+    (
+        re.compile(rf"for service {_NAME}, which has the higher priority -?\d+"),
+        "for a service with a higher priority",
+    ),
+    (
+        re.compile(rf"for service {_NAME}, which is within the guarantee of queue root(\.[\w-]+)*"),
+        "for a service that is within its queue's guarantee",
+    ),
+    (
+        re.compile(rf"kept for (?!it\b(?!-)){_NAME}(, (?!and ){_NAME})*( and \d+ more)?"),
+        "kept for other tasks",
+    ),
+    (re.compile(r"is written by task \w+ \([^)]*\)"), "is written by another task"),
+)
+_REASONS = "reason", "stoppedReason"
+
+
+def without_other_names(reason: str) -> str:
+    for phrase, plain in _PHRASES:
+        reason = phrase.sub(plain, reason)
+    return reason
+
+
+def without_other_teams(event: Json) -> Json:
+    """Changes the event's reasons in place, and returns it."""
+    detail = event["detail"]
+    for part in detail, detail.get("moorage", {}), *detail.get("containers", ()):
+        for field in _REASONS:
+            if part.get(field):
+                part[field] = without_other_names(part[field])
+    return event
