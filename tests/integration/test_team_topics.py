@@ -112,11 +112,14 @@ async def test_who_may_read_and_write_each_topic(plane):
     with pytest.raises(Unavailable):
         await rights_of(replace(owner, kafka_username="", kafka_password=""), topics[:1])
     assert (owner.deployments_topic, owner.task_state_topic, owner.cluster_events_topic) == mine
-    assert not other.redis_url and not other.operator_token
+    assert not other.redis_url
+    assert not other.operator_token
     async with bus.producer(owner) as producer:
-        with pytest.raises(Unavailable, match=f"send to {mine.deployments}"):
-            with bus.as_forbidden(owner):
-                await producer.send_and_wait(SHARED.deployments, b"{}")
+        with (
+            pytest.raises(Unavailable, match=f"send to {mine.deployments}"),
+            bus.as_forbidden(owner),
+        ):
+            await producer.send_and_wait(SHARED.deployments, b"{}")
 
 
 @pytest.mark.parametrize(
@@ -152,11 +155,15 @@ async def test_two_teams_each_see_only_their_own_and_a_flood_delays_only_its_sen
         client_of(watcher) as watching,
         watching.task_changes(group_id=name_of(watcher)) as changes,
     ):
-        assert (await (await theirs.deploy(service("index", 1, queue=SEARCH))).wait(60)).ok
+        assert (
+            await (await theirs.deploy(service("index", 1, fields={"queue": SEARCH}))).wait(60)
+        ).ok
         await send(search, *[b"not an event"] * 2000)
-        assert (await (await ours.deploy(service("web", 1, queue=f"{SHOP}.web"))).wait(60)).ok
+        assert (
+            await (await ours.deploy(service("web", 1, fields={"queue": f"{SHOP}.web"}))).wait(60)
+        ).ok
         assert (await anext(changes)).service == "web"
-        await ours.deploy(service("big", 1, queue=SHOP, cpu=64_000))
+        await ours.deploy(service("big", 1, 64_000, fields={"queue": SHOP}))
 
         async def stuck():
             events = await events_on(watcher, watcher.cluster_events_topic)
@@ -186,7 +193,8 @@ async def test_two_teams_each_see_only_their_own_and_a_flood_delays_only_its_sen
         sys.executable, EXAMPLE, env=os.environ | plain.as_env(), stdout=asyncio.subprocess.PIPE
     )
     said = (await example.communicate())[0].decode()
-    assert said.count("completed: ") == 2 and "RUNNING" in said, said
+    assert said.count("completed: ") == 2, said
+    assert "RUNNING" in said
 
 
 async def apply_quota(plane, tree):
