@@ -12,8 +12,10 @@ from moorage_core.model import team_records
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
+from moorage_core.model.history import SpecChange
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Instant
+from moorage_core.model.other_names import without_other_names
 from moorage_core.model.record_kinds import R
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
@@ -39,7 +41,7 @@ class TeamLedger(ClusterLedger):
 
     async def services(self, names: Collection[str]) -> dict[str, Service]:
         found = (await super().records(Service, names)).values()
-        return {each.name: each for each in found if team_records.owns_service(self.caller, each)}
+        return team_records.own_services(self.caller, found)
 
     async def instances(self, ids: Collection[str]) -> dict[str, Instance]:
         found = (await super().records(Instance, ids)).values()
@@ -103,4 +105,10 @@ class _TeamHistory(ServiceHistory):
         if (own := (await self._ledger.services([service])).get(service)) is None:
             return []
         records = await super()._read(service, history, is_enough)
-        return [(at, each) for at, each in records if at >= own.created_at]
+        return [
+            (at, each)
+            if isinstance(each, SpecChange)
+            else (at, replace(each, reason=without_other_names(each.reason)))
+            for at, each in records
+            if at >= own.created_at
+        ]

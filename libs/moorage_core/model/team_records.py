@@ -15,7 +15,8 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
 from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
 from moorage_core.model.instance import Instance
-from moorage_core.model.lifecycle import STOPPED
+from moorage_core.model.lifecycle import RUNNING, STOPPED
+from moorage_core.model.other_names import without_other_names
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
 
@@ -25,7 +26,27 @@ def owns_service(caller: Caller, service: Service) -> bool:
 
 
 def own_tasks(caller: Caller, tasks: Iterable[Task]) -> list[Task]:
-    return [each for each in tasks if caller.owns(each.queue)]
+    return [_shown_task(each) for each in tasks if caller.owns(each.queue)]
+
+
+def own_services(caller: Caller, services: Iterable[Service]) -> dict[str, Service]:
+    return {each.name: _shown_service(each) for each in services if owns_service(caller, each)}
+
+
+def _shown_task(task: Task) -> Task:
+    if task.state is RUNNING:  # Most are, and their reasons name nothing.
+        return task
+    return replace(task, reason=without_other_names(task.reason))
+
+
+def _shown_service(service: Service) -> Service:
+    status, latest, waiting = service.status, service.deployment, service.next_release
+    return replace(
+        service,
+        status=replace(status, blocker=without_other_names(status.blocker)),
+        deployment=replace(latest, failure=without_other_names(latest.failure)),
+        next_release=waiting and replace(waiting, blocker=without_other_names(waiting.blocker)),
+    )
 
 
 def shown_instance(instance: Instance, own_volumes: Iterable[str] = ()) -> Instance:
@@ -35,17 +56,18 @@ def shown_instance(instance: Instance, own_volumes: Iterable[str] = ()) -> Insta
 
 
 def to_decide_on(caller: Caller, whole: Commit) -> Commit:
-    """For a plan or an explanation: all of it, but for the reasons of quarantines."""
+    """For a plan or an explanation: all of it, but with no other team's name in a reason."""
     if not caller.is_bound:
         return whole
     instances = tuple(replace(each, quarantine_reason="") for each in whole.instances)
-    return replace(whole, instances=instances)
+    tasks, services = map(_shown_task, whole.tasks), map(_shown_service, whole.services)
+    return replace(whole, instances=instances, tasks=tuple(tasks), services=tuple(services))
 
 
 def visible_to(caller: Caller, cluster: Cluster) -> Commit:
     """As a snapshot. It is for showing, and no change may be decided on it."""
     tasks = own_tasks(caller, cluster.tasks.values())
-    services = {name: each for name, each in cluster.services.items() if owns_service(caller, each)}
+    services = own_services(caller, cluster.services.values())
     demands = chain((t.demand for t in tasks), (s.spec.target.demand for s in services.values()))
     volumes = sorted({v for each in demands for v in each.tied_volumes + each.written_volumes})
     held = Counter(each.instance for each in tasks if each.state is not STOPPED)

@@ -9,6 +9,7 @@ from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, releases, services, tasks
 from moorage_api.dashboard.query import Query, first_rows, queue_choices
 from moorage_api.extensions.logs import gateway_of
+from moorage_api.long_requests import snapshot_of
 from moorage_api.operations import service_history
 from moorage_api.view import View
 from moorage_core.ecs import Json
@@ -16,8 +17,10 @@ from moorage_core.ecs.history import describe_history
 from moorage_core.errors import MoorageError
 from moorage_core.explain import Situation, explain_service, of_drain
 from moorage_core.model import task_visibility
+from moorage_core.model.cluster import Cluster
 from moorage_core.model.lifecycle import STOPPED
 from moorage_core.model.task import Task
+from moorage_core.model.team_records import to_decide_on
 from moorage_ledger import queries
 from moorage_ledger.activity import Activity
 
@@ -45,8 +48,15 @@ class PageRequest:
     @cached_property
     def to_explain(self) -> Situation:
         """Other teams' tasks take capacity too. An explanation counts them, and names none."""
-        whole = self.view.whole
-        return replace(self.situation, cluster=whole.cluster, get_fleet=whole.scheduler_cache.fleet)
+        whole, caller = self.view.whole, self.backend.caller
+        if not caller.is_bound:
+            return replace(self.situation, get_fleet=whole.scheduler_cache.fleet)
+        snapshot = to_decide_on(caller, snapshot_of(whole.cluster, self.situation.now))
+        return replace(self.situation, cluster=Cluster(snapshot), caller=caller)
+
+    def causes(self, query: Query, size: int = tasks.CAUSES_ON_A_PAGE) -> Json:
+        stuck = tasks.stuck_among(self.situation.cluster.tasks.values(), self.situation)
+        return tasks.causes(stuck, self.to_explain if stuck else self.situation, query, size)
 
 
 Page = Callable[[PageRequest], Awaitable[Json]]
@@ -74,11 +84,10 @@ async def status(backend: Backend) -> Json:
 
 async def overview(request: PageRequest) -> Json:
     situation, cluster = request.situation, request.situation.cluster
-    stuck = tasks.stuck_among(cluster.tasks.values(), situation)
     hosts, present = instances.present(cluster, situation.hosts), services.present(situation)
     present.sort(key=lambda each: services.sort_key(each, situation))
     return {
-        "stuck": tasks.causes(stuck, request.to_explain, Query(), CAUSES_SHOWN),
+        "stuck": request.causes(Query(), CAUSES_SHOWN),
         "states": tasks.states(cluster.tasks.values(), situation.hosts),
         "concerns": task_visibility.count_concerns(cluster.tasks.values(), situation.hosts),
         "services": first_rows(present, lambda s: services.row(s, situation), SERVICES_SHOWN),
@@ -90,11 +99,9 @@ async def overview(request: PageRequest) -> Json:
 
 
 async def stuck_tasks(request: PageRequest) -> Json:
-    situation = request.situation
-    stuck = tasks.stuck_among(situation.cluster.tasks.values(), situation)
     return {
-        "stuck": tasks.causes(stuck, request.to_explain, request.query),
-        "stuckAfter": situation.control_plane.stuck_after,
+        "stuck": request.causes(request.query),
+        "stuckAfter": request.situation.control_plane.stuck_after,
     }
 
 

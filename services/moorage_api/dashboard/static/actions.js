@@ -144,7 +144,7 @@ export function instanceActions({ id, hostname, tasks, registered, draining, dra
     operation: "UpdateContainerInstancesState",
     body: ({ cluster }) => ({ cluster, containerInstances: [id], status }),
   });
-  if (!registered) return null;
+  if (!registered || !app.mayAdminister()) return null;
   if (draining) {
     return button("End the drain", {
       title: `End the drain of ${hostname}?`,

@@ -135,6 +135,7 @@ export function layout(state, page, { logOut, redraw }) {
         "span",
         state.status && `Logged in with ${state.status.key}`,
         state.status?.mayWrite === false && ", which is read-only",
+        state.status?.queues.length > 0 && `. It sees only ${state.status.queues.join(", ")}`,
       ),
       h("button", { onclick: showHelp }, "Shortcuts"),
       h("button", { onclick: () => redraw(nextTheme()) }, `Theme: ${theme()}`),

@@ -204,7 +204,12 @@ function onNavigate() {
 }
 
 applyTheme();
-connectActions({ mayWrite: () => state.status?.mayWrite, redraw, poll });
+connectActions({
+  mayWrite: () => state.status?.mayWrite,
+  mayAdminister: () => state.status?.mayAdminister,
+  redraw,
+  poll,
+});
 addEventListener("hashchange", onNavigate);
 addEventListener("keydown", onKey);
 addEventListener("storage", (event) => event.key === WANTED_VIEW || poll(applyTheme()));
