@@ -123,7 +123,10 @@ class Joining:
         self.url = plane.endpoints.gateway_url
 
 
-@pytest.mark.parametrize("kind", RUNTIMES)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=() if kind == "dockerd" else pytest.mark.soak) for kind in RUNTIMES],
+)
 async def test_a_command_runs_in_its_container_with_pipes_or_a_terminal(
     plane, engine, kind, tmp_path
 ):
