@@ -25,6 +25,9 @@ NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 PASSWORD = re.compile(r"[!-~]{16,255}")
 PROPAGATION_SECONDS = 15
 """How long Kafka's brokers may take to hear of a user."""
+LAST_EVENTS_SECONDS = 0.5
+"""For the relay to finish writing a revoked credential's streams. A send to a deleted topic would
+hold up all events until it timed out."""
 QUEUE = re.compile(r"root(\.[A-Za-z0-9_-]+){0,8}")
 MAX_QUEUES, MAX_QUEUE_LENGTH = 100, 255
 BOUND_BYTES_PER_SECOND = 2**20
@@ -130,6 +133,7 @@ async def revoke(admin: Endpoints, name: str, warn: Warn) -> Credential:
             await kafka_users.remove(admin, user(name))
             # The services let go of the topics before those are deleted.
             await ledger.credentials.replace(msgspec.structs.replace(record, topics_id=0))
+            await asyncio.sleep(LAST_EVENTS_SECONDS if record.queues else 0)
             await _remove_topics(admin, record)
         if record.kind in rights.REDIS:
             for warning in await asyncio.to_thread(redis_users.remove, admin.redis_url, user(name)):
