@@ -1,36 +1,9 @@
-"""Takes other teams' names out of what a credential that is bound to queues is told.
-
-A reason is stored once, in the words that an administrator needs. These are the phrases in which
-the scheduler and preemption name a service or a queue that is not the task's own.
-"""
-
-import re
+"""Takes other teams' names out of the events that a bound credential's stream gets."""
 
 from moorage_core.ecs import Json
+from moorage_core.model.other_names import without_other_names
 
-_NAME = r"[\w-]+(?::[\w-]+)*"
-_PHRASES = (
-    (
-        re.compile(rf"for service {_NAME}, which has the higher priority -?\d+"),
-        "for a service with a higher priority",
-    ),
-    (
-        re.compile(rf"for service {_NAME}, which is within the guarantee of queue root(\.[\w-]+)*"),
-        "for a service that is within its queue's guarantee",
-    ),
-    (
-        re.compile(rf"kept for (?!it\b(?!-)){_NAME}(, (?!and ){_NAME})*( and \d+ more)?"),
-        "kept for other tasks",
-    ),
-    (re.compile(r"is written by task \w+ \([^)]*\)"), "is written by another task"),
-)
 _REASONS = "reason", "stoppedReason"
-
-
-def without_other_names(reason: str) -> str:
-    for phrase, plain in _PHRASES:
-        reason = phrase.sub(plain, reason)
-    return reason
 
 
 def without_other_teams(event: Json) -> Json:
