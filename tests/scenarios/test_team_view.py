@@ -11,6 +11,7 @@ from moorage_controller.api_client import call
 from moorage_core.errors import Invalid
 from tests.support.plane import until
 from tests.support.specs import deletion, member, mounting, queue
+from tests.support.volumes import join
 
 
 async def call_in(endpoints, cluster, operation, **request):
@@ -21,7 +22,7 @@ async def call_in(endpoints, cluster, operation, **request):
 @pytest.fixture
 async def teams(world, api):
     """For each team, a function that calls an operation in the world's cluster."""
-    await world.join("a", cpu=4096, memory=4096)
+    await join(world, "a", cpu=4096, memory=4096)
     await world.quota(queue("shop"), queue("shop.batch"), queue("lab", guaranteed={"cpu": 2048}))
 
     async def caller(*queues):
