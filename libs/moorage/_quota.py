@@ -28,6 +28,9 @@ class Queue:
     max: dict[str, int]
     """Only the resources that have a limit."""
     guaranteed: dict[str, int]
+    max_priority: int | None
+    grants: tuple[str, ...]
+    """What credentials that are bound to it may use on a host."""
     used: dict[str, int]
     stopping: dict[str, int]
     """The part of `used` that belongs to tasks which are stopping."""
@@ -78,6 +81,7 @@ async def read_queues(endpoints: Endpoints, cluster: str) -> tuple[Queue, ...]:
 
 def _queue(shape: dict[str, Any]) -> Queue:
     renamed = {"name": shape["queue"], "delay": shape["delaySeconds"], "raw": shape}
+    renamed["max_priority"] = shape["maxPriority"]
     return msgspec.convert(shape | renamed, Queue)
 
 

@@ -10,8 +10,8 @@ from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.commit import Change, Commit, Position, Receipt, ReservationRequest
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import STOPPED, Instant
-from moorage_core.model.queue import DEFAULT_QUEUE, ROOT
-from moorage_core.model.record_kinds import RECORD_KINDS, R, RecordKind, Records, kind_of
+from moorage_core.model.queue import Queue, Tree
+from moorage_core.model.record_kinds import RECORD_KINDS, TREE_NAME, R, RecordKind, Records, kind_of
 from moorage_core.model.resources import Demand
 from moorage_core.model.service import Revision, Service
 from moorage_core.model.task import Task
@@ -194,9 +194,9 @@ class ClusterLedger:
         names = [wire.receipt_name(service, request_id) for service, request_id in requests]
         return [_decode_receipt(each) for each in await self._key_values("receipt", names) if each]
 
-    async def queue_names(self) -> set[str]:
-        names = await self._redis.call("HKEYS", self._key("usage"))
-        return {ROOT, DEFAULT_QUEUE, *(name.decode() for name in names)}
+    async def queues(self) -> dict[str, Queue]:
+        tree = (await self.records(Tree, [TREE_NAME])).get(TREE_NAME, Tree())
+        return {each.name: each for each in tree.queues}
 
     async def claims(self, *, ports: bool = True) -> Claims:
         """On this cluster's aliases and, with `ports`, on the ports that all clusters share."""

@@ -83,7 +83,7 @@ async def load_admission(
         definitions=definitions,
         earlier=earlier,
         receipts={(each.service, each.id): each for each in receipts},
-        queues=await ledger.queue_names(),
+        queues=await ledger.queues(),
     )
 
 

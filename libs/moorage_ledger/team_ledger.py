@@ -72,9 +72,6 @@ class TeamLedger(ClusterLedger):
             after = page[-1]
         return found[:limit]
 
-    async def queue_names(self) -> set[str]:
-        return set(filter(self.caller.owns, await super().queue_names()))
-
     def _own(self, stored: list[Stored[Task]]) -> list[Stored[Task]]:
         return [
             replace(each, record=task)

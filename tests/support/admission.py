@@ -9,6 +9,7 @@ from moorage_core.admission.request import read_request
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
 from moorage_core.model.deployment import DeploymentState
+from moorage_core.model.queue import Queue
 from moorage_core.model.service import DefinitionLookup
 from tests.support.records import NOW
 
@@ -27,7 +28,7 @@ def empty_admission(cluster=None):
             named={}, by_digest={}, numbers=collections.defaultdict(int), inactive=set()
         ),
         receipts={},
-        queues=["root", "root.default", "root.team"],
+        queues={name: Queue(name=name) for name in ("root", "root.default", "root.team")},
     )
 
 

@@ -90,6 +90,10 @@ def _details(queue: Queue) -> Iterator[str]:
             yield f"{resource:6} [{_bar(used, limit)}] {used} of {limit}{over}{guarantee}"
         elif guaranteed or (used and resource != "tasks"):
             yield f"{resource:6} {used}, with no max{guarantee}"
+    if queue.max_priority is not None:
+        yield f"priority at most {queue.max_priority}"
+    if queue.grants:
+        yield f"grants {', '.join(queue.grants)}"
     if queue.overdue:
         yield "overdue: its deadline has passed, and it is still over"
     if above := queue.raw["preemptedFor"]:

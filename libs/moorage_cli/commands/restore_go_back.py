@@ -22,6 +22,7 @@ from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.commit import Change, Commit, Verdict
 from moorage_core.model.events import QuotaChange
 from moorage_core.model.instance import Instance
+from moorage_core.model.queue import Queue
 from moorage_core.model.record_kinds import RecordVersion
 from moorage_core.model.service import Service
 from moorage_core.plan.deployment_plan import (
@@ -244,12 +245,14 @@ class ClusterRevert:
         admission.aws_resources = AwsResources(shared.records)
         stated = (_event(each).task_definition for each in requests)
         admission.definitions.inactive -= {each for each in stated if isinstance(each, str)}
+        # What ran then comes back, even above a priority cap or with no `cpu`.
+        admission.queues = {name: Queue(name=name) for name in admission.queues}
         return admission
 
     async def _trial_admission(self, cluster: Cluster) -> Admission:
         """For all of the requests, as if the backup's queues were already back."""
         admission = await self._admission(cluster, self._requests, cluster.services)
-        admission.queues = [each.name for each in self._earlier.tree.queues]
+        admission.queues = {each.name: Queue(name=each.name) for each in self._earlier.tree.queues}
         return admission
 
     def _admit(self, admission: Admission, request: AdmissionRequest, advice: str) -> Change:

@@ -4,6 +4,7 @@
 `restore --go-back` all use it. Its steps are:
 
 - `request`: reads the event.
+- `teams`: holds it to its caller's queues, and to what `queue_rules` says of each queue.
 - `patch`: completes an event that names only some fields, from the service as it is.
 - `revisions`: finds or registers the revision of its task definition.
 - `routing`: works out its routes, aliases and target checks. `memberships` has ELB's and

@@ -1,6 +1,6 @@
 """Admission's entry point: a request goes in, and a change for the ledger comes out."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -10,9 +10,11 @@ from moorage_core.admission import (
     apply,
     before_release,
     earlier_revisions,
+    queue_rules,
     release_actions,
     revisions,
     shared_volumes,
+    teams,
 )
 from moorage_core.admission.claims import Claims
 from moorage_core.admission.earlier_revisions import GoodRevision
@@ -28,13 +30,15 @@ from moorage_core.admission.secret_checks import (
     with_secret_versions,
 )
 from moorage_core.admission.strategy import with_strategy
-from moorage_core.errors import Invalid, did_you_mean
+from moorage_core.errors import Invalid
+from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Receipt
 from moorage_core.model.events import Answer, Result
 from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import Instant
+from moorage_core.model.queue import Queue
 from moorage_core.model.routes import Routing
 from moorage_core.model.service import DefinitionLookup, Request, Service, ServiceState
 from moorage_core.rollout.deployment import begin
@@ -66,7 +70,8 @@ class Admission:
     definitions: DefinitionLookup
     receipts: dict[tuple[str, str], Receipt]
     """By service and event id."""
-    queues: Collection[str]
+    queues: Mapping[str, Queue]
+    """Also read from the ledger."""
     secrets: Readings | None = None
     """For every reference in those definitions. If None, secrets are not checked."""
     aws_resources: AwsResources = field(default_factory=AwsResources)
@@ -103,7 +108,8 @@ class Admission:
         return decision
 
     def _decide(self, incoming: AdmissionRequest, now: Instant) -> Decision:
-        event, request = incoming.content, incoming.request
+        event, caller = incoming.content, incoming.caller
+        request = teams.scoped(caller, incoming.request)
         if isinstance(event, Invalid):
             raise event
         if event.cluster != self.cluster.name:
@@ -111,40 +117,51 @@ class Admission:
                 f"cluster: there is none named {event.cluster}; "
                 f"one is created when an agent joins with --cluster {event.cluster}"
             )
-        change, service = Change(), self.services.get(event.service_name)
-        if request.digest and (receipt := self.receipts.get((event.service_name, request.id))):
+        change = Change()
+        service = teams.own_service(caller, event, self.services.get(event.service_name))
+        receipt = self.receipts.get((event.service_name, request.id)) if request.digest else None
+        if receipt and teams.applies_to(caller, receipt, service):
             answers.answer_repeat(change, request, receipt, service, now)
         elif event.action == "delete":
             deleted = before_release.superseded(change, apply.deleted(event, service), request)
             answers.answer_or_wait(change, request, service, deleted, now)
         elif event.action == "promote":
-            change = release_actions.promote(
-                request, release_actions.subject_of(event, service), now
-            )
+            subject = release_actions.subject_of(event, service)
+            self._rules(caller).check_grants(subject)
+            change = release_actions.promote(request, subject, now)
         elif event.action == "rollback":
-            return self._roll_back(event, request, release_actions.subject_of(event, service), now)
+            subject = release_actions.subject_of(event, service)
+            return self._roll_back(caller, event, request, subject, now)
         else:
-            return self._create_or_update(event, request, service, now)
+            return self._create_or_update(caller, event, request, service, now)
         return Decision(change, warnings=request.warnings)
 
     def _roll_back(
-        self, event: DeploymentEvent, request: Request, service: Service, now: Instant
+        self,
+        caller: Caller,
+        event: DeploymentEvent,
+        request: Request,
+        service: Service,
+        now: Instant,
     ) -> Decision:
         returns = release_actions.is_unfinished(service)
         if returns and event.task_definition is None:
-            return self._return_to_last_good(request, service, now)
+            return self._return_to_last_good(caller, request, service, now)
         revision = earlier_revisions.choose(service, self.earlier.get(service.name, ()), event)
         last_good = service.status.last_good
         if returns and last_good and revision == GoodRevision.of(last_good):
-            return self._return_to_last_good(request, service, now)
+            return self._return_to_last_good(caller, request, service, now)
         service, of_failure = release_actions.make_way(service, revision.definition, now)
         update = earlier_revisions.as_update(revision, service, event.cluster)
-        decision = self._create_or_update(update, request, service, now, going_back_to=revision)
+        decision = self._create_or_update(caller, update, request, service, now, revision)
         decision.change.events[:0] = of_failure
         return decision
 
-    def _return_to_last_good(self, request: Request, service: Service, now: Instant) -> Decision:
+    def _return_to_last_good(
+        self, caller: Caller, request: Request, service: Service, now: Instant
+    ) -> Decision:
         wanted, events = release_actions.return_to_last_good(service, now)
+        wanted = self._rules(caller).check_return(wanted)
         change = Change(events=events)
         if wanted.spec.target.queue != service.spec.target.queue:
             change.enters_queue = wanted.spec.target.queue
@@ -157,6 +174,7 @@ class Admission:
 
     def _create_or_update(
         self,
+        caller: Caller,
         event: DeploymentEvent,
         request: Request,
         stored: Service | None,
@@ -165,14 +183,14 @@ class Admission:
     ) -> Decision:
         active = stored if stored and stored.state is ServiceState.ACTIVE else None
         asked = active.as_asked if active else None
-        event = completed(event, asked)
+        event, of_queue = teams.with_queue(caller, completed(event, asked), asked)
         basis = asked if event.task_definition is None else active
         revision, is_new = revisions.choose(
             self.definitions, event.task_definition, basis, now, rolls_back=bool(going_back_to)
         )
         if not going_back_to:
             before_release.check(event, revision)
-        self._check_queue(event.queue)
+        queue_rules.find_queue(caller, event.queue, self.queues)
         instances = self.cluster.instances.values()
         routing = Routing()
         if event.service_name not in self.unrouted:
@@ -192,6 +210,8 @@ class Admission:
         if active and active.spec.daemon != event.daemon:
             raise Invalid("schedulingStrategy: cannot change; delete the service first")
         wanted = with_strategy(wanted, target, active)
+        rules = self._rules(caller)
+        target = rules.check_update(event, active, wanted, target, revision)
 
         change = Change(revision=revision if is_new else None)
         if apply.needs_deployment(event, active, wanted, target):
@@ -206,6 +226,8 @@ class Admission:
         if target.demand.written_volumes:
             shared_volumes.check(wanted, self._all_services())
         warnings = [
+            *of_queue,
+            *rules.warnings(target),
             *shared_volumes.warnings(wanted, active, self.cluster),
             *definition_warnings(revision, target, self.cluster),
             *strategy_warnings(wanted.spec.extra_fields, wanted.spec.strategy),
@@ -245,10 +267,8 @@ class Admission:
     def _all_services(self) -> Iterator[Service]:
         yield from (self.cluster.services | self.services).values()
 
-    def _check_queue(self, queue: str) -> None:
-        if queue not in self.queues:
-            hint = did_you_mean(queue, self.queues) or "; `moorage quota apply` creates queues"
-            raise Invalid(f"queue: there is none named {queue}{hint}")
+    def _rules(self, caller: Caller) -> teams.ServiceRules:
+        return teams.ServiceRules(caller, self.cluster, self.queues, self.definitions)
 
 
 def _reject(incoming: AdmissionRequest, error: Invalid) -> Decision:

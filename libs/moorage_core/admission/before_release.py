@@ -15,6 +15,7 @@ from moorage_core.model.before_release import OneRun
 from moorage_core.model.commit import Change
 from moorage_core.model.events import Answer, DeploymentChange, Result
 from moorage_core.model.lifecycle import Instant
+from moorage_core.model.resources import Demand
 from moorage_core.model.service import NextRelease, Request, Revision, Service
 from moorage_core.spec.before_release import MAX_COMMAND, BeforeRelease, reduced_to, stated_in
 from moorage_core.spec.deployment_event import DeploymentEvent
@@ -27,12 +28,15 @@ def check(event: DeploymentEvent, revision: Revision) -> None:
         return
     if sum(map(len, stated.command)) + len(stated.command) > MAX_COMMAND:
         raise Invalid(f"beforeRelease.command: must have at most {MAX_COMMAND} characters")
-    definition = parse_definition(reduced_to(revision.text, _container(stated, revision)))
-    if written := definition.demand.written_volumes:
+    if written := demand_of(stated, revision).written_volumes:
         raise Invalid(
             f"beforeRelease: cannot write {volumes.named(written)} while the old task does. Run "
             "the command in a container that the others depend on, with the condition SUCCESS"
         )
+
+
+def demand_of(stated: BeforeRelease, revision: Revision) -> Demand:
+    return parse_definition(reduced_to(revision.text, _container(stated, revision))).demand
 
 
 def hold_back(
@@ -137,7 +141,7 @@ def _new_release(
         created_at=now,
         run=OneRun(container=container, timeout=stated.seconds),
         overrides=json.dumps(overrides),
-        demand=parse_definition(reduced_to(revision.text, container)).demand,
+        demand=demand_of(stated, revision),
     )
 
 

@@ -391,6 +391,8 @@ def describe_queue(queue: Queue, usage: Usage) -> Json:
         "queue": queue.name,
         "max": named(queue.max, unless=UNLIMITED),
         "guaranteed": named(queue.guaranteed, unless=0),
+        "maxPriority": queue.max_priority,
+        "grants": list(queue.grants),
         "used": named(usage.used),
         "stopping": named(usage.stopping),
         "delaySeconds": None if queue.delay is None else queue.delay / 1000,

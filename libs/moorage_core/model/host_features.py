@@ -8,11 +8,15 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from moorage_core.model.instance import Instance
-from moorage_core.model.runtimes import ENGINE, RUNTIME
+from moorage_core.model.runtimes import ENGINE, RUNTIME, TaskRuntime, can_run, ignores_images
 
 ARCHITECTURE = "ecs.cpu-architecture"
 TASK_USER = "moorage.task-user"
 """The ways to name the user whom host processes run as, separated by spaces."""
+
+CONTAINERS_ONLY, SIMULATED_ONLY = "containers-only", "simulated-only"
+"""One of them is required by a team's task, unless its queue has the grant `processes`."""
+_GRANT_PROCESSES = "or add the grant processes to its queue and deploy it again"
 
 
 class HostFeature(NamedTuple):
@@ -48,7 +52,23 @@ def _runs_processes_as(instance: Instance, user: str) -> bool:
     return names is None or user in names.split()
 
 
+def _uses_images(instance: Instance, _: str) -> bool:
+    needed = TaskRuntime.DOCKER
+    return can_run(instance, needed) and not ignores_images(instance, needed)
+
+
 HOST_FEATURES = {
+    CONTAINERS_ONLY: HostFeature(
+        _uses_images,
+        "runs it in a container, since its queue lacks the grant processes",
+        "Start an agent on a host with Docker or Podman, without --runtime process, "
+        + _GRANT_PROCESSES,
+    ),
+    SIMULATED_ONLY: HostFeature(
+        lambda instance, _: instance.simulated,
+        "is simulated, since it names no image and its queue lacks the grant processes",
+        f"Give each container an `image`, {_GRANT_PROCESSES}",
+    ),
     "engine": HostFeature(
         _has_engine,
         "has a container engine, which its {} needs",

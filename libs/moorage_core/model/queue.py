@@ -105,6 +105,9 @@ class Queue(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The steps from `enforced` down to `max`, oldest first."""
     overdue_since: Instant | None = None
     """The deadline at which it was found above `enforced`. None while it is within that."""
+    max_priority: int | None = None
+    grants: tuple[str, ...] = ()
+    """Both are stated or inherited. The second has names from `model/grants.py`."""
 
     def __post_init__(self) -> None:
         _add_newer_kinds(self, max=UNLIMITED, guaranteed=0, enforced=UNLIMITED)

@@ -74,7 +74,8 @@ def replace_tree(cluster: Cluster, wanted: Sequence[Queue], now: Instant) -> Cha
         elif before != queue:
             lowered = exceeded(before.max, queue.max)
             name = "QUOTA_LOWERED" if lowered else "QUOTA_CHANGED"
-            change.announce(_event(cluster, queue, name, _consequences(cluster, queue)))
+            reason = _changed_rules(before, queue) + _consequences(cluster, queue)
+            change.announce(_event(cluster, queue, name, reason))
     return change
 
 
@@ -85,6 +86,17 @@ def _check_unused(cluster: Cluster, name: str) -> None:
             raise Invalid(f"queues: {name} is left out, but service {service.name} uses it")
     if any(cluster.usage_of(name).used):
         raise Invalid(f"queues: {name} is left out, but some of its tasks have yet to stop")
+
+
+def _changed_rules(before: Queue, queue: Queue) -> str:
+    words = ""
+    if gained := [each for each in queue.grants if each not in before.grants]:
+        words += f"it is granted {', '.join(gained)}; "
+    if lost := [each for each in before.grants if each not in queue.grants]:
+        words += f"it is no longer granted {', '.join(lost)}, which stops no task; "
+    if (cap := queue.max_priority) != before.max_priority:
+        words += "it has no maxPriority; " if cap is None else f"its maxPriority is {cap}; "
+    return words
 
 
 def _consequences(cluster: Cluster, queue: Queue) -> str:

@@ -11,7 +11,7 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Instant
-from moorage_core.model.queue import NOTHING, Queue, Tree, lineage
+from moorage_core.model.queue import NO_LIMIT, NOTHING, Tree, lineage
 from moorage_core.model.record_kinds import GENERIC_KINDS, Records, RecordVersion
 from moorage_core.model.routes import Routing
 from moorage_core.model.service import Revision, Service, ServiceState
@@ -101,12 +101,14 @@ def _comparable(service: Service, revisions: Mapping[str, Revision], *, with_num
 def quota_change(cluster: Cluster, earlier: ClusterInBackup, now: Instant) -> Change:
     """Applies the backup's quotas. A newer queue that is in use stays, without its guarantee."""
     stated = {
-        each.name: Queue(name=each.name, max=each.max, guaranteed=each.guaranteed, delay=each.delay)
+        each.name: each.amend(enforced=NO_LIMIT, reductions=(), overdue_since=None)
         for each in earlier.tree.queues
     }
     for name in {name for used in _queues_in_use(cluster) for name in lineage(used)}:
         if name not in stated and (newer := cluster.queues.get(name)):
-            stated[name] = Queue(name=name, max=newer.max, guaranteed=NOTHING, delay=newer.delay)
+            stated[name] = newer.amend(
+                guaranteed=NOTHING, enforced=NO_LIMIT, reductions=(), overdue_since=None
+            )
     return grace_periods.replace_tree(
         cluster, [stated[name] for name in sorted(stated, key=lineage)], now
     )

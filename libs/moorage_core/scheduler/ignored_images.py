@@ -6,6 +6,7 @@ import msgspec
 
 from moorage_core.model import query_language
 from moorage_core.model.cluster import Cluster
+from moorage_core.model.host_features import CONTAINERS_ONLY
 from moorage_core.model.instance import Instance
 from moorage_core.model.runtimes import TaskRuntime, ignores_images
 from moorage_core.model.service import Request, Target
@@ -29,7 +30,7 @@ def image_warnings(target: Target, stated: TaskRuntime, cluster: Cluster) -> tup
 
     `stated` is the runtime that its task definition asks for.
     """
-    if stated is TaskRuntime.PROCESS:
+    if stated is TaskRuntime.PROCESS or CONTAINERS_ONLY in target.capabilities:
         return ()
     hosts = [
         each

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
-from moorage_core.errors import Invalid
+from moorage_core.errors import Invalid, did_you_mean
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.durations import MILLISECONDS, duration_in_words, read_duration
+from moorage_core.model.grants import Grant
 from moorage_core.model.queue import (
     DEFAULT_DELAY,
     DEFAULT_QUEUE,
@@ -61,6 +62,13 @@ def _queue_name(name: str) -> str:
     return name
 
 
+def _grant(name: str) -> str:
+    if name not in tuple(Grant):
+        hint = did_you_mean(name, Grant) or f"; they are {', '.join(Grant)}"
+        raise ValueError(f"is not a grant{hint}")
+    return name
+
+
 Count = Annotated[Number, Field(ge=0, le=10**9)]
 
 
@@ -91,6 +99,8 @@ class StatedQueue(Document):
     max: Limits = Limits()
     guaranteed: Limits = Limits()
     preemption: Preemption = Preemption()
+    max_priority: Annotated[Number, Field(ge=-(10**9), le=10**9)] | None = None
+    grants: tuple[Annotated[Text, AfterValidator(_grant)], ...] | None = None
 
 
 class QuotaFile(Document):
@@ -140,10 +150,28 @@ def parse_quota(data: object) -> tuple[str, list[Queue]]:
             max=stated[name].max.amounts(default=UNLIMITED),
             guaranteed=stated[name].guaranteed.amounts(default=0),
             delay=inherited if delay is None else delay if isinstance(delay, int) else None,
+            max_priority=_max_priority(stated[name], queues.get(parent), paths.get(name, "")),
+            grants=_grants(stated[name], queues.get(parent)),
         )
     for index in range(len(RESOURCES)):
         _check_limits(queues, paths, index)
     return file.cluster, list(queues.values())
+
+
+def _max_priority(stated: StatedQueue, parent: Queue | None, path: str) -> int | None:
+    own, inherited = stated.max_priority, parent.max_priority if parent else None
+    if parent and own is not None and inherited is not None and own > inherited:
+        raise Invalid(
+            f"{path}.maxPriority: {stated.name} has {own}, "
+            f"which is above the {inherited} of {parent.name}"
+        )
+    return inherited if own is None else own
+
+
+def _grants(stated: StatedQueue, parent: Queue | None) -> tuple[str, ...]:
+    if stated.grants is None:
+        return parent.grants if parent else ()
+    return tuple(each.value for each in Grant if each in stated.grants)
 
 
 def _check_limits(queues: dict[str, Queue], paths: dict[str, str], index: int) -> None:

@@ -17,6 +17,7 @@ from moorage_api.errors import invalid
 from moorage_api.exec_sessions.token import Session
 from moorage_api.view import View
 from moorage_core import ecs
+from moorage_core.admission import queue_rules
 from moorage_core.ecs import Json
 from moorage_core.ecs.arns import container_arn
 from moorage_core.errors import Invalid
@@ -50,6 +51,7 @@ async def execute_command(backend: Backend, request: Json) -> Json:
     if (task := view.cluster.tasks.get(name_in(request["task"]))) is None:
         raise invalid("task: there is no such task, or it has stopped")
     check_may_exec(view.cluster, task)
+    await _check_grants(backend, view, task)
     if not request.get("container") and len(task.containers) > 1:
         raise invalid("container: is required, since the task has more than one")
     container = await _container(view, task, request.get("container", ""))
@@ -64,6 +66,7 @@ async def start_exec(backend: Backend, request: Json) -> Json:
         raise invalid(str(error)) from None
     view = await backend.view({"cluster": asked.cluster, "task": asked.target})
     task = _choose_task(view.cluster, name_in(asked.target))
+    await _check_grants(backend, view, task)
     container = await _container(view, task, asked.container)
     start = Start(container, checked_command(asked.command), asked.terminal)
     return _session(backend, view.cluster, task, start)
@@ -106,6 +109,17 @@ def _choose_task(cluster: Cluster, name: str) -> Task:
             return task
     check_may_exec(cluster, tasks[0])
     return tasks[0]
+
+
+async def _check_grants(backend: Backend, view: View, task: Task) -> None:
+    if not backend.caller.is_bound:
+        return
+    queue = queue_rules.find_queue(backend.caller, task.queue, view.cluster.queues)
+    instance = view.cluster.instances[task.instance]
+    revisions = await view.whole.ledger.task_definitions.revisions([task.definition])
+    if task.definition not in revisions:
+        raise Invalid(f"task: {task.definition} is lost, so the grants that it needs are unknown")
+    queue_rules.check_exec(queue, task, revisions[task.definition].text, instance)
 
 
 async def _container(view: View, task: Task, stated: str) -> str:

@@ -15,8 +15,11 @@ from moorage_api.paging import at_most
 from moorage_api.tag_lists import read_tags
 from moorage_api.view import View
 from moorage_core import ecs
+from moorage_core.admission import queue_rules
 from moorage_core.ecs import Json
 from moorage_core.errors import Unavailable
+from moorage_core.model.caller import Caller
+from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Verdict
 from moorage_core.model.lifecycle import WAITING, after
 from moorage_core.model.task import Task
@@ -132,16 +135,19 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
     group = request.get("group") or f"family:{revision.family}"
     if group.startswith("service:") or len(group) > 255 + len("family:"):
         raise invalid('group: must have at most 255 characters, and not begin with "service:"')
+    of_another_family = group.startswith("family:") and group != f"family:{revision.family}"
+    if of_another_family and backend.caller.is_bound:  # It would count in that family's rules.
+        raise invalid(f'group: must be family:{revision.family}, or not begin with "family:"')
     if len(started_by := request.get("startedBy", "")) > 128:
         raise invalid("startedBy: must have at most 128 characters")
     # These fields mean the same as in a deployment event, so they are read as one.
     shared = ("placementConstraints", "placementStrategy", "queue", "priority")
     stated = {name: each for name, each in with_tagged_fields(request).items() if name in shared}
-    event = validate(DeploymentEvent, stated | {"serviceName": revision.family})
-    if event.queue not in view.cluster.queues:
-        raise invalid(f"queue: there is none named {event.queue}")
+    defaults = {"serviceName": revision.family, "queue": backend.caller.default_queue}
+    event = validate(DeploymentEvent, defaults | stated)
     instances = view.cluster.instances.values()
     capabilities = required_capabilities(text, instances)
+    capabilities += _check_queue(backend.caller, view.whole.cluster, event, text)
     now = backend.now()
     return Task(
         id="",
@@ -167,6 +173,20 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
         reason="",
         created_at=now,
     )
+
+
+def _check_queue(
+    caller: Caller, cluster: Cluster, event: DeploymentEvent, text: str
+) -> tuple[str, ...]:
+    """`text` is the definition with its overrides. Returns what else a host must have."""
+    queue = queue_rules.find_queue(caller, event.queue, cluster.queues)
+    definition = parse_definition(text)
+    queue_rules.check_priority(queue, event.priority)
+    queue_rules.check_cpu(definition.demand.cpu, queue.name, cluster.queues)
+    if not caller.is_bound:
+        return ()
+    queue_rules.check_grants(queue, queue_rules.uses_of(text, cluster.instances.values()))
+    return queue_rules.confinement(queue, runtime_of(definition))
 
 
 def _check_fields(request: Json, definition: str) -> tuple[str, ...]:

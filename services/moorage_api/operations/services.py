@@ -54,7 +54,7 @@ async def change_service(
         if (data := event_for(cached)) is None:
             break
         event = parse_event(data | {"cluster": view.cluster.name, "serviceName": name})
-        incoming = direct_request(event, f"api:{secrets.token_hex(8)}")
+        incoming = direct_request(event, f"api:{secrets.token_hex(8)}", backend.caller)
         admission = await load_admission(
             view.whole.ledger, view.whole.cluster, [incoming], store=backend.ledger.secrets
         )
