@@ -60,7 +60,7 @@ async def checked_queues(ledger: Ledger, queues: Sequence[str], warn: Warn) -> t
         raise Invalid(f"--queue: may be given at most {MAX_QUEUES} times")
     known = set[str]()
     for cluster in await ledger.clusters() if queues else ():
-        known |= await ledger.cluster(cluster).queue_names()
+        known |= set(await ledger.cluster(cluster).queues())
     for queue in queues:
         if len(queue) > MAX_QUEUE_LENGTH or not QUEUE.fullmatch(queue):
             hint = did_you_mean(f"root.{queue}", known)
