@@ -93,19 +93,6 @@ async def stopped_since(ledger: ClusterLedger, since: Instant) -> AsyncIterator[
         after = page[-1]
 
 
-async def stopped_page(
-    ledger: ClusterLedger, after: Instant, size: int
-) -> tuple[list[str], Instant | None]:
-    """The ids of about `size` tasks that stopped after that time, and the next page's `after`."""
-    key, redis = ledger._key("stopped"), ledger._redis
-    last = await redis.call(
-        "ZRANGE", key, f"({after}", "+inf", "BYSCORE", "LIMIT", size - 1, 1, "WITHSCORES"
-    )
-    until = int(last[1]) if last else None
-    ids = await redis.call("ZRANGE", key, f"({after}", until or "+inf", "BYSCORE")
-    return [each.decode() for each in ids], until
-
-
 async def recently_stopped(ledger: ClusterLedger) -> Sequence[Task]:
     ids = await ledger._redis.call("ZRANGE", ledger._key("stopped"), -RECENTLY_STOPPED, -1)
     return [each.record for each in await ledger.tasks([name.decode() for name in ids])]

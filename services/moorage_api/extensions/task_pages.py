@@ -34,7 +34,8 @@ from moorage_ledger.task_archive import ID_PREFIX
 ROWS_PER_PAGE = 5000
 SHAPES_PER_PAGE = 1000
 """A shape takes several times as long to make as a row."""
-_TOKEN = re.compile(r"(?P<cluster>[\w-]+)/(?:id:(?P<id>\w*)|stopped:(?P<at>[0-9]{1,16}))", re.ASCII)
+_TOKEN = re.compile(r"(?P<cluster>[\w-]+)/(?P<at>[0-9]{0,16}):(?P<id>[\w-]*)", re.ASCII)
+"""The last task that was listed. Among the stopped ones, `at` is when it stopped."""
 
 
 class TaskList(InCluster, frozen=True, kw_only=True):
@@ -134,7 +135,7 @@ async def find_tasks(backend: Backend, request: Json) -> Json:
 
 
 def _first_token(cluster: str) -> str:
-    return f"{cluster}/id:"
+    return f"{cluster}/:"
 
 
 def _read_token(token: str) -> re.Match[str]:
@@ -154,17 +155,18 @@ async def _page(
     """With the next page's token. Only the ledger has the time at which each was written."""
     name, position = ledger.name, _read_token(token)
     if position["at"]:
-        ids, last = await queries.stopped_page(ledger, int(position["at"]), size)
-        following = None if last is None else f"{name}/stopped:{last}"
+        stops = await ledger.stopped_after((int(position["at"]), position["id"]), size)
+        ids = [task_id for _, task_id in stops]
+        following = "{}/{}:{}".format(name, *stops[-1]) if len(stops) == size else None
     else:
         tasks, after = (await backend.cluster(name)).tasks, position["id"]
         later: Iterable[str] = (each for each in tasks if each > after)
         if service is not None:
             later = (each for each in later if tasks[each].service == service)
         ids = heapq.nsmallest(size, later)
-        following = f"{name}/stopped:0" if stopped else None
+        following = f"{name}/0:" if stopped else None
         if len(ids) == size:
-            following = f"{name}/id:{ids[-1]}"
+            following = f"{name}/:{ids[-1]}"
     found = [
         each
         for each in await ledger.tasks(ids)
