@@ -15,7 +15,7 @@ from typing import TextIO
 # Control characters but the tab, and those that separate lines or change the text's direction.
 _UNSAFE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _NARROWEST_COLUMN = 28
-_GAP = "  "
+_GAP = 2
 
 Line = str | tuple[str, str]
 """Text, or a lead and the text that wraps beside it."""
@@ -35,10 +35,13 @@ def count(number: int, noun: str) -> str:
 
 
 def say(line: str = "", *, to: TextIO | None = None) -> None:
+    _write(printable(line), to)
+
+
+def _write(text: str, to: TextIO | None = None) -> None:
     stream = to or sys.stdout
     encoding = stream.encoding or "utf-8"
-    line = printable(line).encode(encoding, "backslashreplace").decode(encoding)
-    print(line, file=stream, flush=True)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def say_or_drop(line: str) -> None:
@@ -84,9 +87,16 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """No cell is truncated."""
     lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for *cells, last in lines:
-        lead = "".join(cell.ljust(width) + _GAP for cell, width in zip(cells, widths, strict=False))
-        say_wrapped(lead, last)
+    leads = (
+        "".join(map(str.ljust, cells, (each + _GAP for each in widths))) for *cells, _ in lines
+    )
+    if sys.stdout.isatty():
+        for lead, line in zip(leads, lines, strict=True):
+            say_wrapped(lead, line[-1])
+    else:  # In one write, which is several times quicker for a long table.
+        _write(
+            "\n".join((lead + line[-1]).rstrip() for lead, line in zip(leads, lines, strict=True))
+        )
 
 
 def json_document(value: object) -> None:
