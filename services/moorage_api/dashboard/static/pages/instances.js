@@ -29,6 +29,7 @@ import {
 } from "../format.js";
 import { taskList } from "./tasks.js";
 
+const CAPABILITY = "moorage.capability.";
 const TONES = { disconnected: "bad", impaired: "bad", quarantined: "bad" };
 
 const name = (instance) => link(to("instances", instance.id), instance.hostname);
@@ -149,6 +150,17 @@ export function instancesPage({ zones, totals, instances }) {
   ];
 }
 
+/** An agent has many capabilities, each an attribute with no value, so they share one row. */
+function attributes({ attributes: all }) {
+  const isCapability = ([name]) => name.startsWith(CAPABILITY);
+  const capabilities = all.filter(isCapability).map(([name]) => name.slice(CAPABILITY.length));
+  const others = all.filter((each) => !isCapability(each));
+  return facts([
+    ...others.map(([name, value]) => [name, value || "(no value)"]),
+    [`${CAPABILITY}*`, capabilities.join(", ")],
+  ]);
+}
+
 function drainPanel({ draining, tasks, drainBlockers, drainWarnings }) {
   if (!draining) return null;
   const blocker = ([service, why]) =>
@@ -192,11 +204,7 @@ export function instancePage({ instance, ...tasks }) {
     h(
       ".columns.even",
       panel("Instance", null, about),
-      panel(
-        "Attributes",
-        null,
-        facts(instance.attributes.map(([name, value]) => [name, value || "(no value)"])),
-      ),
+      panel("Attributes", null, attributes(instance)),
     ),
     taskList(tasks),
   ];
