@@ -51,7 +51,7 @@ async def execute_command(backend: Backend, request: Json) -> Json:
     if (task := view.cluster.tasks.get(name_in(request["task"]))) is None:
         raise invalid("task: there is no such task, or it has stopped")
     check_may_exec(view.cluster, task)
-    await _check_grants(backend, view, task)
+    await check_grants(backend, view, task)
     if not request.get("container") and len(task.containers) > 1:
         raise invalid("container: is required, since the task has more than one")
     container = await _container(view, task, request.get("container", ""))
@@ -66,7 +66,7 @@ async def start_exec(backend: Backend, request: Json) -> Json:
         raise invalid(str(error)) from None
     view = await backend.view({"cluster": asked.cluster, "task": asked.target})
     task = _choose_task(view.cluster, name_in(asked.target))
-    await _check_grants(backend, view, task)
+    await check_grants(backend, view, task)
     container = await _container(view, task, asked.container)
     start = Start(container, checked_command(asked.command), asked.terminal)
     return _session(backend, view.cluster, task, start)
@@ -111,7 +111,7 @@ def _choose_task(cluster: Cluster, name: str) -> Task:
     return tasks[0]
 
 
-async def _check_grants(backend: Backend, view: View, task: Task) -> None:
+async def check_grants(backend: Backend, view: View, task: Task) -> None:
     if not backend.caller.is_bound:
         return
     queue = queue_rules.find_queue(backend.caller, task.queue, view.cluster.queues)

@@ -11,7 +11,7 @@ from aiohttp import WSMsgType, web
 from moorage_api import rights
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError
-from moorage_api.exec_sessions.operations import checked_command
+from moorage_api.exec_sessions.operations import check_grants, checked_command
 from moorage_api.exec_sessions.plugin import Plugin
 from moorage_api.exec_sessions.token import NOT_VALID, VALID_SECONDS, Session
 from moorage_controller import exec_stream, tls
@@ -30,6 +30,8 @@ MAX_STREAMS = 256
 """For each replica."""
 TOKEN_SECONDS = 10
 """How long a client has to send its token."""
+REVOCATION_SECONDS = 2
+"""How often a running command's key is looked up again."""
 
 
 class _Opening(msgspec.Struct, rename="pascal"):
@@ -71,12 +73,20 @@ class ExecStreams:
             await self._check_and_record(session, key, source)
             async with self._gateway(session) as gateway:
                 if plugin:
-                    await plugin.run(gateway, session)
+                    relaying = plugin.run(gateway, session)
                 else:
                     await exec_stream.send(gateway, session.start)
-                    await exec_stream.relay(client, gateway, self._idle_seconds)
+                    relaying = exec_stream.relay(client, gateway, self._idle_seconds)
+                await exec_stream.until_first(relaying, self._raise_once_revoked(key))
         finally:
             self._open -= 1
+
+    async def _raise_once_revoked(self, key: AccessKey) -> None:
+        while True:
+            await asyncio.sleep(REVOCATION_SECONDS)
+            with contextlib.suppress(Unavailable):  # An outage of Redis ends no command.
+                if await self._backend.key(key.id) is None:
+                    raise Invalid(f"The command was ended, since the key {key.id} was revoked")
 
     async def _redeem(self, token: str) -> tuple[Session, AccessKey]:
         session, backend = Session.read(token), self._backend
@@ -93,10 +103,12 @@ class ExecStreams:
 
     async def _check_and_record(self, session: Session, key: AccessKey, source: str) -> None:
         """No command runs unless its event has been committed."""
-        view = await self._backend.acting_as(key).view({"cluster": session.cluster})
+        backend = self._backend.acting_as(key)
+        view = await backend.view({"cluster": session.cluster})
         if (task := view.cluster.tasks.get(session.task)) is None:
             raise Invalid("The task has stopped")
         check_may_exec(view.cluster, task)
+        await check_grants(backend, view, task)
         if session.start.container not in running_containers(task):
             raise Invalid("The container has stopped")
         event = CommandExecuted(
