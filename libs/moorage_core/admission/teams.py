@@ -17,6 +17,7 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Receipt
 from moorage_core.model.host_features import CONTAINERS_ONLY, SIMULATED_ONLY
 from moorage_core.model.queue import DEFAULT_QUEUE, Queue
+from moorage_core.model.runtimes import TaskRuntime
 from moorage_core.model.service import (
     DefinitionLookup,
     Request,
@@ -114,7 +115,9 @@ class ServiceRules:
         if not self.caller.is_bound:
             return self._as_confined_as_before(event, before, target, revision.text)
         if asked and _only_scales_in(event, asked, wanted, target):
-            return target
+            if event.task_definition is None:
+                return target
+            return self._as_confined_as_before(event, before, target, revision.text)
         keeps_revision = before is not None and before.definition == target.definition
         note = "Without that, this credential can only scale it in, delete it or replace it. "
         self._check_grants(target, revision.text, event.daemon, note if keeps_revision else "")
@@ -166,10 +169,13 @@ class ServiceRules:
     def _as_confined_as_before(
         self, event: DeploymentEvent, before: Target | None, target: Target, text: str
     ) -> Target:
-        """An administrator who restarts or rolls back a team's service has not vouched for it."""
+        """A team's revision stays in containers, even if an administrator deploys it again."""
         if not before or _CONFINING.isdisjoint(before.capabilities):
             return target
-        teams_own = event.action == "update" or before.definition == target.definition
+        names_images = (
+            isinstance(event.task_definition, str) and target.runtime is TaskRuntime.DOCKER
+        )
+        teams_own = names_images or before.definition == target.definition
         stays = teams_own and before.queue == target.queue
         return self._confined(target, text) if stays else target
 
