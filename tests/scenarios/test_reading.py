@@ -16,10 +16,12 @@ from moorage_cli.commands.plan import plan_files
 from moorage_cli.commands.tasks import list_tasks
 from moorage_controller.api_client import call, pages
 from moorage_controller.key_holder import KeyHolder
+from moorage_core.model.commit import Change
 from moorage_core.plan.dry_run import DryRun
 from moorage_ledger.encryption import KeyFile
 from tests.support.api import api_client, api_without_kafka
 from tests.support.plane import until
+from tests.support.records import waiting
 from tests.support.specs import member, queue, service
 from tests.support.world import World
 
@@ -119,6 +121,22 @@ async def test_a_plan_preempts_another_teams_tasks_and_names_none(world, shop):
     assert [(each.service, each.task_id) for each in own.preempt] == [("other teams", None)]
     assert (own.result, own.start) == (whole.result, whole.start)
     assert traces_of_the_lab(world, json.dumps(own.raw)) == []
+
+
+async def test_capacity_that_is_kept_for_another_team_is_not_said_to_be_theirs(world, shop):
+    [task, _] = world.tasks("hush")
+    await world.join("b", cpu=1024)
+    kept = waiting("hush", cpu=1024)
+    kept = replace(kept, queue=task.queue, nominated_instance="b", held_until=world.now + 10**6)
+    await world.commit(Change(tasks=[kept]))
+    event = member("web", 1, 1024, of="shop")
+    await world.publish(event)
+    await world._deployer()
+
+    whole, own = await Client().explain("web"), await api_client(shop).explain("web")
+
+    assert "kept for hush" in json.dumps(whole.as_json())
+    assert traces_of_the_lab(world, json.dumps(own.as_json())) == []
 
 
 async def test_a_plan_for_another_teams_service_shows_none_of_its_tasks(world, shop):

@@ -5,6 +5,7 @@ import numpy as np
 from moorage_core.explain.holders import holders_of
 from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.explanation import FailedRule, FunnelStep, NearMiss
+from moorage_core.model.other_names import told_to
 from moorage_core.model.placement_rules import Constraints
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
@@ -98,7 +99,7 @@ class Funnel:
         return NearMiss(host.id, host.hostname, host.zone, host.simulated, failed)
 
     def _failed_rule(self, rule: Rule, row: int) -> FailedRule:
-        code, why_not = str(rule.code), rule.why_not(row)
+        code, why_not = str(rule.code), told_to(self.caller, rule.why_not(row))
         too_small = isinstance(rule, HasAmount) and not rule.large_enough[row]
         if too_small or not isinstance(rule, ResourceRule):
             return FailedRule(code, why_not)

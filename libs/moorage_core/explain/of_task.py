@@ -24,6 +24,7 @@ from moorage_core.model.lifecycle import (
     WAITING,
     Instant,
 )
+from moorage_core.model.other_names import told_to
 from moorage_core.model.task import FALLBACK, Task
 from moorage_core.model.task_history import earlier_versions
 
@@ -37,6 +38,7 @@ def explain_task(task: Task, situation: Situation) -> Explanation:
         funnel = Funnel(situation.fleet, task, situation.caller)
         full = full_queues(situation.fleet, task, situation.caller)
         finding = _why_waiting(funnel, full, situation)
+        finding = finding._replace(cause=told_to(situation.caller, finding.cause))
     else:
         finding = diagnose(task, host, control_plane, now)
     deadline, at_deadline = _deadline(task, host)

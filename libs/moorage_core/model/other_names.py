@@ -6,6 +6,8 @@ the scheduler and preemption name a service or a queue that is not the task's ow
 
 import re
 
+from moorage_core.model.caller import Caller
+
 _NAME = r"[\w-]+(?::[\w-]+)*"
 _PHRASES = (
     (
@@ -29,3 +31,7 @@ def without_other_names(reason: str) -> str:
     for phrase, plain in _PHRASES:
         reason = phrase.sub(plain, reason)
     return reason
+
+
+def told_to(caller: Caller, reason: str) -> str:
+    return without_other_names(reason) if caller.is_bound else reason

@@ -8,6 +8,7 @@ from moorage_core.admission.diff import Difference, Effect, differences
 from moorage_core.admission.request import AdmissionRequest
 from moorage_core.model.caller import OTHER_TEAMS, UNBOUND, Caller
 from moorage_core.model.claims import AliasClaim, PortClaim
+from moorage_core.model.other_names import told_to
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.strategy import Strategy
 from moorage_core.model.task import Task
@@ -140,7 +141,7 @@ def describe_plan(plan: Plan) -> ecs.Json:
         "clusterArn": ecs.cluster_arn(cluster),
         "serviceName": plan.service,
         "result": plan.result,
-        "reason": plan.reason,
+        "reason": told_to(plan.caller, plan.reason),
         "warnings": plan.warnings,
         "changes": [{"field": each.field, "effect": each.effect} for each in plan.changes],
         "runsBeforeRelease": forecast.before_release is not None,
@@ -151,5 +152,5 @@ def describe_plan(plan: Plan) -> ecs.Json:
         "move": [named(old) | {"from": place(old), "to": place(new)} for old, new in forecast.move],
         "stay": sorted(ecs.task_arn(cluster, task.id) for task in forecast.stay),
         "preempt": [preempted(task) for task in forecast.preempt],
-        "unfit": [{"reason": task.reason} for task in forecast.unfit],
+        "unfit": [{"reason": told_to(plan.caller, task.reason)} for task in forecast.unfit],
     }

@@ -81,8 +81,10 @@ async def _answer(
 ) -> Json:
     """Other teams' tasks take capacity too, so they are counted. None is named."""
     control_plane = await queries.read_control_plane_health(ledger)
-    snapshot = to_decide_on(backend.caller, await _snapshot(backend, ledger))
-    cluster = await backend.reading_threads.run(backend.caller, partial(Cluster, snapshot))
+    snapshot = await _snapshot(backend, ledger)
+    cluster = await backend.reading_threads.run(
+        backend.caller, lambda: Cluster(to_decide_on(backend.caller, snapshot))
+    )
     definitions = await queries.definitions_to_explain(ledger, cluster)
 
     def work() -> Json:

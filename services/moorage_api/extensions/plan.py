@@ -30,9 +30,8 @@ async def plan_deployments(backend: Backend, request: Json) -> Json:
 
     async def begin_dry_run(cluster: str) -> DryRun:
         whole = snapshot_of(await backend.whole_cluster(cluster), backend.now())
-        snapshot = to_decide_on(backend.caller, whole)
         return await backend.planning_threads.run(
-            backend.caller, lambda: DryRun(snapshot, must_end)
+            backend.caller, lambda: DryRun(to_decide_on(backend.caller, whole), must_end)
         )
 
     try:
