@@ -17,6 +17,7 @@ from moorage_core.errors import Invalid, Unavailable
 from moorage_core.model.credential_kinds import Kind
 from moorage_core.model.stream_topics import SHARED, own_topics
 from moorage_stack.access import issuing
+from tests.support.api import api_client
 from tests.support.plane import until
 from tests.support.specs import service
 
@@ -60,7 +61,7 @@ async def rights_of(held, topics):
                 allowed = "r"
             except errors.TopicAuthorizationFailedError:
                 allowed = ""
-        async with bus.producer(held, timeout=30) as producer:
+        async with bus.AIOKafkaProducer(**bus.client_options(held)) as producer:
             try:
                 await producer.send_and_wait(topic, b'{"detail-type": ""}')
             except errors.TopicAuthorizationFailedError:
@@ -90,6 +91,10 @@ async def send(held, *payloads):
 def answers_to(plane, held):
     results = plane.details("Moorage Deployment Result")
     return [each for each in results if each["position"].startswith(f"{held.deployments_topic}:")]
+
+
+async def is_published(plane):
+    return not await plane.ledger.cluster("default").outbox.waiting_since()
 
 
 async def test_who_may_read_and_write_each_topic(plane):
@@ -143,7 +148,7 @@ async def test_two_teams_each_see_only_their_own_and_a_flood_delays_only_its_sen
     await plane.up("quota", "watchdog", "deployment", "api")
     await plane.join()
     tree = {"queues": [{"name": SHOP}, {"name": f"{SHOP}.web"}, {"name": SEARCH}]}
-    await apply_quota(plane, tree)
+    await api_client(plane.endpoints).apply_quota(tree)
     shop, search, watcher = await asyncio.gather(
         issue(plane, Kind.PUBLISHER, SHOP),
         issue(plane, Kind.PUBLISHER, SEARCH),
@@ -197,11 +202,6 @@ async def test_two_teams_each_see_only_their_own_and_a_flood_delays_only_its_sen
     assert "RUNNING" in said
 
 
-async def apply_quota(plane, tree):
-    async with Client(plane.endpoints.kafka_bootstrap, redis_url=plane.redis.url) as client:
-        await client.apply_quota(tree)
-
-
 @pytest.mark.slow
 async def test_each_event_is_decided_once_across_a_restart_a_restore_and_a_reissue(plane):
     await plane.up("relay", "deployment")
@@ -210,6 +210,7 @@ async def test_each_event_is_decided_once_across_a_restart_a_restore_and_a_reiss
     backup = await plane.ledger.back_up()
     await plane.answer(await send(first, b"1"))
 
+    await until(lambda: is_published(plane))
     await plane.stop("deployment")
     first = await issue(plane, Kind.PUBLISHER, name=name, again=True)  # It stays bound.
     assert first.task_state_topic == own_topics(name).task_state
