@@ -231,3 +231,10 @@ async def test_each_event_is_decided_once_across_a_restart_a_restore_and_a_reiss
     assert answer.position == f"{second.deployments_topic}:0:0"
     events = await events_on(second, second.cluster_events_topic)
     assert {each["detail"]["requestId"] for each in events} == {"again"}
+
+    # A credential whose stream is missing holds up no one's events.
+    async with bus.administering(plane.endpoints) as admin:
+        await admin.delete_topics([second.cluster_events_topic])
+    await issue(plane, Kind.PUBLISHER)
+    await plane.answer(await send(second, b"{}"))
+    await until(lambda: is_published(plane))
