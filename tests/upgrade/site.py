@@ -116,7 +116,10 @@ class Site:
             },
             "queues": self.stack.report("quota", "show", **self.operator),
             "keys": self.stack.report("keys", "list", **self.operator),
-            "credentials": self.stack.report("credentials", "list"),
+            "credentials": [
+                only(each, ("name", "kind", "issuedAt"))
+                for each in self.stack.report("credentials", "list")
+            ],
         }
 
 
