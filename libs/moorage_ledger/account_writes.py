@@ -13,6 +13,7 @@ from moorage_core.model.account_changes import (
     DefinitionRetired,
     DefinitionStatus,
     EncryptionKeyChanged,
+    FamilyHandedOver,
     RevisionNumbersSkipped,
     SecretDeleted,
     SecretWritten,
@@ -68,6 +69,8 @@ def commands(change: AccountChange) -> list[Command]:
                 ("ZADD", TASK_DEFINITIONS + status, 0, sortable(name)),
                 ("HSET", TASK_DEFINITIONS + "standings", name, stored_status),
             ]
+        case FamilyHandedOver(family, queue):
+            return [("HSET", TASK_DEFINITIONS + "handed-over", family, queue)]
         case TokenUsed(token, note):
             return [("SET", f"{ACCOUNT}token:{token}", note, "NX", "EX", TOKEN_RETENTION)]
         case RevisionNumbersSkipped(through):

@@ -6,6 +6,7 @@ from typing import cast
 import msgspec
 
 from moorage_core.admission.claims import Claims
+from moorage_core.model.claims import Claimant
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.commit import Change, Commit, Position, Receipt, ReservationRequest
 from moorage_core.model.instance import Instance
@@ -201,6 +202,17 @@ class ClusterLedger:
     async def claims(self, *, ports: bool = True) -> Claims:
         """On this cluster's aliases and, with `ports`, on the ports that all clusters share."""
         return await read_claims(self._redis, self.name, ports)
+
+    async def queues_of(self, claimants: Collection[Claimant]) -> dict[Claimant, str]:
+        """For the services among them, in any cluster."""
+        shared = self.task_definitions, self._seen, self._stopped_retention
+        services = [each for each in claimants if each.table == kind_of(Service).table]
+        queues = {}
+        for cluster in {each.cluster for each in services}:
+            names = {each.name for each in services if each.cluster == cluster}
+            found = await ClusterLedger(self._redis, cluster, *shared).services(names)
+            queues |= {Claimant.of(cluster, it): it.spec.target.queue for it in found.values()}
+        return queues
 
     async def position(self, partition: int) -> Position | None:
         """In `moorage.deployments`. All clusters share it."""

@@ -57,7 +57,7 @@ async def load_admission(
         digests={digest(definition) for definition in inline},
     )
     routes = [route for target in targets if target for route in target.routing.routes]
-    secrets = None
+    secrets, stored_secrets = None, {}
     if store:
         stored = (parse_definition(each.text) for each in definitions.named.values())
         references = {each for stated in (*inline, *stored) for each in references_in(stated)}
@@ -65,6 +65,7 @@ async def load_admission(
         certificates |= {each.certificate for each in routes}
         references.update(map(certificate_reference, filter(None, certificates)))
         secrets = await store.check(references)
+        stored_secrets = await store.candidates(references)
     stated_fields = [event.model_extra or {} for event in events]
     stated_fields += (memberships.stated_in(each.spec.extra_fields) for each in services.values())
     has_memberships = any(each.get(name) for each in stated_fields for name in memberships.FIELDS)
@@ -74,9 +75,14 @@ async def load_admission(
     # A rollback, or a change that may lead to one, claims the routes that it would go back to.
     only_scale = all(map(_only_scales, events))
     claims_ports = any(event.ingress for event in events) or (bool(routes) and not only_scale)
+    claims = await ledger.claims(ports=claims_ports)
+    if any(each.caller.is_bound for each in requests) and not only_scale:
+        claims.queues = await ledger.queues_of([*claims.ports, *claims.aliases])
+        names_resources |= any(map(service_connect.asks_for_aliases, connects))
     return Admission(
         aws_resources=await load_aws_resources(ledger) if names_resources else AwsResources(),
-        claims=await ledger.claims(ports=claims_ports),
+        claims=claims,
+        stored_secrets=stored_secrets,
         secrets=secrets,
         cluster=cluster,
         services=services,

@@ -49,5 +49,6 @@ async def load_plans(
         if own := admission.claims:  # All clusters share the ports.
             claims.ports |= own.ports
             claims.aliases |= own.aliases
+            claims.queues |= own.queues
         admission.claims, copies[name] = claims, (dry_run, admission)
     return (plan_deployment(*copies[each.decided_in(existing)], each) for each in in_order)

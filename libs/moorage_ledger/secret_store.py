@@ -3,6 +3,7 @@
 Every change is a commit, in which a value is only ciphertext.
 """
 
+import copy
 import hashlib
 import itertools
 import secrets
@@ -19,7 +20,16 @@ from moorage_core.model.account_changes import (
     SecretDeleted,
     SecretWritten,
 )
+from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.commit import Change, Preconditions
+from moorage_core.model.ownership import (
+    QUEUE_TAG,
+    NameTaken,
+    SecretScope,
+    checked_queue,
+    first_queue,
+    queue_after,
+)
 from moorage_core.model.secret import (
     MAX_NOTED_JSON_KEYS,
     MAX_SECRETS,
@@ -65,12 +75,26 @@ class SecretStore:
     def __init__(self, redis: Connection, commit: Callable[[Change], Awaitable[bool]]) -> None:
         self._redis, self._commit = redis, commit
         self._key = CurrentKey(redis, commit)
+        self._caller = UNBOUND
+        self._shows: Callable[[str], bool] = UNBOUND.owns
+
+    def seen_by(self, caller: Caller) -> "SecretStore":
+        """In which other teams' secrets are missing, and a new one is the caller's."""
+        store = copy.copy(self)
+        store._caller, store._shows = caller, caller.owns
+        return store
+
+    def for_tasks(self, scope: SecretScope) -> "SecretStore":
+        """For reading. The secrets that those tasks may not be given are missing."""
+        store = copy.copy(self)
+        store._shows = scope.allows
+        return store
 
     # Reading without the key
 
     async def all(self) -> list[Secret]:
-        stored, now = map(_decode, await self._redis.call("HVALS", SECRETS)), self._redis.now()
-        return sorted((each for each in stored if not each.has_expired(now)), key=lambda s: s.id)
+        stored = self._shown(await self._redis.call("HVALS", SECRETS))
+        return sorted(stored.values(), key=lambda each: each.id)
 
     async def count(self) -> int:
         return int(await self._redis.call("HLEN", SECRETS))
@@ -95,14 +119,23 @@ class SecretStore:
     async def select(self, references: Iterable[Reference]) -> dict[Reference, Found | Unresolved]:
         """Like `check`, in one call, without regard to encryption keys."""
         wanted = list(references)
-        stored = await self._by_id({name for each in wanted for name in each.candidates})
+        stored = await self.candidates(wanted)
         return {each: select(each, stored) for each in wanted}
+
+    async def candidates(self, references: Iterable[Reference]) -> dict[str, Secret]:
+        """The secrets that they may mean, by id."""
+        return await self._by_id({name for each in references for name in each.candidates})
 
     async def _by_id(self, ids: Iterable[str]) -> dict[str, Secret]:
         names = list(ids)
-        blobs = await self._redis.call("HMGET", SECRETS, *names) if names else ()
+        return self._shown(await self._redis.call("HMGET", SECRETS, *names) if names else ())
+
+    def _shown(self, blobs: Iterable[bytes | None]) -> dict[str, Secret]:
+        return {each.id: each for each in self._unexpired(blobs) if self._shows(each.queue)}
+
+    def _unexpired(self, blobs: Iterable[bytes | None]) -> list[Secret]:
         found, now = map(_decode, filter(None, blobs)), self._redis.now()
-        return {each.id: each for each in found if not each.has_expired(now)}
+        return [each for each in found if not each.has_expired(now)]
 
     # Reading values
 
@@ -148,16 +181,33 @@ class SecretStore:
         length = 6 if kind is SecretKind.SECRET else 0
         suffix = "".join(secrets.choice(string.ascii_letters) for _ in range(length))
         now = self._redis.now()
-        return Secret(kind=kind, name=name, arn_suffix=suffix, created_at=now, changed_at=now)
+        queue = first_queue(self._caller)
+        return Secret(
+            kind=kind, name=name, arn_suffix=suffix, created_at=now, changed_at=now, queue=queue
+        )
 
-    async def put(self, reference: Reference, value: str) -> Secret:
+    async def put(self, reference: Reference, value: str, queue: str | None = None) -> Secret:
         """Gives a secret a new current value. It is created, or restored, if need be."""
 
         def existing_or_new(stored: Secret | None) -> Secret:
             secret = stored or self.blank(reference.kind, reference.name)
+            secret = secret if queue is None else self._in_queue(secret, queue)
             return msgspec.structs.replace(secret, deleted_at=None, expires_at=None)
 
         return await self.write(reference, existing_or_new, NewValue(value.encode()))
+
+    async def hand_over(self, reference: Reference, queue: str) -> Secret:
+        def moved(stored: Secret | None) -> Secret:
+            if stored is None:
+                raise Invalid(f"There is no {reference.title}")
+            return self._in_queue(stored, queue)
+
+        return await self.write(reference, moved)
+
+    def _in_queue(self, secret: Secret, queue: str) -> Secret:
+        checked_queue(self._caller, queue, "queue")
+        tags = secret.tags | ({QUEUE_TAG: queue} if QUEUE_TAG in secret.tags else {})
+        return msgspec.structs.replace(secret, queue=queue, tags=tags)
 
     async def write(
         self,
@@ -173,8 +223,13 @@ class SecretStore:
         if value and not 0 < len(value.content) <= MAX_VALUE_BYTES:
             raise Invalid(f"The value of {reference.title} must have 1 to {MAX_VALUE_BYTES} bytes")
         while True:
-            before, unchanged = await self._for_update(reference)
+            before, unchanged, taken = await self._for_update(reference)
             secret, values = revise(before), {}
+            if before is None and secret.id in taken:
+                raise NameTaken("Name", secret.name)
+            tags = before.tags if before else {}
+            queue = queue_after(self._caller, secret.queue, tags, secret.tags)
+            secret = msgspec.structs.replace(secret, queue=queue)
             if value and not secret.version(value.id):
                 key = await self._key.for_writing()
                 secret = secret.with_version(self._version_of(value), value.stages)
@@ -202,7 +257,7 @@ class SecretStore:
     async def delete(self, reference: Reference) -> Secret | None:
         """Deletes it at once, with all its versions. None if there is no such secret."""
         while True:
-            secret, unchanged = await self._for_update(reference)
+            secret, unchanged, _ = await self._for_update(reference)
             if secret is None:
                 return None
             if await self._commit(Change(requires=unchanged, account=[SecretDeleted(secret.id)])):
@@ -212,7 +267,7 @@ class SecretStore:
         """Undoes the deletion of a secret that a backup has. One that exists keeps its values."""
         reference = Reference(secret.kind, secret.name)
         while True:
-            stored, unchanged = await self._for_update(reference)
+            stored, unchanged, _ = await self._for_update(reference)
             if stored and stored.id == secret.id:
                 restored = msgspec.structs.replace(stored, deleted_at=None, expires_at=None)
                 changes: list[AccountChange] = [SecretWritten(restored, {}, ())]
@@ -229,11 +284,15 @@ class SecretStore:
                 unchanged = _still({secret.id: blob})
                 await self._commit(Change(requires=unchanged, account=[SecretDeleted(secret.id)]))
 
-    async def _for_update(self, reference: Reference) -> tuple[Secret | None, Preconditions]:
+    async def _for_update(
+        self, reference: Reference
+    ) -> tuple[Secret | None, Preconditions, set[str]]:
+        """Last, the ids of its candidates that exist, whoever owns them."""
         ids = reference.candidates
-        blobs, now = await self._redis.call("HMGET", SECRETS, *ids), self._redis.now()
-        stored = {s.id: s for s in map(_decode, filter(None, blobs)) if not s.has_expired(now)}
-        return reference.among(stored), _still(dict(zip(ids, blobs, strict=True)))
+        blobs = await self._redis.call("HMGET", SECRETS, *ids)
+        unchanged = _still(dict(zip(ids, blobs, strict=True)))
+        taken = {each.id for each in self._unexpired(blobs)}
+        return reference.among(self._shown(blobs)), unchanged, taken
 
     async def encrypt_again(self, name: str, key: PublicKey, keys: KeyFile) -> tuple[int, bool]:
         """Brings each readable version of the secret with that id under `key`.

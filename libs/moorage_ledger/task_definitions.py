@@ -11,7 +11,13 @@ import msgspec
 
 from moorage_core import ecs
 from moorage_core.errors import Unavailable
-from moorage_core.model.account_changes import DefinitionRetired, DefinitionStatus, TagsChanged
+from moorage_core.model.account_changes import (
+    DefinitionRetired,
+    DefinitionStatus,
+    FamilyHandedOver,
+    TagsChanged,
+)
+from moorage_core.model.caller import Caller
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import DefinitionLookup, Revision
@@ -52,12 +58,39 @@ class TaskDefinitions:
     async def _get(self, table: str, names: Collection[str]) -> list[bytes | None]:
         return await self._redis.call("HMGET", TASK_DEFINITIONS + table, *names) if names else []
 
-    async def add(self, revision: Revision, tags: Mapping[str, str] | None = None) -> bool:
-        """False if another revision has taken its number."""
+    async def add(
+        self, revision: Revision, tags: Mapping[str, str] | None = None, *, hands_over: bool = False
+    ) -> bool:
+        """False if another revision has taken its number.
+
+        With `hands_over`, the family's earlier revisions go to its queue too.
+        """
         change = Change(revision=revision)
+        if hands_over:
+            change.account.append(FamilyHandedOver(revision.family, revision.queue))
         if tags:
             change.account.append(TagsChanged(ecs.definition_arn(revision.name), dict(tags), ()))
         return await self._commit(change)
+
+    async def retag(
+        self, revision: Revision, put: Mapping[str, str], remove: Collection[str], queue: str
+    ) -> None:
+        """Changes the revision's tags, and hands its whole family to `queue`."""
+        tags = TagsChanged(ecs.definition_arn(revision.name), dict(put), tuple(remove))
+        await self._commit(Change(account=[tags, FamilyHandedOver(revision.family, queue)]))
+
+    async def queues(self, revisions: Iterable[Revision]) -> dict[str, str]:
+        """The owner of the family of each."""
+        queues = {each.family: each.queue for each in revisions}
+        handed = zip(queues, await self._get("handed-over", queues), strict=True)
+        return queues | {family: queue.decode() for family, queue in handed if queue is not None}
+
+    async def families_of(self, caller: Caller) -> list[str]:
+        """Those that it owns, in the order of `names`."""
+        numbers = await self._redis.call("HGETALL", TASK_DEFINITIONS + "numbers")
+        last = await self.revisions(f"{name.decode()}:{int(n)}" for name, n in numbers.items())
+        queues = await self.queues(last.values())
+        return sorted((name for name in queues if caller.owns(queues[name])), key="{}:".format)
 
     async def highest_number(self) -> int:
         """The highest revision number of any family."""
@@ -98,11 +131,12 @@ class TaskDefinitions:
             if found
         }
         same_content = [name.decode() for name in await self._get("digests", digests) if name]
-        numbers = await self._last_numbers(list(families))
+        numbers, last = await self._last_numbers(list(families))
         found = await self.revisions([*references, *latest.values(), *same_content])
         if not found.keys() >= {*latest.values(), *same_content}:
             raise Unavailable("The ledger failed over, or was restored, while it was being read")
         statuses = await self.statuses(found)
+        queues = await self.queues([*found.values(), *(await self.revisions(last)).values()])
         inactive = {name for name, each in statuses.items() if each.status != "ACTIVE"}
         return DefinitionLookup(
             named=found | {family: found[name] for family, name in latest.items()},
@@ -111,17 +145,20 @@ class TaskDefinitions:
             },
             numbers=numbers,
             inactive=inactive,
+            queues=queues,
         )
 
-    async def _last_numbers(self, families: list[str]) -> dict[str, int]:
+    async def _last_numbers(self, families: list[str]) -> tuple[dict[str, int], list[str]]:
+        """Also the name of the last revision of each that has any."""
         if not families:
-            return {}
+            return {}, []
         numbers, skipped = await self._redis.at_once(
             ("HMGET", TASK_DEFINITIONS + "numbers", *families),
             ("GET", TASK_DEFINITIONS + "skipped"),
         )
-        pairs = zip(families, numbers, strict=True)
-        return {family: max(int(number or 0), int(skipped or 0)) for family, number in pairs}
+        pairs = list(zip(families, numbers, strict=True))
+        last = [f"{family}:{int(number)}" for family, number in pairs if number]
+        return {family: max(int(number or 0), int(skipped or 0)) for family, number in pairs}, last
 
     async def statuses(self, names: Collection[str]) -> dict[str, RevisionStatus]:
         blobs = await self._get("standings", names := list(names))
@@ -139,6 +176,18 @@ class TaskDefinitions:
         """In order of family and number. With no `family`, of all."""
         found = await self._redis.call(*self._range(status, family, after, limit, descending))
         return list(map(_name, found))
+
+    async def names_in(
+        self, status: str, families: list[str], after: str, limit: int, descending: bool
+    ) -> list[str]:
+        """Like `names`, for some families, which are in order."""
+        found: list[str] = []
+        for family in reversed(families) if descending else families:
+            own, last = f"{family}:", f"{after.partition(':')[0]}:"
+            if len(found) < limit and not (after and (own > last if descending else own < last)):
+                start = after if own == last else ""
+                found += await self.names(status, family, start, limit - len(found), descending)
+        return found
 
     @staticmethod
     def _range(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from moorage_agent_gateway.session import Session
-from moorage_agent_gateway.task_secrets import secrets_by_definition
+from moorage_agent_gateway.task_secrets import Need, secrets_for
 from moorage_controller.controller import Controller
 from moorage_core.model.agent_protocol import MAX_REASON, PullImages, PullReport
 from moorage_core.model.commit import Change, Verdict
@@ -77,8 +77,8 @@ class EarlyPulls:
             return None
         definition, logins = as_admitted(revision.text, target.capabilities), {}
         if refers_to_store(definition):
-            store, keys = gateway.replica.ledger.secrets, gateway.replica.encryption_keys
-            secrets = (await secrets_by_definition(store, keys, [definition]))[definition]
+            ledger, keys = gateway.replica.ledger, gateway.replica.encryption_keys
+            [secrets] = await secrets_for(ledger, keys, [Need(revision, target.queue, definition)])
             if isinstance(secrets, Unresolved):
                 return secrets
             logins = {name: each.login for name, each in secrets.items() if each.login}

@@ -15,14 +15,16 @@ from moorage_agent_gateway.name_feed import NameFeed
 from moorage_agent_gateway.reports import FailedStart, Policy
 from moorage_agent_gateway.session import Session
 from moorage_agent_gateway.task_protection import TaskProtection
-from moorage_agent_gateway.task_secrets import needs_secrets, secrets_by_definition
+from moorage_agent_gateway.task_secrets import Need, needs_secrets, secrets_for
 from moorage_controller.controller import TICK_SECONDS, Controller
 from moorage_controller.replica import Replica
+from moorage_core.admission.volume_owners import team_volumes
 from moorage_core.model.agent_protocol import Assignment, Inventory, Orders, Stop, Welcome
 from moorage_core.model.before_release import service_before_release
 from moorage_core.model.commit import Commit, Verdict
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import ASSIGNED, STARTING, STOPPING, Instant, after
+from moorage_core.model.ownership import VolumeOwner
 from moorage_core.model.service_names import SERVICE_NAMES
 from moorage_core.model.task import Task
 from moorage_core.model.volumes import predates_volumes
@@ -197,7 +199,8 @@ class Gateway(Controller):
                     continue
                 order = self._assignment(task, revision.text)
                 if needs_secrets(task, self.cluster.instances[task.instance], order.definition):
-                    with_secrets.append((session, order))
+                    need = Need(revision, task.queue, order.definition)
+                    with_secrets.append((session, order, need))
                 else:
                     session.assigned[task.attempt_id] = now
                     assignments[session].append(order)
@@ -209,19 +212,18 @@ class Gateway(Controller):
         if with_secrets:
             await self._send_with_secrets(with_secrets)
 
-    async def _send_with_secrets(self, orders: list[tuple[Session, Assignment]]) -> None:
+    async def _send_with_secrets(self, orders: list[tuple[Session, Assignment, Need]]) -> None:
         """A simulated instance is sent no value, but its tasks fail as they would on a real one."""
-        definitions = {order.definition for _, order in orders}
-        store, keys = self.replica.ledger.secrets, self.replica.encryption_keys
-        read = await secrets_by_definition(store, keys, definitions)
+        needs = [need for _, _, need in orders]
+        read = await secrets_for(self.replica.ledger, self.replica.encryption_keys, needs)
         now = self.replica.ledger.now()
         assignments: defaultdict[Session, list[Assignment]] = defaultdict(list)
-        for session, order in orders:
+        for (session, order, _), secrets in zip(orders, read, strict=True):
             instance = self.cluster.instances.get(session.instance)
             if instance is None or self.sessions.get(session.instance) is not session:
                 continue
             session.assigned[order.attempt_id] = now
-            if isinstance(secrets := read[order.definition], Unresolved):
+            if isinstance(secrets, Unresolved):
                 session.inbox.append(FailedStart(order.task, order.attempt, secrets))
                 self.on_activity(session)
             else:
@@ -253,6 +255,7 @@ class Gateway(Controller):
             image_digests=digests,
             stale_image=stale_image,
             existing_volumes=instance.volumes if task.demand.tied_volumes else (),
+            team_volumes=team_volumes(registered, self.cluster.records(VolumeOwner)),
             tags=task.tags,
             runs_once=task.one_run.container if task.one_run else "",
             target_checks=task.target_checks,

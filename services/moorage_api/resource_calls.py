@@ -16,12 +16,16 @@ from moorage_api.request_checks import checked
 from moorage_api.tag_lists import MAX_TAGS
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid, Unavailable
+from moorage_core.model.cloud_map import Namespace, Registry
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.commit import Change, Verdict
+from moorage_core.model.load_balancing import Listener, LoadBalancer, TargetGroup
+from moorage_core.model.ownership import QUEUE_TAG, NameTaken, first_queue, queue_after
 from moorage_core.model.record_kinds import Record, RecordVersion, kind_of
 from moorage_core.model.routes import Membership
 from moorage_core.model.service import Service, ServiceState
-from moorage_core.routing.aws_resources import AwsResources
+from moorage_core.model.team_records import owns_service
+from moorage_core.routing.aws_resources import AwsResources, Owned
 from moorage_ledger.account import AccessKey
 from moorage_ledger.activity import Activity
 from moorage_ledger.lookup import load_aws_resources
@@ -29,6 +33,13 @@ from moorage_ledger.lookup import load_aws_resources
 T = TypeVar("T")
 
 MAX_RECORD_BYTES = 2**19
+
+_NAME_TAKEN = {
+    LoadBalancer: "DuplicateLoadBalancerName",
+    TargetGroup: "DuplicateTargetGroupName",
+    Namespace: "NamespaceAlreadyExists",
+    Registry: "ServiceAlreadyExists",
+}
 
 
 class _StaleError(Exception):
@@ -50,6 +61,7 @@ class Call:
 
     backend: Backend
     stored: AwsResources
+    """Only the caller's."""
 
     async def commit(
         self, *put: Record, delete: Iterable[Record] = (), change: Change | None = None
@@ -61,7 +73,7 @@ class Call:
         """
         change = change or Change()
         change.delete += map(RecordVersion.of, delete)
-        for record in put:
+        for record in map(self._with_owner, put):
             if len(msgspec.msgpack.encode(record)) > MAX_RECORD_BYTES:
                 raise Invalid(
                     f"The resource, with its rules and tags, exceeds {MAX_RECORD_BYTES} B"
@@ -75,12 +87,42 @@ class Call:
         if outcome.verdicts != [Verdict.DONE]:
             raise Unavailable(f"The ledger refused the change: {outcome.verdicts[0]}")
 
+    def _with_owner(self, record: Record) -> Record:
+        """A new one is the caller's, and the tag `moorage:queue` hands one over."""
+        if isinstance(record, Listener):
+            self._check_queue_tags(record)
+        if not isinstance(record, Owned):
+            return record
+        caller, everyones = self.backend.caller, self.stored.whole.owned
+        if before := everyones.get(record.arn):
+            queue = queue_after(caller, before.queue, before.tags, record.tags)
+        elif any(type(it) is type(record) and it.name == record.name for it in everyones.values()):
+            raise name_taken(type(record), record.name)
+        else:
+            queue = queue_after(caller, first_queue(caller), {}, record.tags)
+        return msgspec.structs.replace(record, queue=queue)
+
+    def _check_queue_tags(self, listener: Listener) -> None:
+        queue = self.stored.load_balancers[listener.load_balancer].queue
+        stored = self.stored.listeners.get(listener.arn)
+        before = _queue_tags(stored) if stored else set()
+        if any(stated != queue for _, stated in _queue_tags(listener) - before):
+            raise Invalid(
+                f"The tag {QUEUE_TAG}: a listener or a rule is in the queue of its load balancer, "
+                "so tag that instead"
+            )
+
     async def clusters(self) -> list[Cluster]:
         """Those that may have a service, with every team's."""
         names = await Activity(self.backend.ledger).occupied()
         return [await self.backend.whole_cluster(name) for name in names]
 
     async def members(self, arn: str) -> list[Member]:
+        """Only the caller's."""
+        everyones = await self._all_members(arn)
+        return [each for each in everyones if owns_service(self.backend.caller, each.service)]
+
+    async def _all_members(self, arn: str) -> list[Member]:
         return [
             Member(cluster, service, each)
             for cluster in await self.clusters()
@@ -92,9 +134,11 @@ class Call:
         ]
 
     async def refuse_if_joined(self, arn: str) -> None:
-        for each in await self.members(arn):
+        for each in await self._all_members(arn):
             if each.service.state is ServiceState.ACTIVE:
                 user = f"the service {each.service.name} of the cluster {each.cluster.name}"
+                if not owns_service(self.backend.caller, each.service):
+                    user = "a service of another queue"
                 raise ApiError("ResourceInUse", f"{arn} is in use by {user}")
 
 
@@ -122,12 +166,23 @@ class ResourceApi:
             while True:
                 stored = await load_aws_resources(backend.ledger.cluster(DEFAULT_CLUSTER))
                 try:
-                    reply: Json = await operation(Call(backend, stored), request)
+                    reply: Json = await operation(
+                        Call(backend, stored.seen_by(backend.caller)), request
+                    )
                 except _StaleError:
                     continue
                 return reply
         except Invalid as error:
             raise ApiError(self.invalid, str(error)) from None
+
+
+def name_taken(kind: type[Owned], name: str) -> ApiError:
+    return ApiError(_NAME_TAKEN[kind], str(NameTaken("Name", name)))
+
+
+def _queue_tags(listener: Listener) -> set[tuple[str, str]]:
+    tagged = {listener.arn: listener.tags} | {rule.arn: rule.tags for rule in listener.rules}
+    return {(arn, tags[QUEUE_TAG]) for arn, tags in tagged.items() if QUEUE_TAG in tags}
 
 
 def new_id() -> str:

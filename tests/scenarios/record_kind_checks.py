@@ -33,6 +33,7 @@ CONTENTS = {
     "namespaces": ({"description": "one"}, {"has_dns": False}),
     "registries": ({"ttls": {"A": 1}}, {"failure_threshold": 1}),
     "route_statuses": ({"digest": "one"}, {"digest": "two"}),
+    "volume_owners": ({"queue": "root.a"}, {"queue": "root.b"}),
     "unreachable_hosts": ({"since": 1}, {"since": 2}),
 }
 """For each generic kind: two different contents of a record, without its name and version."""

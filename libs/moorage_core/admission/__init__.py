@@ -5,6 +5,8 @@
 
 - `request`: reads the event.
 - `teams`: holds it to its caller's queues, and to what `queue_rules` says of each queue.
+- `ownership`: holds it to the families, secrets and names that its caller owns, and
+  `volume_owners` to its shared volumes.
 - `patch`: completes an event that names only some fields, from the service as it is.
 - `revisions`: finds or registers the revision of its task definition.
 - `routing`: works out its routes, aliases and target checks. `memberships` has ELB's and

@@ -21,6 +21,7 @@ from moorage_core.admission.earlier_revisions import GoodRevision
 from moorage_core.admission.field_checks import check_fields, definition_warnings
 from moorage_core.admission.history import record_event
 from moorage_core.admission.memberships import membership_warnings
+from moorage_core.admission.ownership import Ownership, only_scales_or_restarts
 from moorage_core.admission.patch import completed
 from moorage_core.admission.request import AdmissionRequest
 from moorage_core.admission.routing import routing_of, routing_warnings, service_connect_warnings
@@ -30,6 +31,7 @@ from moorage_core.admission.secret_checks import (
     with_secret_versions,
 )
 from moorage_core.admission.strategy import with_strategy
+from moorage_core.admission.volume_owners import Volumes
 from moorage_core.errors import Invalid
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
@@ -38,15 +40,25 @@ from moorage_core.model.events import Answer, Result
 from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import Instant
+from moorage_core.model.ownership import VolumeOwner, first_queue
 from moorage_core.model.queue import Queue
 from moorage_core.model.routes import Routing
-from moorage_core.model.service import DefinitionLookup, Request, Service, ServiceState
+from moorage_core.model.secret import Secret
+from moorage_core.model.service import (
+    DefinitionLookup,
+    Request,
+    Revision,
+    Service,
+    ServiceState,
+    Target,
+)
 from moorage_core.rollout.deployment import begin
 from moorage_core.rollout.pull_first import without_backoff
 from moorage_core.routing.aws_resources import AwsResources
 from moorage_core.spec.deployment_event import DeploymentEvent
 from moorage_core.spec.secret_values import Readings
 from moorage_core.spec.strategy import strategy_warnings
+from moorage_core.spec.task_definition import parse_definition
 
 MAX_REASON = 2000
 
@@ -74,6 +86,8 @@ class Admission:
     """Also read from the ledger."""
     secrets: Readings | None = None
     """For every reference in those definitions. If None, secrets are not checked."""
+    stored_secrets: Mapping[str, Secret] = field(default_factory=dict)
+    """Those that the references may mean, by id."""
     aws_resources: AwsResources = field(default_factory=AwsResources)
     """Read only if one of those requests or services names any."""
     claims: Claims | None = field(default_factory=Claims)
@@ -82,6 +96,8 @@ class Admission:
     """Services whose fields for traffic are only stored, as they were before the upgrade."""
     earlier: dict[str, list[SpecChange]] = field(default_factory=dict)
     """For each service that a request rolls back: the changes that began its deployments."""
+    volume_owners: dict[str, VolumeOwner] = field(default_factory=dict)
+    """Those that the decisions so far have written."""
 
     def admit(self, incoming: AdmissionRequest, now: Instant) -> Decision:
         """The next request is decided as if this one's change had been committed."""
@@ -104,6 +120,7 @@ class Admission:
             self.services[change.service.name] = change.service
             if self.claims:
                 self.claims.note(self.cluster.name, change.service)
+        self.volume_owners |= {r.name: r for r in change.records if isinstance(r, VolumeOwner)}
         self.receipts |= {(each.service, each.id): each for each in change.receipts}
         return decision
 
@@ -167,7 +184,7 @@ class Admission:
             change.enters_queue = wanted.spec.target.queue
         if self.claims:
             wanted, _ = self.claims.check_service(
-                self.cluster.name, service, wanted, self._all_services(), change
+                self.cluster.name, service, wanted, self._all_services(), change, caller
             )
         answers.answer_or_wait(change, request, service, wanted, now)
         return Decision(change)
@@ -183,10 +200,24 @@ class Admission:
     ) -> Decision:
         active = stored if stored and stored.state is ServiceState.ACTIVE else None
         asked = active.as_asked if active else None
+        as_it_is = active is not None and only_scales_or_restarts(event)
         event, of_queue = teams.with_queue(caller, completed(event, asked), asked)
         basis = asked if event.task_definition is None else active
+        ownership = Ownership(caller, self.definitions, self.stored_secrets, self.aws_resources)
+        if caller.is_bound and not as_it_is:
+            if asked:
+                ownership.check_handed_over(event, asked)
+            else:
+                ownership.check_service_name(event.service_name, self._all_services())
+            ownership.check_family(event)
+        resources = self.aws_resources.seen_by(caller)
         revision, is_new = revisions.choose(
-            self.definitions, event.task_definition, basis, now, rolls_back=bool(going_back_to)
+            self.definitions,
+            event.task_definition,
+            basis,
+            now,
+            rolls_back=bool(going_back_to),
+            first_queue=first_queue(caller),
         )
         if not going_back_to:
             before_release.check(event, revision)
@@ -194,7 +225,9 @@ class Admission:
         instances = self.cluster.instances.values()
         routing = Routing()
         if event.service_name not in self.unrouted:
-            routing = routing_of(event, revision, basis, self.definitions, self.aws_resources)
+            usable = resources.whole if as_it_is else resources
+            routing = routing_of(event, revision, basis, self.definitions, usable)
+            ownership.check_aliases(routing, active)
         nonce = f"{request.position} {now}"
         target = apply.target_of(
             event, revision, basis, self.definitions, instances, nonce, routing
@@ -214,6 +247,7 @@ class Admission:
         target = rules.check_update(event, active, wanted, target, revision)
 
         change = Change(revision=revision if is_new else None)
+        change.records += self._take_volumes(caller, active, wanted, target, revision)
         if apply.needs_deployment(event, active, wanted, target):
             change.enters_queue = target.queue
             if not is_new:
@@ -224,7 +258,7 @@ class Admission:
                 wanted = wanted.with_deployment(staged=None)
 
         if target.demand.written_volumes:
-            shared_volumes.check(wanted, self._all_services())
+            shared_volumes.check(wanted, self._all_services(), caller)
         warnings = [
             *of_queue,
             *rules.warnings(target),
@@ -233,15 +267,19 @@ class Admission:
             *strategy_warnings(wanted.spec.extra_fields, wanted.spec.strategy),
             *routing_warnings(wanted),
             *service_connect_warnings(wanted, self.cluster),
-            *membership_warnings(wanted, revision, self.aws_resources),
+            *membership_warnings(wanted, revision, resources),
         ]
         if self.secrets is not None:
-            warnings += secret_warnings(revision, active, wanted, self.secrets)
-            warnings += certificate_warnings(active, wanted, self.secrets)
-            wanted = with_secret_versions(revision, active, wanted, self.secrets)
+            secrets = ownership.for_tasks(self.secrets, revision, target.queue)
+            certificates = ownership.for_certificates(
+                self.secrets, wanted.spec.target.routing, active
+            )
+            warnings += secret_warnings(revision, active, wanted, secrets)
+            warnings += certificate_warnings(active, wanted, certificates)
+            wanted = with_secret_versions(revision, active, wanted, secrets)
         if self.claims:  # The last check, since it notes that this change will be committed.
             wanted, of_rollback = self.claims.check_service(
-                self.cluster.name, active, wanted, self._all_services(), change
+                self.cluster.name, active, wanted, self._all_services(), change, caller
             )
             warnings += of_rollback
         if warnings:
@@ -263,6 +301,31 @@ class Admission:
             wanted = without_backoff(wanted)
             answers.answer_or_wait(change, request, stored, wanted, now, addresses, keep_pending)
         return Decision(change, warnings=request.warnings)
+
+    def _take_volumes(
+        self,
+        caller: Caller,
+        active: Service | None,
+        wanted: Service,
+        target: Target,
+        revision: Revision,
+    ) -> list[VolumeOwner]:
+        """It reads the definitions, since a daemon's target lacks the volumes that it reads."""
+        if "dockerVolumeConfiguration" not in revision.text:
+            return []
+        owners = {**self.cluster.records(VolumeOwner), **self.volume_owners}
+        volumes = Volumes(self.cluster, self.cluster.services | self.services, owners)
+        demand = parse_definition(revision.text).demand
+        before = active.spec.target if active else None
+        if caller.is_bound:
+            earlier = self.definitions.named.get(before.definition) if before else None
+            return volumes.take(
+                caller, demand, parse_definition(earlier.text).demand if earlier else None
+            )
+        taken = volumes.reserve(demand.tied_volumes) if wanted.spec.daemon else []
+        if before and before.queue != target.queue:
+            taken += volumes.move(demand.written_volumes, before.queue, target.queue)
+        return taken
 
     def _all_services(self) -> Iterator[Service]:
         yield from (self.cluster.services | self.services).values()

@@ -1,4 +1,7 @@
-"""Refuses an address or an alias that another service, or an ELB listener, already has."""
+"""Refuses an address or an alias that another service, or an ELB listener, already has.
+
+Services of one team may share a host name by paths, or an alias by ports. Two teams may not.
+"""
 
 import hashlib
 import json
@@ -9,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage_core.errors import Invalid
+from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.claims import (
     LISTENER,
     AliasClaim,
@@ -20,8 +24,10 @@ from moorage_core.model.claims import (
 )
 from moorage_core.model.commit import Change, ClaimsVersion
 from moorage_core.model.load_balancing import Listener
-from moorage_core.model.record_kinds import kind_of
+from moorage_core.model.ownership import NameTaken
+from moorage_core.model.record_kinds import Record, kind_of
 from moorage_core.model.service import Service, ServiceState
+from moorage_core.model.team_records import owns_service
 
 MAX_PORTS = 64
 """Of all clusters together. Each costs a process on every ingress host."""
@@ -38,14 +44,18 @@ class Claims:
     """A change that adds a claim replaces it, and is stale if another has done so first."""
     ports: dict[Claimant, PortClaims] = field(default_factory=dict)
     aliases: dict[Claimant, AliasClaims] = field(default_factory=dict)
+    queues: dict[Claimant, str] = field(default_factory=dict)
+    """Read only for a bound caller, to whom a claimant that is not here is another team's."""
 
-    def check_listener(self, cluster: str, listener: Listener, change: Change) -> None:
+    def check_listener(
+        self, cluster: str, listener: Listener, change: Change, caller: Caller = UNBOUND
+    ) -> None:
         """For a change that gives a listener a new port. Raises `Invalid`."""
         claimant = Claimant.of(cluster, listener)
-        if conflict := self._port_conflict(claimant, PortClaim(listener.port, LISTENER)):
+        if conflict := self._port_conflict(claimant, PortClaim(listener.port, LISTENER), caller):
             raise Invalid(f"Port: {conflict}")
         self._check_port_count(claimant, claims_of(listener)[0], "Port")
-        self._require_unchanged(change, listener)
+        self.require_unchanged(change, listener)
 
     def check_service(
         self,
@@ -54,6 +64,7 @@ class Claims:
         wanted: Service,
         services: Iterable[Service],
         change: Change,
+        caller: Caller = UNBOUND,
     ) -> tuple[Service, tuple[str, ...]]:
         """Returns `wanted` as it may be stored, and warnings. Raises `Invalid`.
 
@@ -61,17 +72,17 @@ class Claims:
         """
         claimant, routing = Claimant.of(cluster, wanted), wanted.spec.target.routing
         if before is None:
-            self._check_name_is_free(claimant)
+            self._check_name_is_free(claimant, caller)
         had_ports, had_aliases = claims_of(before)
         ports, aliases = claims_of(wanted)
         new_ports, new_aliases = ports.keys() - had_ports, aliases.keys() - had_aliases
         if not (new_ports or new_aliases):
             return wanted, ()
 
-        names = _names_of_others(services, wanted) if new_aliases else {}
+        names = _names_of_others(services, wanted, caller) if new_aliases else {}
         conflicts: dict[PortClaim | AliasClaim, str | None] = {
-            **{each: self._port_conflict(claimant, each) for each in new_ports},
-            **{each: self._alias_conflict(claimant, each, names) for each in new_aliases},
+            **{each: self._port_conflict(claimant, each, caller) for each in new_ports},
+            **{each: self._alias_conflict(claimant, each, names, caller) for each in new_aliases},
         }
         for index, route in enumerate(routing.routes):
             if conflict := conflicts.get(PortClaim.of(route)):
@@ -80,7 +91,7 @@ class Claims:
             if conflict := conflicts.get(AliasClaim.of(alias)):
                 raise Invalid(f"{_CONNECT}.services[{index}]: {conflict}")
         self._check_port_count(claimant, ports, "ingress")
-        self._require_unchanged(change, wanted)
+        self.require_unchanged(change, wanted)
 
         lost = {claim: conflict for claim, conflict in conflicts.items() if conflict}
         warnings = sorted(
@@ -92,23 +103,44 @@ class Claims:
     def note(self, cluster: str, service: Service) -> None:
         claimant = Claimant.of(cluster, service)
         ports, aliases = claims_of(service)
+        self.queues[claimant] = service.spec.target.queue
         self.ports.pop(claimant, None)
         self.aliases.pop(claimant, None)
         self.ports |= {claimant: ports} if ports else {}
         self.aliases |= {claimant: aliases} if aliases else {}
 
-    def _require_unchanged(self, change: Change, record: Service | Listener) -> None:
+    def require_unchanged(self, change: Change, record: Record) -> None:
         """The next version is a hash, so that one of a batch holds only after those before it."""
         following = hashlib.sha256(self.version.encode() + msgspec.msgpack.encode(record))
         change.claims = ClaimsVersion(self.version, following.hexdigest()[:32])
         self.version = change.claims.after
 
-    def _port_conflict(self, claimant: Claimant, wanted: PortClaim) -> str | None:
+    def _port_conflict(self, claimant: Claimant, wanted: PortClaim, caller: Caller) -> str | None:
+        if caller.is_bound and self._is_another_teams(claimant, wanted, caller):
+            return f"{wanted.port if wanted.protocol == LISTENER else wanted} is not available"
         for other, claims in self.ports.items():
             for held, for_rollback in claims.items():
                 if (conflict := port_conflict(wanted, held)) and other != claimant:
                     return f"{conflict} {_in_words(other, claimant, for_rollback)}"
         return None
+
+    def _is_another_teams(self, claimant: Claimant, wanted: PortClaim, caller: Caller) -> bool:
+        """A team may add paths to a host that an administrator has put beside another's."""
+        own: list[PortClaim] = []
+        others: list[PortClaim] = []
+        for other, claims in self.ports.items():
+            (own if other == claimant or self._owns(caller, other) else others).extend(claims)
+        has_host = any((each.port, each.host) == (wanted.port, wanted.host) for each in own)
+        return any(
+            port_conflict(wanted, held)
+            # Any certificate on a port can answer for any host there.
+            or (wanted.protocol == "https" and wanted.port == held.port and not has_host)
+            or (_overlap(wanted, held) and (_covers(wanted.host, held.host) or not has_host))
+            for held in others
+        )
+
+    def _owns(self, caller: Caller, claimant: Claimant) -> bool:
+        return caller.owns(self.queues.get(claimant, ""))
 
     def _check_port_count(self, claimant: Claimant, wanted: PortClaims, field: str) -> None:
         in_use = {each.port for claims in self.ports.values() for each in claims}
@@ -121,25 +153,35 @@ class Claims:
                 f"and {len(in_use)} are in use. Services can share a port, by host or by path"
             )
 
-    def _aliases_of_others(self, claimant: Claimant) -> Iterator[tuple[AliasClaim, str]]:
+    def _aliases_of_others(
+        self, claimant: Claimant, caller: Caller
+    ) -> Iterator[tuple[AliasClaim, str]]:
+        """Each with its holder in words, or with "" if that is another team's."""
         for other, claims in self.aliases.items():
             if other != claimant and other.cluster == claimant.cluster:
                 for held, for_rollback in claims.items():
-                    yield held, _in_words(other, claimant, for_rollback)
+                    known = self._owns(caller, other)
+                    yield held, _in_words(other, claimant, for_rollback) if known else ""
 
     def _alias_conflict(
-        self, claimant: Claimant, wanted: AliasClaim, names: dict[str, str]
+        self, claimant: Claimant, wanted: AliasClaim, names: dict[str, str], caller: Caller
     ) -> str | None:
+        not_available = f"the name {wanted.name} is not available"
         if wanted.name in names:
-            return f"{wanted.name} is the name of service {names[wanted.name]}"
-        for held, holder in self._aliases_of_others(claimant):
+            service = names[wanted.name]
+            return f"{wanted.name} is the name of service {service}" if service else not_available
+        for held, holder in self._aliases_of_others(claimant, caller):
+            if held.name == wanted.name and not holder:
+                return not_available
             if held == wanted:
                 return f"the alias {wanted} already belongs to {holder}"
         return None
 
-    def _check_name_is_free(self, claimant: Claimant) -> None:
-        for held, holder in self._aliases_of_others(claimant):
+    def _check_name_is_free(self, claimant: Claimant, caller: Caller) -> None:
+        for held, holder in self._aliases_of_others(claimant, caller):
             if held.name == claimant.name.lower():
+                if not holder:
+                    raise NameTaken("serviceName", claimant.name)
                 raise Invalid(f"serviceName: {held.name} is already an alias of {holder}")
 
 
@@ -156,6 +198,16 @@ def port_conflict(wanted: PortClaim, held: PortClaim) -> str | None:
     return None
 
 
+def _overlap(one: PortClaim, other: PortClaim) -> bool:
+    """Whatever their paths. A host name is its team's on every port."""
+    comparable = one.port == other.port or bool(one.host and other.host)
+    return comparable and (_covers(one.host, other.host) or _covers(other.host, one.host))
+
+
+def _covers(pattern: str, host: str) -> bool:
+    return pattern in ("", host) or (pattern.startswith("*") and host.endswith(pattern[1:]))
+
+
 def _in_words(holder: Claimant, reader: Claimant, for_rollback: bool) -> str:
     if holder.table == kind_of(Listener).table:
         return "an ELB listener"
@@ -163,10 +215,13 @@ def _in_words(holder: Claimant, reader: Claimant, for_rollback: bool) -> str:
     return f"service {holder.name}{elsewhere}" + (_FOR_ROLLBACK if for_rollback else "")
 
 
-def _names_of_others(services: Iterable[Service], own: Service) -> dict[str, str]:
-    """By their names in DNS, without the cluster's domain."""
-    active = (each.name for each in services if each.state is ServiceState.ACTIVE)
-    return {name.lower(): name for name in active if name != own.name}
+def _names_of_others(services: Iterable[Service], own: Service, caller: Caller) -> dict[str, str]:
+    """By their names in DNS, without the cluster's domain. Another team's is given as ""."""
+    return {
+        each.name.lower(): each.name if owns_service(caller, each) else ""
+        for each in services
+        if each.state is ServiceState.ACTIVE and each.name != own.name
+    }
 
 
 def _without_in_last_good(service: Service, lost: set[PortClaim | AliasClaim]) -> Service:

@@ -71,7 +71,7 @@ def _of_group(
         )
     advanced = item.advanced_configuration or AdvancedConfiguration()
     either = {group.arn, advanced.alternate_target_group_arn}
-    if either.isdisjoint(resources.load_balancers_by_group):
+    if either.isdisjoint(resources.whole.load_balancers_by_group):
         raise Invalid(
             f"{field}: the target group {group.name} does not have an associated load balancer. "
             "Have a listener or a rule forward to it first"
@@ -197,7 +197,7 @@ def membership_warnings(
         found = _about_group(each, parse_definition(revision.text), resources)
         warnings += [f"loadBalancers: {warning}" for warning in found]
     for each in routing.registries:
-        if (registry := resources.registries.get(each.arn)) is None:
+        if (registry := resources.whole.registries.get(each.arn)) is None:
             warnings.append(
                 f"serviceRegistries: {each.arn} is gone, so the next release is refused"
             )
@@ -211,7 +211,7 @@ def membership_warnings(
 def _about_group(
     membership: Membership, definition: TaskDefinition, resources: AwsResources
 ) -> Iterator[str]:
-    if (group := resources.target_groups.get(membership.arn)) is None:
+    if (group := resources.whole.target_groups.get(membership.arn)) is None:
         yield f"{membership.arn} is gone, so the next release is refused"
         return
     if membership.is_alternate:

@@ -14,6 +14,7 @@ def choose(
     now: Instant,
     *,
     rolls_back: bool = False,
+    first_queue: str = "",
 ) -> tuple[Revision, bool]:
     """The revision, and whether it is new. An event that states none keeps the service's."""
     current = service.spec.target.definition if service else None
@@ -24,22 +25,30 @@ def choose(
         return _named(lookup, stated or current or "", current), False
     if registered := _with_same_content(lookup, stated, current):
         return registered, False
-    return next_revision(lookup, stated, now), True
+    return next_revision(lookup, stated, now, first_queue), True
 
 
-def next_revision(lookup: DefinitionLookup, definition: TaskDefinition, now: Instant) -> Revision:
+def next_revision(
+    lookup: DefinitionLookup, definition: TaskDefinition, now: Instant, first_queue: str = ""
+) -> Revision:
+    """`first_queue` owns the family if it is new. Only one revision can take the next number."""
     return Revision(
         family=definition.family,
         number=lookup.numbers[definition.family] + 1,
         digest=digest(definition),
         text=definition.model_dump_json(exclude_unset=True),
         registered_at=now,
+        queue=lookup.queues.get(definition.family, first_queue),
     )
+
+
+def not_registered(name: str) -> Invalid:
+    return Invalid(f"taskDefinition: {name} is not registered; give it inline")
 
 
 def _named(lookup: DefinitionLookup, name: str, current: str | None) -> Revision:
     if name not in lookup.named:
-        raise Invalid(f"taskDefinition: {name} is not registered; give it inline")
+        raise not_registered(name)
     # A service that already runs a deregistered revision may still be changed in other ways.
     if name in lookup.inactive and name != current:
         raise Invalid(f"taskDefinition: {name} is inactive")

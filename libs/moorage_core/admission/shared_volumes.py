@@ -6,9 +6,11 @@ import msgspec
 
 from moorage_core.errors import Invalid
 from moorage_core.model import volumes
+from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.resources import Demand
 from moorage_core.model.service import Service, ServiceState
+from moorage_core.model.team_records import owns_service
 from moorage_core.spec.task_definition import TaskDefinition
 
 
@@ -18,7 +20,7 @@ def demand_of(definition: TaskDefinition, *, daemon: bool) -> Demand:
     return msgspec.structs.replace(demand, tied_volumes=()) if daemon else demand
 
 
-def check(wanted: Service, services: Iterable[Service]) -> None:
+def check(wanted: Service, services: Iterable[Service], caller: Caller = UNBOUND) -> None:
     """Refuses a second writer, which would take the data over whenever the first stopped."""
     if not (written := _written_by(wanted)):
         return
@@ -29,8 +31,9 @@ def check(wanted: Service, services: Iterable[Service]) -> None:
         )
     for other in services:
         if other.name != wanted.name and (both := written & _written_by(other)):
+            writer = f"service {other.name}" if owns_service(caller, other) else "another service"
             raise Invalid(
-                f"taskDefinition.volumes: service {other.name} writes {volumes.named(sorted(both))}"
+                f"taskDefinition.volumes: {writer} writes {volumes.named(sorted(both))}"
                 ", and a name means the same volume throughout a cluster. Choose another name, or "
                 "mount it with readOnly"
             )

@@ -13,6 +13,7 @@ service_names, task_network, early_pulls
 load_balancing, cloud_map
                 what is made through the APIs of ELB and Cloud Map
 claims          the addresses and aliases that a service or a listener has to itself
+ownership       which queue owns a family, a secret, a shared volume or one of those resources
 commit          a `Change` asks the ledger for writes, and a `Commit` publishes them
 cluster         a cluster's records in memory, kept current by its commits
 events, account_changes

@@ -43,6 +43,11 @@ class DefinitionRetired(_Tagged, frozen=True):
     deregistered_at: Instant
 
 
+class FamilyHandedOver(_Tagged, frozen=True):
+    family: str
+    queue: str
+
+
 class TokenUsed(_Tagged, frozen=True):
     """A request's `clientToken`. Only its first use is stored."""
 
@@ -79,6 +84,7 @@ AccountChange = (
     | ClusterConfigured
     | TagsChanged
     | DefinitionRetired
+    | FamilyHandedOver
     | TokenUsed
     | RevisionNumbersSkipped
     | SecretWritten

@@ -256,6 +256,8 @@ class Assignment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, 
     stale_image: StaleImage = StaleImage.IF_UNREACHABLE
     existing_volumes: tuple[str, ...] = ()
     """The shared volumes that this instance is known to hold. None of them is created anew."""
+    team_volumes: tuple[str, ...] = ()
+    """Those that a team has named. One that the engine has for another purpose is refused."""
     volumes_unchecked: bool = False
     """It was admitted before placement knew of shared volumes, so it must not mount one."""
     secrets: dict[str, ContainerSecrets] | None = None

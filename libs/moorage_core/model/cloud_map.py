@@ -17,6 +17,8 @@ class Namespace(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     request_id: str = ""
     created_at: Instant = 0
     tags: dict[str, str] = {}
+    queue: str = ""
+    """Its owner. See `ownership`."""
 
     @property
     def id(self) -> str:
@@ -42,6 +44,8 @@ class Registry(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     request_id: str = ""
     created_at: Instant = 0
     tags: dict[str, str] = {}
+    queue: str = ""
+    """Its owner. See `ownership`."""
 
     @property
     def id(self) -> str:

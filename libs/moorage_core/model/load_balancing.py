@@ -19,6 +19,8 @@ class LoadBalancer(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True
     attributes: dict[str, str] = {}
     """Those that were set."""
     tags: dict[str, str] = {}
+    queue: str = ""
+    """Its owner, and that of its listeners and their rules. See `ownership`."""
 
 
 class HealthCheck(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -53,6 +55,8 @@ class TargetGroup(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     attributes: dict[str, str] = {}
     """Those that were set."""
     tags: dict[str, str] = {}
+    queue: str = ""
+    """Its owner. See `ownership`."""
 
     @property
     def deregistration_delay(self) -> int:

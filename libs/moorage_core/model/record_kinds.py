@@ -22,6 +22,7 @@ from moorage_core.model.group_version import GroupVersion
 from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
 from moorage_core.model.instance import Instance, RemainingResources
 from moorage_core.model.load_balancing import Listener, LoadBalancer, TargetGroup
+from moorage_core.model.ownership import VolumeOwner
 from moorage_core.model.queue import Tree, Usage
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
@@ -83,6 +84,7 @@ class Records(msgspec.Struct, frozen=True, kw_only=True):
     registries: Annotated[tuple[Registry, ...], Table()] = ()
     route_statuses: Annotated[tuple[RouteStatus, ...], Table(observed=True)] = ()
     unreachable_hosts: Annotated[tuple[UnreachableHost, ...], Table(observed=True)] = ()
+    volume_owners: Annotated[tuple[VolumeOwner, ...], Table(observed=True)] = ()
 
     def of(self, record_type: type[R]) -> tuple[R, ...]:
         records: tuple[R, ...] = getattr(self, kind_of(record_type).field)

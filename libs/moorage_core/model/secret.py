@@ -68,6 +68,8 @@ class Secret(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     deleted_at: Instant | None = None
     expires_at: Instant | None = None
     """Both are set while it is marked for deletion. Until it expires, it can be restored."""
+    queue: str = ""
+    """Its owner. See `ownership`."""
 
     @property
     def id(self) -> str:

@@ -27,7 +27,7 @@ SMALL_SERVICE_TASKS = 10
 """Services of up to this many tasks go first, so that a large deployment does not delay them."""
 
 
-class Revision(msgspec.Struct, frozen=True, kw_only=True):
+class Revision(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """One revision of a task definition. It never changes, so anyone may cache it."""
 
     family: str
@@ -36,6 +36,8 @@ class Revision(msgspec.Struct, frozen=True, kw_only=True):
     text: str
     """The definition, as JSON."""
     registered_at: Instant
+    queue: str = ""
+    """Its family's owner at that time. `TaskDefinitions.queues` gives the present one."""
 
     @property
     def name(self) -> str:
@@ -52,10 +54,13 @@ class DefinitionLookup(msgspec.Struct, kw_only=True):
     numbers: dict[str, int]
     """Each family's last revision number."""
     inactive: set[str]
+    queues: dict[str, str] = {}
+    """The owner of each of those families that exists."""
 
     def add(self, revision: Revision) -> None:
         self.named[revision.name] = self.named[revision.family] = revision
         self.by_digest[revision.digest], self.numbers[revision.family] = revision, revision.number
+        self.queues[revision.family] = revision.queue
 
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

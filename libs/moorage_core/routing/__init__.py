@@ -17,6 +17,7 @@ What is served:
   `listener_table` that of one of ELB's listeners.
 - `aws_resources`: what was made through the APIs of ELB and Cloud Map.
 - `names`: the DNS names of a service, and the tasks under each. `for_agents` is what agents get.
+- `team_names`: which of those names a credential that is bound to queues may take.
 - `subnets`: which addresses each host's awsvpc tasks get.
 
 How a rollout learns that it is served:

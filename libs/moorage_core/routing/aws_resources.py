@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from moorage_core.model.caller import Caller
 from moorage_core.model.cloud_map import Namespace, Registry
 from moorage_core.model.load_balancing import Listener, LoadBalancer, Rule, TargetGroup
 from moorage_core.model.record_kinds import Records, kind_of
@@ -14,6 +15,8 @@ KINDS = (
     kind_of(Registry),
 )
 
+Owned = LoadBalancer | TargetGroup | Namespace | Registry
+
 
 class AwsResources:
     def __init__(self, records: Records | None = None) -> None:
@@ -24,6 +27,28 @@ class AwsResources:
         self.target_groups = {each.arn: each for each in records.target_groups}
         self.namespaces = {each.arn: each for each in records.namespaces}
         self.registries = {each.arn: each for each in records.registries}
+        self.whole = self
+        """With every team's, even in the result of `seen_by`."""
+
+    def seen_by(self, caller: Caller) -> "AwsResources":
+        if not caller.is_bound:
+            return self
+        balancers = {arn: it for arn, it in self.load_balancers.items() if caller.owns(it.queue)}
+        own = Records(
+            load_balancers=tuple(balancers.values()),
+            listeners=tuple(it for it in self.listeners.values() if it.load_balancer in balancers),
+            target_groups=tuple(it for it in self.target_groups.values() if caller.owns(it.queue)),
+            namespaces=tuple(it for it in self.namespaces.values() if caller.owns(it.queue)),
+            registries=tuple(it for it in self.registries.values() if caller.owns(it.queue)),
+        )
+        seen = AwsResources(own)
+        seen.whole = self
+        return seen
+
+    @cached_property
+    def owned(self) -> dict[str, Owned]:
+        """Those that have a queue of their own."""
+        return {**self.load_balancers, **self.target_groups, **self.namespaces, **self.registries}
 
     def listeners_of(self, load_balancer: str) -> list[Listener]:
         return [each for each in self.listeners.values() if each.load_balancer == load_balancer]

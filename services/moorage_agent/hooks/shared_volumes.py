@@ -28,8 +28,12 @@ class SharedVolumesHook(Hook):
             await self._volumes.check_not_written(written)
         for volume in attempt.definition.mounted_volumes:
             if volume.is_shared and (stated := volume.docker_volume_configuration):
-                was_here = volume.name in attempt.assignment.existing_volumes
-                await self._volumes.provide(volume.name, stated, was_here=was_here)
+                order = attempt.assignment
+                was_here = volume.name in order.existing_volumes
+                cluster = order.cluster if volume.name in order.team_volumes else ""
+                await self._volumes.provide(
+                    volume.name, stated, was_here=was_here, for_team_of=cluster
+                )
 
     async def restore_task(self, attempt: Attempt) -> None:
         self._writers |= dict.fromkeys(attempt.definition.demand.written_volumes, attempt)

@@ -7,11 +7,17 @@ from msgspec.structs import replace
 from moorage_api.cloud_map import requests
 from moorage_api.errors import ApiError
 from moorage_api.request_checks import one_page
-from moorage_api.resource_calls import Call, check_limit, new_id
+from moorage_api.resource_calls import Call, check_limit, name_taken, new_id
 from moorage_core.ecs import Json, timestamp
 from moorage_core.errors import Invalid
+from moorage_core.model.claims import claims_of
 from moorage_core.model.cloud_map import Namespace
+from moorage_core.model.cluster import DEFAULT_CLUSTER
+from moorage_core.model.commit import Change
 from moorage_core.model.endpoint import DNS_TTL, DOMAIN
+from moorage_core.model.team_records import owns_service
+from moorage_core.routing import team_names
+from moorage_ledger.lookup import load_aws_resources
 
 MAX_NAMESPACES = 50
 
@@ -52,7 +58,7 @@ async def _create(call: Call, request: Json, *, has_dns: bool) -> Json:
                 return finished("create_namespace", stored.id)
             message = f"The namespace {name} exists"
             raise ApiError("NamespaceAlreadyExists", message, NamespaceId=stored.id)
-    count = len(call.stored.namespaces) + 1
+    count = len(call.stored.whole.namespaces) + 1
     check_limit(count, MAX_NAMESPACES, "ResourceLimitExceeded", "namespaces")
     namespace = Namespace(
         name=name,
@@ -65,8 +71,33 @@ async def _create(call: Call, request: Json, *, has_dns: bool) -> Json:
         created_at=call.backend.now(),
         tags=requests.tags_in(request),
     )
-    await call.commit(namespace)
+    change = await _claim_domain(call, namespace) if call.backend.caller.is_bound else None
+    await call.commit(namespace, change=change)
     return finished("create_namespace", namespace.id)
+
+
+async def _claim_domain(call: Call, namespace: Namespace) -> Change:
+    """A team's names are answered in every team's tasks, so they must hide no one else's."""
+    caller, name, change = call.backend.caller, namespace.name, Change()
+    ledger = call.backend.ledger.cluster(DEFAULT_CLUSTER)
+    # The version is read first, so the change is stale if a team has made one since.
+    (await ledger.claims(ports=False)).require_unchanged(change, namespace)
+    everyones = await load_aws_resources(ledger)
+    around = team_names.nearest_namespace(name, everyones.namespaces.values())
+    if not (team_names.is_private(name) or (around and caller.owns(around.queue))):
+        raise Invalid(
+            "Name: for a key that is bound to queues, must be a name of its own that ends in "
+            ".local or .internal. An administrator can make any other, and hand it over"
+        )
+    others = [each.name for each in everyones.namespaces.values() if not caller.owns(each.queue)]
+    others += (each.name for each in everyones.registries.values() if not caller.owns(each.queue))
+    for cluster in await call.clusters():
+        services = (each for each in cluster.services.values() if not owns_service(caller, each))
+        others += (alias.name for each in services for alias in claims_of(each)[1])
+    inside_another = around and not caller.owns(around.queue)
+    if inside_another or any(team_names.is_within(each, name) for each in others):
+        raise name_taken(Namespace, name)
+    return change
 
 
 async def update_private_dns_namespace(call: Call, request: Json) -> Json:
@@ -99,7 +130,7 @@ async def list_namespaces(call: Call, request: Json) -> Json:
 
 async def delete_namespace(call: Call, request: Json) -> Json:
     namespace = requests.namespace(call, request["Id"])
-    if _service_count(call, namespace):
+    if any(each.namespace == namespace.id for each in call.stored.whole.registries.values()):
         raise ApiError("ResourceInUse", f"The namespace {namespace.name} still has services")
     await call.commit(delete=[namespace])
     return finished("delete_namespace", namespace.id)

@@ -6,11 +6,12 @@ from moorage_api.cloud_map import requests
 from moorage_api.cloud_map.namespaces import finished
 from moorage_api.errors import ApiError
 from moorage_api.request_checks import one_page, refuse_unsupported
-from moorage_api.resource_calls import Call, check_limit, new_id
+from moorage_api.resource_calls import Call, check_limit, name_taken, new_id
 from moorage_core.ecs import Json, timestamp
 from moorage_core.errors import Invalid
 from moorage_core.model.cloud_map import Registry
 from moorage_core.model.endpoint import DOMAIN
+from moorage_core.routing.team_names import owns_name
 
 MAX_REGISTRIES = 1000
 
@@ -28,6 +29,8 @@ async def create_service(call: Call, request: Json) -> Json:
     name = requests.dns_name(f"{request['Name']}.{namespace.name}")
     if dns and name.endswith(f".{DOMAIN}"):
         raise Invalid(f"Name: {DOMAIN} is reserved for the names that every service has")
+    if not owns_name(call.backend.caller, name, call.stored.whole.namespaces.values()):
+        raise name_taken(Registry, name)
     request_id = request.get("CreatorRequestId", "")
     for stored in call.stored.registries.values():
         if stored.name == name:
@@ -36,7 +39,7 @@ async def create_service(call: Call, request: Json) -> Json:
             message = f"The service {name} exists"
             raise ApiError("ServiceAlreadyExists", message, ServiceId=stored.id)
     check_limit(
-        len(call.stored.registries) + 1, MAX_REGISTRIES, "ResourceLimitExceeded", "services"
+        len(call.stored.whole.registries) + 1, MAX_REGISTRIES, "ResourceLimitExceeded", "services"
     )
     custom = request.get("HealthCheckCustomConfig")
     registry = Registry(

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from moorage_api.elb import actions, attributes, requests
 from moorage_api.errors import ApiError
+from moorage_api.own_secrets import own_secrets
 from moorage_api.request_checks import refuse_unsupported
 from moorage_api.resource_calls import Call, check_limit
 from moorage_core.ecs import Json
@@ -38,7 +39,9 @@ async def create_listener(call: Call, request: Json) -> Json:
     stored = call.stored.listeners_by_port.get(wanted.port)
     if stored and _settings(stored) == _settings(wanted):
         return {"Listeners": [_describe(stored)]}
-    check_limit(len(call.stored.listeners) + 1, MAX_LISTENERS, "TooManyListeners", "listeners")
+    check_limit(
+        len(call.stored.whole.listeners) + 1, MAX_LISTENERS, "TooManyListeners", "listeners"
+    )
     await store(call, wanted)
     return {"Listeners": [_describe(wanted)]}
 
@@ -98,7 +101,7 @@ async def _certificates(call: Call, request: Json) -> tuple[str, ...]:
         except Invalid:
             reason = "must name a secret that has the chain and its key, since there is no ACM"
         else:
-            found = (await call.backend.ledger.secrets.select([reference]))[reference]
+            found = (await own_secrets(call.backend).select([reference]))[reference]
             if not isinstance(found, Unresolved):
                 continue
             reason = found.reason
@@ -111,9 +114,12 @@ async def _claim_port(call: Call, listener: Listener, change: Change) -> None:
     if other := call.stored.listeners_by_port.get(listener.port):
         message = f"Port: {listener.port} is taken by the listener {other.arn}"
         raise ApiError("DuplicateListener", message)
-    claims = await call.backend.ledger.cluster(DEFAULT_CLUSTER).claims()
+    ledger, caller = call.backend.ledger.cluster(DEFAULT_CLUSTER), call.backend.caller
+    claims = await ledger.claims()
+    if caller.is_bound:
+        claims.queues = await ledger.queues_of(claims.ports)
     try:
-        claims.check_listener(DEFAULT_CLUSTER, listener, change)
+        claims.check_listener(DEFAULT_CLUSTER, listener, change, caller)
     except Invalid as error:
         raise ApiError("DuplicateListener", str(error)) from None
 

@@ -36,7 +36,7 @@ async def create_load_balancer(call: Call, request: Json) -> Json:
             message = f"A load balancer named {name} exists, with other settings"
             raise ApiError("DuplicateLoadBalancerName", message)
     else:
-        count = len(call.stored.load_balancers) + 1
+        count = len(call.stored.whole.load_balancers) + 1
         check_limit(count, MAX_LOAD_BALANCERS, "TooManyLoadBalancers", "load balancers")
         await call.commit(wanted)
     return {"LoadBalancers": [_describe(call, stored or wanted, await _dns_name(call))]}

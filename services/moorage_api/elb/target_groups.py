@@ -72,7 +72,7 @@ async def create_target_group(call: Call, request: Json) -> Json:
             message = f"A target group named {name} exists, with other settings"
             raise ApiError("DuplicateTargetGroupName", message)
     else:
-        count = len(call.stored.target_groups) + 1
+        count = len(call.stored.whole.target_groups) + 1
         check_limit(count, MAX_TARGET_GROUPS, "TooManyTargetGroups", "target groups")
         await call.commit(wanted)
     return {"TargetGroups": _describe(call, [stored or wanted])}
@@ -135,7 +135,7 @@ async def describe_target_groups(call: Call, request: Json) -> Json:
 
 async def delete_target_group(call: Call, request: Json) -> Json:
     if group := call.stored.target_groups.get(request["TargetGroupArn"]):
-        if group.arn in call.stored.load_balancers_by_group:
+        if group.arn in call.stored.whole.load_balancers_by_group:
             raise ApiError("ResourceInUse", f"{group.arn} is in use by a listener or a rule")
         await call.refuse_if_joined(group.arn)
         await call.commit(delete=[group])

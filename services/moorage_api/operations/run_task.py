@@ -11,17 +11,23 @@ from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, invalid
 from moorage_api.operations import task_definitions
 from moorage_api.operations.tasks import describe_by_id
+from moorage_api.own_secrets import own_secrets
 from moorage_api.paging import at_most
 from moorage_api.tag_lists import read_tags
 from moorage_api.view import View
 from moorage_core import ecs
 from moorage_core.admission import queue_rules
+from moorage_core.admission.ownership import out_of_reach
+from moorage_core.admission.volume_owners import Volumes
 from moorage_core.ecs import Json
 from moorage_core.errors import Unavailable
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
-from moorage_core.model.commit import Verdict
+from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.lifecycle import WAITING, after
+from moorage_core.model.ownership import SecretScope, VolumeOwner
+from moorage_core.model.resources import Demand
+from moorage_core.model.service import Revision
 from moorage_core.model.task import Task
 from moorage_core.scheduler.cycle import schedule
 from moorage_core.scheduler.feasibility import (
@@ -42,6 +48,7 @@ from moorage_core.spec.field_use import Finding, findings
 from moorage_core.spec.fields import validate
 from moorage_core.spec.images import runtime_of
 from moorage_core.spec.overrides import check_overrides, overridden, zero_amounts
+from moorage_core.spec.secret_references import Found
 from moorage_core.spec.secret_uses import secret_uses
 from moorage_core.spec.secret_values import first_problem
 from moorage_core.spec.task_definition import parse_definition
@@ -130,7 +137,6 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
     warnings = _check_fields(request, revision.text)
     check_overrides(review(revision.text).usable, request.get("overrides", {}))
     definition = parse_definition(text := overridden(revision.text, overrides))
-    await _check_secrets(backend, text)
     tags = read_tags(request.get("tags", []))
     group = request.get("group") or f"family:{revision.family}"
     if group.startswith("service:") or len(group) > 255 + len("family:"):
@@ -148,6 +154,10 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
     instances = view.cluster.instances.values()
     capabilities = required_capabilities(text, instances)
     capabilities += _check_queue(backend.caller, view.whole.cluster, event, text)
+    await _check_secrets(backend, revision, event.queue, text)
+    rules = event.rules(definition)
+    if backend.caller.is_bound and definition.demand.tied_volumes:
+        await _take_volumes(backend, request, definition.demand)
     now = backend.now()
     return Task(
         id="",
@@ -164,7 +174,7 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
         exec_enabled=request.get("enableExecuteCommand", False),
         queue=event.queue,
         priority=event.priority,
-        rules=event.rules(definition),
+        rules=rules,
         overrides=overrides,
         warnings=warnings + capability_warnings(text, capabilities, instances),
         tags=json.dumps(tags) if tags else "",
@@ -199,11 +209,27 @@ def _check_fields(request: Json, definition: str) -> tuple[str, ...]:
     return (*reviewed.warnings, *(each.warning("accepted") for each in found))
 
 
-async def _check_secrets(backend: Backend, definition: str) -> None:
-    uses = secret_uses(definition)
-    readings = await backend.ledger.secrets.check({each.reference for each in uses})
+async def _check_secrets(backend: Backend, revision: Revision, queue: str, definition: str) -> None:
+    if not (uses := secret_uses(definition)):
+        return
+    owners = await backend.ledger.task_definitions.queues([revision])
+    scope = SecretScope(owners[revision.family], queue)
+    readings = await backend.ledger.secrets.for_tasks(scope).check({use.reference for use in uses})
+    missing = [each for each, reading in readings.items() if not isinstance(reading, Found)]
+    for reference, own in (await own_secrets(backend).select(missing)).items():
+        if isinstance(own, Found) and not scope.allows(own.secret.queue):
+            readings[reference] = out_of_reach(own.secret)
     if problem := first_problem(uses, readings):
         raise invalid(problem.reason) if problem.users_fault else Unavailable(problem.reason)
+
+
+async def _take_volumes(backend: Backend, request: Json, demand: Demand) -> None:
+    while True:
+        view = (await backend.view(request)).whole
+        volumes = Volumes(view.cluster, view.cluster.services, view.cluster.records(VolumeOwner))
+        if not (taken := volumes.take(backend.caller, demand)):
+            return
+        await view.commit([Change(records=[*taken])])
 
 
 async def _place(backend: Backend, view: View, tasks: list[Task]) -> list[Json]:

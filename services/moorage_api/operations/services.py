@@ -200,7 +200,6 @@ async def _describe(
     for revision in (await backend.ledger.task_definitions.revisions([target.definition])).values():
         warnings += definition_warnings(revision, target, cluster)
         if target.routing.target_groups or target.routing.registries:
-            warnings += membership_warnings(
-                service, revision, await load_aws_resources(view.ledger)
-            )
+            resources = (await load_aws_resources(view.ledger)).seen_by(backend.caller)
+            warnings += membership_warnings(service, revision, resources)
     return shape | {"events": events + service_history.warning_events(service, warnings)}

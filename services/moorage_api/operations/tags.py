@@ -38,12 +38,14 @@ async def _retag(backend: Backend, arn: str, edit: Callable[[Tags], Tags]) -> Ta
     if kind == "task":
         return await _retag_task(backend, cluster, name, checked)
     if kind == "task-definition":
-        arn = ecs.definition_arn((await task_definitions.find(backend, arn))[0].name)
-    else:
-        known = (await backend.view({"cluster": cluster})).cluster.instances
-        if kind != "cluster" and name not in known:
-            raise ApiError("ResourceNotFoundException", "The cluster has no such instance")
-        arn = ecs.cluster_arn(cluster) if kind == "cluster" else ecs.instance_arn(cluster, name)
+        revision, _ = await task_definitions.find(backend, arn)
+        [before] = await backend.ledger.account.tags([ecs.definition_arn(revision.name)])
+        await task_definitions.retag(backend, revision, before, after := checked(before))
+        return after
+    known = (await backend.view({"cluster": cluster})).cluster.instances
+    if kind != "cluster" and name not in known:
+        raise ApiError("ResourceNotFoundException", "The cluster has no such instance")
+    arn = ecs.cluster_arn(cluster) if kind == "cluster" else ecs.instance_arn(cluster, name)
     [before] = await backend.ledger.account.tags([arn])
     after = checked(before)
     await backend.ledger.account.retag(

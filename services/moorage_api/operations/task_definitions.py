@@ -2,15 +2,19 @@
 
 import json
 
+from msgspec.structs import replace
+
 from moorage_api.arns import missing, name_in
 from moorage_api.backend import Backend
 from moorage_api.errors import client_error, invalid
+from moorage_api.own_secrets import own_secrets
 from moorage_api.paging import Page, at_most
 from moorage_api.tag_lists import as_tag_list, read_tags
 from moorage_core import ecs
 from moorage_core.admission.revisions import next_revision
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid
+from moorage_core.model.ownership import QUEUE_TAG, NameTaken, SecretScope, first_queue, queue_after
 from moorage_core.model.service import Revision
 from moorage_core.spec.definition_checks import read_definition
 from moorage_core.spec.definition_review import review
@@ -18,6 +22,9 @@ from moorage_core.spec.deployment_event import DeploymentEvent
 from moorage_core.spec.extensions import pack_rules
 from moorage_core.spec.fields import validate
 from moorage_core.spec.known_fields import check_field_names, fields_of
+from moorage_core.spec.secret_references import Found
+from moorage_core.spec.secret_uses import references_in
+from moorage_core.spec.task_definition import parse_definition
 from moorage_ledger.task_definitions import RevisionStatus
 
 
@@ -25,7 +32,8 @@ async def find(backend: Backend, reference: str) -> tuple[Revision, bool]:
     """The revision that an ARN, "family:revision" or a family names, and whether it is ACTIVE."""
     name = name_in(reference)
     lookup = await backend.ledger.task_definitions.lookup([name])
-    if (revision := lookup.named.get(name)) is None:
+    revision = lookup.named.get(name)
+    if revision is None or not backend.caller.owns(lookup.queues[revision.family]):
         raise client_error(f"Unable to describe task definition: {name[:300]} is not registered")
     return revision, revision.name not in lookup.inactive
 
@@ -43,9 +51,41 @@ async def register_task_definition(backend: Backend, request: Json) -> Json:
         raise client_error(refusals[0])
     while True:
         lookup = await registry.lookup((), [definition.family])
-        if await registry.add(revision := next_revision(lookup, definition, backend.now()), tags):
+        revision = next_revision(lookup, definition, backend.now(), first_queue(backend.caller))
+        if not backend.caller.owns(revision.queue):
+            raise client_error(str(NameTaken("family", definition.family)))
+        queue = queue_after(backend.caller, revision.queue, {}, tags)
+        if hands_over := queue != revision.queue and definition.family in lookup.queues:
+            await _check_hand_over(backend, revision, queue)
+        if await registry.add(replace(revision, queue=queue), tags, hands_over=hands_over):
             break
     return {"taskDefinition": _describe(revision, RevisionStatus()), "tags": as_tag_list(tags)}
+
+
+async def retag(
+    backend: Backend, revision: Revision, before: dict[str, str], after: dict[str, str]
+) -> None:
+    """The tag `moorage:queue` on any revision hands over the whole family."""
+    registry = backend.ledger.task_definitions
+    put, remove = dict(after.items() - before.items()), before.keys() - after
+    owner = (await registry.queues([revision]))[revision.family]
+    if (queue := queue_after(backend.caller, owner, before, after)) == owner:
+        await backend.ledger.account.retag(ecs.definition_arn(revision.name), put, remove)
+    else:
+        await _check_hand_over(backend, revision, queue)
+        await registry.retag(revision, put, remove, queue)
+
+
+async def _check_hand_over(backend: Backend, revision: Revision, queue: str) -> None:
+    """Its tasks would no longer be given the secrets that stay behind."""
+    readings = await own_secrets(backend).select(references_in(parse_definition(revision.text)))
+    found = (each.secret for each in readings.values() if isinstance(each, Found))
+    behind = sorted({each.title for each in found if not SecretScope(queue).allows(each.queue)})
+    if queue and behind:
+        raise invalid(
+            f"The tag {QUEUE_TAG}: tasks of a family in {queue} are given only that queue's "
+            f"secrets, so first hand over: {', '.join(behind)}"
+        )
 
 
 async def describe_task_definition(backend: Backend, request: Json) -> Json:
@@ -72,7 +112,10 @@ async def delete_task_definitions(backend: Backend, request: Json) -> Json:
     registry, deleted, failures = backend.ledger.task_definitions, [], []
     for reference in at_most(request, "taskDefinitions", 10):
         name = name_in(reference)
-        if (revision := (await registry.revisions([name])).get(name)) is None:
+        revision = (await registry.revisions([name])).get(name)
+        if not (
+            revision and backend.caller.owns((await registry.queues([revision]))[revision.family])
+        ):
             failures.append(missing(reference))
         elif (status := await _status(backend, revision)).status == "ACTIVE":
             failures.append({"arn": reference, "reason": "It is still ACTIVE; deregister it first"})
@@ -86,15 +129,21 @@ async def list_task_definitions(backend: Backend, request: Json) -> Json:
     """Despite its name, ECS takes `familyPrefix` here as a whole family."""
     page, status = Page(request), request.get("status") or "ACTIVE"
     family, descending = request.get("familyPrefix", ""), request.get("sort") == "DESC"
-    found = await backend.ledger.task_definitions.names(
-        status, family, page.after, page.size + 1, descending
-    )
+    registry = backend.ledger.task_definitions
+    if backend.caller.is_bound:
+        own = [each for each in await registry.families_of(backend.caller) if family in ("", each)]
+        found = await registry.names_in(status, own, page.after, page.size + 1, descending)
+    else:
+        found = await registry.names(status, family, page.after, page.size + 1, descending)
     return {"taskDefinitionArns": list(map(ecs.definition_arn, page.of(found))), **page.more}
 
 
 async def list_task_definition_families(backend: Backend, request: Json) -> Json:
     page, wanted = Page(request), {"ACTIVE": True, "INACTIVE": False}.get(request.get("status", ""))
     families = await backend.ledger.task_definitions.families(request.get("familyPrefix", ""))
+    if backend.caller.is_bound:
+        own = await backend.ledger.task_definitions.families_of(backend.caller)
+        families = {name: families[name] for name in own if name in families}
     names = page.of_all(name for name, active in families.items() if wanted in (None, active))
     return {"families": names, **page.more}
 

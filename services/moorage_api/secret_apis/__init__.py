@@ -16,6 +16,7 @@ from moorage_api.request_checks import checked
 from moorage_api.secret_apis import parameters, secrets_manager
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid
+from moorage_core.model.ownership import NameTaken
 from moorage_ledger.account import AccessKey
 from moorage_ledger.encryption import KeyProblem
 from moorage_ledger.secret_store import StoreFull
@@ -28,6 +29,7 @@ class SecretApi:
     # Each API has its own names for these errors.
     invalid: str
     full: str
+    taken: str
     no_key: str
 
     async def answer(self, backend: Backend, key: AccessKey, name: str, data: Json) -> Json:
@@ -41,6 +43,8 @@ class SecretApi:
             reply = await getattr(self.operations, xform_name(name))(backend, request)
         except StoreFull as error:
             raise ApiError(self.full, str(error)) from None
+        except NameTaken as error:
+            raise ApiError(self.taken, str(error)) from None
         except Invalid as error:
             raise ApiError(self.invalid, str(error)) from None
         except KeyProblem as error:
@@ -54,6 +58,7 @@ BY_TARGET = {
         operations=parameters,
         invalid="ValidationException",
         full="ParameterLimitExceeded",
+        taken="ParameterAlreadyExists",
         no_key="InvalidKeyId",
     ),
     "secretsmanager": SecretApi(
@@ -61,6 +66,7 @@ BY_TARGET = {
         operations=secrets_manager,
         invalid="InvalidParameterException",
         full="LimitExceededException",
+        taken="ResourceExistsException",
         no_key="DecryptionFailure",
     ),
 }

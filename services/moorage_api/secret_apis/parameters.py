@@ -7,6 +7,7 @@ import re2
 
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError
+from moorage_api.own_secrets import own_secrets
 from moorage_api.request_checks import one_page, refuse_unsupported
 from moorage_api.secret_apis import requests
 from moorage_core.ecs import Json, timestamp
@@ -23,7 +24,7 @@ _NAME_RULE = "has up to 1,011 letters, digits and any of _.- with / between its 
 
 
 async def put_parameter(backend: Backend, request: Json) -> Json:
-    name, value, store = request["Name"].strip(), request["Value"], backend.ledger.secrets
+    name, value, store = request["Name"].strip(), request["Value"], own_secrets(backend)
     if not PARAMETER_NAME.fullmatch(name):
         raise Invalid(f"Name: a parameter's name {_NAME_RULE}")
     if "/" in name and not name.startswith("/"):
@@ -78,7 +79,7 @@ def _check_pattern(secret: Secret, value: str) -> None:
 
 async def get_parameter(backend: Backend, request: Json) -> Json:
     reference = _reference(request["Name"], "Name")
-    if (secret := await backend.ledger.secrets.describe(reference)) is None:
+    if (secret := await own_secrets(backend).describe(reference)) is None:
         raise _not_found(reference)
     if (version := reference.version_in(secret)) is None:
         raise ApiError("ParameterVersionNotFound", f"The {secret.title} has no such version")
@@ -87,7 +88,7 @@ async def get_parameter(backend: Backend, request: Json) -> Json:
 
 async def get_parameters(backend: Backend, request: Json) -> Json:
     references = {name: _reference(name, "Names") for name in sorted(request["Names"])}
-    results = await backend.ledger.secrets.select(references.values())
+    results = await own_secrets(backend).select(references.values())
     found, missing = [], []
     for name, reference in references.items():
         if isinstance(result := results[reference], Found):
@@ -120,14 +121,14 @@ async def describe_parameters(backend: Backend, request: Json) -> Json:
 
 async def delete_parameter(backend: Backend, request: Json) -> Json:
     reference = _whole(request["Name"], "Name")
-    if not await backend.ledger.secrets.delete(reference):
+    if not await own_secrets(backend).delete(reference):
         raise _not_found(reference)
     return {}
 
 
 async def delete_parameters(backend: Backend, request: Json) -> Json:
     references = {name: _whole(name, "Names") for name in request["Names"]}
-    deleted = [name for name, ref in references.items() if await backend.ledger.secrets.delete(ref)]
+    deleted = [name for name, ref in references.items() if await own_secrets(backend).delete(ref)]
     missing = [name for name in references if name not in deleted]
     return {"DeletedParameters": deleted, "InvalidParameters": missing}
 
@@ -156,7 +157,7 @@ async def _retag(backend: Backend, request: Json, edit: Callable[[Secret], Secre
             raise ApiError("InvalidResourceId", f"The {reference.title} does not exist")
         return edit(stored)
 
-    return await backend.ledger.secrets.write(reference, revise)
+    return await own_secrets(backend).write(reference, revise)
 
 
 def _reference(text: str, field: str) -> Reference:
@@ -201,7 +202,7 @@ def _described(found: Found) -> Json:
 async def _with_value(
     backend: Backend, request: Json, found: Found, reference: Reference | None = None
 ) -> Json:
-    store, described = backend.ledger.secrets, _described(found)
+    store, described = own_secrets(backend), _described(found)
     if request.get("WithDecryption") or described["Type"] != "SecureString":
         value = await store.value(found, backend.encryption_keys)
     else:
@@ -214,7 +215,7 @@ async def _matching(backend: Backend, request: Json, filters: list[Json]) -> dic
     tests = [_filter(each) for each in (*filters, *request.get("ParameterFilters", ()))]
     return {
         each.id: each
-        for each in await backend.ledger.secrets.all()
+        for each in await own_secrets(backend).all()
         if each.kind is SecretKind.PARAMETER and all(test(each) for test in tests)
     }
 

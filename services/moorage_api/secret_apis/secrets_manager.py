@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError
+from moorage_api.own_secrets import own_secrets
 from moorage_api.request_checks import one_page, refuse_unsupported
 from moorage_api.secret_apis import requests
 from moorage_core.ecs import Json, timestamp
@@ -28,7 +29,7 @@ async def create_secret(backend: Backend, request: Json) -> Json:
     refuse_unsupported(request, "AddReplicaRegions", "Type", "CrossAccountPrimaryARN")
     if not SECRET_NAME.fullmatch(name := request["Name"]):
         raise Invalid("Name: may have only letters, digits and any of /_+=.@-")
-    value, blank = _new_value(request), backend.ledger.secrets.blank(SecretKind.SECRET, name)
+    value, blank = _new_value(request), own_secrets(backend).blank(SecretKind.SECRET, name)
 
     def revise(stored: Secret | None) -> Secret:
         if stored is None:
@@ -93,7 +94,7 @@ async def delete_secret(backend: Backend, request: Json) -> Json:
     if request.get("ForceDeleteWithoutRecovery"):
         if "RecoveryWindowInDays" in request:
             raise Invalid("RecoveryWindowInDays: cannot be used with ForceDeleteWithoutRecovery")
-        gone = await backend.ledger.secrets.delete(reference)
+        gone = await own_secrets(backend).delete(reference)
         names = _names(gone) if gone else {"Name": reference.name}
         return names | {"DeletionDate": timestamp(now)}
     if (days := request.get("RecoveryWindowInDays", RECOVERY_DAYS[-1])) not in RECOVERY_DAYS:
@@ -106,7 +107,7 @@ async def delete_secret(backend: Backend, request: Json) -> Json:
             return secret
         return replace(secret, deleted_at=now, expires_at=after(now, days * 86_400))
 
-    secret = await backend.ledger.secrets.write(reference, revise)
+    secret = await own_secrets(backend).write(reference, revise)
     return _names(secret) | {"DeletionDate": timestamp(secret.expires_at or now)}
 
 
@@ -126,7 +127,7 @@ async def get_secret_value(backend: Backend, request: Json) -> Json:
     if version is None or (stage and stage not in version.stages):
         wanted = " with the stage ".join(filter(None, (version_id, stage))) or CURRENT
         raise _not_found(f"The {secret.title} has no version {wanted}")
-    value = await backend.ledger.secrets.value(Found(secret, version), backend.encryption_keys)
+    value = await own_secrets(backend).value(Found(secret, version), backend.encryption_keys)
     return _names(secret) | {
         "SecretBinary": base64.b64encode(value).decode() if version.binary else None,
         "SecretString": None if version.binary else value.decode(),
@@ -169,7 +170,7 @@ async def list_secrets(backend: Backend, request: Json) -> Json:
 
     listed = {
         position(each): each
-        for each in await backend.ledger.secrets.all()
+        for each in await own_secrets(backend).all()
         if each.kind is SecretKind.SECRET
         and (each.deleted_at is None or request.get("IncludePlannedDeletion"))
         and all(_matches(each, stated) for stated in request.get("Filters", ()))
@@ -218,7 +219,7 @@ def _new_value(request: Json) -> NewValue | None:
 
 async def _find(backend: Backend, request: Json) -> Secret:
     reference = _reference(request)
-    return _existing(reference, await backend.ledger.secrets.describe(reference))
+    return _existing(reference, await own_secrets(backend).describe(reference))
 
 
 async def _change(
@@ -237,7 +238,7 @@ async def _write(
     backend: Backend, reference: Reference, revise: Revise, value: NewValue | None = None
 ) -> Json:
     """A request may be repeated, but a version's value never changes."""
-    store = backend.ledger.secrets
+    store = own_secrets(backend)
     before = await store.describe(reference) if value else None
     if value and before and (earlier := before.version(value.id)):
         stored = await store.value(Found(before, earlier), backend.encryption_keys)

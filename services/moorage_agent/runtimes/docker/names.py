@@ -7,6 +7,8 @@ from moorage_agent.slug import slug
 from moorage_core.model.task import service_of
 
 INSTANCE_LABEL, ATTEMPT_LABEL = "moorage.instance", "moorage.claim"
+TEAM_VOLUME_LABEL = "moorage.team-volume"
+"""On a shared volume that was made for a team. Its value is the cluster."""
 NAMESPACES_PAUSE = "namespaces-pause"
 LONGEST_OWNER = 48
 

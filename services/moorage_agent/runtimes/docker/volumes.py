@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from moorage_agent.errors import CannotStart
 from moorage_agent.runtimes.docker.engine import Engine, Json, Refused, unless
 from moorage_agent.runtimes.docker.monitor import EngineMonitor
-from moorage_agent.runtimes.docker.names import ATTEMPT_LABEL
+from moorage_agent.runtimes.docker.names import ATTEMPT_LABEL, TEAM_VOLUME_LABEL
 from moorage_core.spec.volume_fields import DockerVolumeConfiguration, shared_volume_fault
 
 _creating: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -46,13 +46,21 @@ class SharedVolumes:
         self._engine, self._monitor = engine, monitor
 
     async def provide(
-        self, name: str, stated: DockerVolumeConfiguration, *, was_here: bool
+        self, name: str, stated: DockerVolumeConfiguration, *, was_here: bool, for_team_of: str = ""
     ) -> None:
-        """One that `was_here` is never created again: the task would start without its data."""
+        """One that `was_here` is never created again: the task would start without its data.
+
+        `for_team_of` is the cluster, if a team named it. It must then have been made for that.
+        """
+        labels = {TEAM_VOLUME_LABEL: for_team_of} if for_team_of else {}
         if fault := shared_volume_fault(name, stated):
             raise CannotStart(f"volume {name[:64]!r}: {fault}")
         async with self._monitor.while_up():
             if found := await self._engine.find(f"/volumes/{name}"):
+                if not labels.items() <= (found.get("Labels") or {}).items():
+                    raise CannotStart(
+                        f"The name of the shared volume {name} is not available on this host"
+                    )
                 _check_existing(name, stated, found)
             elif was_here:
                 raise CannotStart(
@@ -64,7 +72,7 @@ class SharedVolumes:
                     f"The shared volume {name} is not on this host, and autoprovision is not true"
                 )
             else:
-                await create_volume(self._engine, volume_request(name, stated, {}))
+                await create_volume(self._engine, volume_request(name, stated, labels))
 
     async def check_not_written(self, names: Collection[str]) -> None:
         """Another agent may share this engine, or have lost its state and left a task running."""
