@@ -99,6 +99,12 @@ async def test_a_shared_volume_outlives_tasks_agents_and_the_engine(
         reads = "touch /data/new 2>/dev/null || cat /data/file"
         assert await printed(gateway, reads, data, read_only=True) == "kept\n"
 
+        as_team = {"cluster": "default", "team_volumes": ("data", "own")}
+        assert "is not available" in await refusal(gateway, data, read_only=True, **as_team)
+        own = docker_volume("own", autoprovision=True)
+        assert await printed(gateway, "echo made", own, **as_team) == "made\n"
+        assert volumes_of(engine)["own"]["Labels"] == {"moorage.team-volume": "default"}
+
         await gateway.stop(writer)
         await gateway.reaches(writer, STOPPED)
         if isinstance(engine, Dockerd):

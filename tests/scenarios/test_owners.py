@@ -9,10 +9,12 @@ from botocore.exceptions import ClientError
 from moorage_agent_gateway.task_secrets import Need, secrets_for
 from moorage_controller.key_holder import KeyHolder
 from moorage_core.admission.volume_owners import team_volumes
+from moorage_core.model.account_changes import FamilyHandedOver
 from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.ownership import VolumeOwner
 from moorage_core.model.record_kinds import RecordVersion
+from moorage_core.recovery.account import PublishedAccount
 from moorage_core.spec.secret_references import Unresolved, parse_value_from
 from moorage_ledger.encryption import KeyFile
 from moorage_ledger.lookup import load_admission
@@ -21,6 +23,7 @@ from tests.support.admission import request
 from tests.support.api import api_without_kafka
 from tests.support.ecs import Ecs
 from tests.support.load_balancers import NOT_FOUND, balanced, forward, on_host
+from tests.support.recovery import reopen
 from tests.support.routed_specs import aliased, routed
 from tests.support.specs import definition, deletion, mounting, service
 
@@ -35,6 +38,7 @@ PASSWORD = parse_value_from("/password")
 async def keys(world, tmp_path):
     keys = KeyFile(tmp_path / "keys")
     keys.add_key()
+    await world.ledger.create_if_missing()
     await KeyHolder(world.ledger, "api", keys).report()
     return keys
 
@@ -330,12 +334,33 @@ async def test_a_volume_stays_its_teams_once_its_service_is_gone(world, api):
 
 
 async def test_run_task_takes_a_volume_and_an_administrators_is_not_free(world, api):
-    await api.lab().register(mounting("job", volume="scratch")["taskDefinition"])
-    assert (await api.lab().run_task(cluster=world.name, taskDefinition="job"))["tasks"]
-    assert "is not available" in await rejection(world, SHOP, mounting("web", volume="scratch"))
-
     assert await world.deploy(mounting()) == "completed"
     assert "is not available" in await rejection(world, SHOP, mounting("web", read_only=True))
     await world.deploy(deletion("db"))
     await world.commit(Change(delete=[RecordVersion.of(world.service("db"))]))
     assert "is not available" in await rejection(world, SHOP, mounting("web", read_only=True))
+
+    await api.lab().register(mounting("job", volume="scratch")["taskDefinition"])
+    assert (await api.lab().run_task(cluster=world.name, taskDefinition="job"))["tasks"]
+    assert "is not available" in await rejection(world, SHOP, mounting("web", volume="scratch"))
+
+
+async def test_owners_come_back_with_a_backup_and_with_lost_commits(world, api):
+    for event in mounting(), service("web", 1, **USES_PASSWORD):
+        await world.ledger.secrets.seen_by(SHOP).put(PASSWORD, "ours")
+        assert await rejection(world, SHOP, event) is None
+    backup, registry = await world.ledger.back_up(), world.ledger.task_definitions
+    [late] = await decide(world, LAB, service("late", 1))
+    handed_over = Change(account=[FamilyHandedOver("db", "root.lab")])
+    published = PublishedAccount()
+    async for outcome in world.cluster_ledger.commit([late.change, handed_over]):
+        published.add(outcome.commit)
+
+    await world.ledger.restore(backup)
+    await reopen(world.ledger)
+    assert await registry.families_of(SHOP) == ["db", "web"]
+    assert (await world.ledger.secrets.describe(PASSWORD)).queue == "root.shop"
+    assert "is not available" in await rejection(world, LAB, mounting("copy", read_only=True))
+
+    await world.follow(world.cluster_ledger.commit(list(published.changes())))
+    assert await registry.families_of(LAB) == ["db", "late"]

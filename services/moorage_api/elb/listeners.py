@@ -114,6 +114,8 @@ async def _claim_port(call: Call, listener: Listener, change: Change) -> None:
     if other := call.stored.listeners_by_port.get(listener.port):
         message = f"Port: {listener.port} is taken by the listener {other.arn}"
         raise ApiError("DuplicateListener", message)
+    if listener.port in call.stored.whole.listeners_by_port:
+        raise ApiError("DuplicateListener", f"Port: {listener.port} is not available")
     ledger, caller = call.backend.ledger.cluster(DEFAULT_CLUSTER), call.backend.caller
     claims = await ledger.claims()
     if caller.is_bound:
