@@ -207,7 +207,7 @@ class ClusterLedger:
         """For the services among them, in any cluster."""
         shared = self.task_definitions, self._seen, self._stopped_retention
         services = [each for each in claimants if each.table == kind_of(Service).table]
-        queues = {}
+        queues: dict[Claimant, str] = {}
         for cluster in {each.cluster for each in services}:
             names = {each.name for each in services if each.cluster == cluster}
             found = await ClusterLedger(self._redis, cluster, *shared).services(names)

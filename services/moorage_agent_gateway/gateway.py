@@ -186,7 +186,7 @@ class Gateway(Controller):
         now = self.replica.ledger.now()
         assignments: defaultdict[Session, list[Assignment]] = defaultdict(list)
         stops: defaultdict[Session, list[Stop]] = defaultdict(list)
-        with_secrets: list[tuple[Session, Assignment]] = []
+        with_secrets: list[tuple[Session, Assignment, Need]] = []
         for task in tasks:
             if (session := self.sessions.get(task.instance)) is None:
                 continue
