@@ -91,7 +91,6 @@ export MOORAGE_KAFKA_MECHANISM=PLAIN
 export MOORAGE_KAFKA_USERNAME=admin
 export MOORAGE_KAFKA_PASSWORD_FILE=$here/secrets/kafka/password
 export MOORAGE_GATEWAY_URL=https://$host:7400
-export MOORAGE_OPERATOR_TOKEN_FILE=$here/secrets/moorage/operator-token
 export MOORAGE_API_URL=https://$host:7300
 export MOORAGE_ACCESS_KEY_ID_FILE=$here/secrets/moorage/access-key-id
 export MOORAGE_SECRET_ACCESS_KEY_FILE=$here/secrets/moorage/secret-access-key

@@ -21,7 +21,7 @@ TIMEOUT_SECONDS = 30
 LONG_TIMEOUT_SECONDS = 130
 """For the operations to which the API gives two minutes."""
 _ECS = "AmazonEC2ContainerServiceV20141113"
-_REGION = "us-east-1"
+REGION = "us-east-1"
 """The API accepts any."""
 _PAUSES_WHEN_THROTTLED = (0.1, 0.3, 1, 3)
 
@@ -94,7 +94,7 @@ async def _post(
         "X-Amz-Target": operation if "." in operation else f"{_ECS}.{operation}",
     }
     signed = AWSRequest("POST", endpoints.api_url, headers, body)
-    SigV4Auth(Credentials(*endpoints.signing_key()), "ecs", _REGION).add_auth(signed)
+    SigV4Auth(Credentials(*endpoints.signing_key()), "ecs", REGION).add_auth(signed)
     trust = tls.trusting(endpoints.ca_file, endpoints.ca_certificate)
     limits = aiohttp.ClientTimeout(total=timeout, connect=3)
     async with (

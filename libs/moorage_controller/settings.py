@@ -32,15 +32,18 @@ SECRETS = (
     "secret_access_key",
 )
 MAX_SECRET_BYTES = 4096
+_WITH_A_KEY = (
+    "a key from `moorage keys create`, and with a viewer's or an operator's credential (issue one "
+    "of an earlier release again, with --replace)"
+)
 _SOURCES = {
-    "redis_url": "a viewer's or an operator's credential",
+    "redis_url": "the administrator's exports, or a service's credential",
     "kafka_bootstrap": "any credential but an agent's",
-    "gateway_url": "an operator's or an agent's credential",
-    "operator_token": "an operator's credential",
+    "gateway_url": "an agent's credential",
     "join_token": "an agent's credential",
-    "api_url": "an operator's credential",
-    "access_key_id": "a key from `moorage keys create`",
-    "secret_access_key": "a key from `moorage keys create`",
+    "api_url": _WITH_A_KEY,
+    "access_key_id": _WITH_A_KEY,
+    "secret_access_key": _WITH_A_KEY,
 }
 
 _LISTEN = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
@@ -162,7 +165,10 @@ class Endpoints(msgspec.Struct, frozen=True, kw_only=True):
         """
         path, stated = endpoints_file(home_dir()), _stated(os.environ)
         saved = json.loads(path.read_bytes()) if path.exists() else {}
-        if any(stated[name] != saved.get(name) for name in _IDENTIFYING & stated.keys()):
+        # An API's address alone may be a proxy's for this stack. With a key, it stands alone.
+        has_key = variable("access_key_id") in stated
+        identifying = _IDENTIFYING | ({variable("api_url")} if has_key else set())
+        if any(stated[name] != saved.get(name) for name in identifying & stated.keys()):
             saved = {}
         return cls.from_env(saved | stated)
 

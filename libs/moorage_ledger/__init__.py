@@ -7,7 +7,7 @@ scripts, wire     run the two scripts that make every commit, and encode their r
 lua/              reserve.lua reserves capacity for tasks; commit.lua makes every other change
 task_definitions, account, credentials
                   what all clusters share
-secret_store, encryption, current_key, key_rotation
+secret_store, encryption, current_key, key_rotation, reencryption
                   secrets, and the keys that encrypt them
 quota_inbox       clients' requests to the quota service, and its answers
 proxies           the ingress hosts' notes of what their proxies serve

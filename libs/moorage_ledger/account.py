@@ -1,6 +1,7 @@
 """What only the API uses: access keys, dashboard logins, tags, client tokens, cluster settings."""
 
 import base64
+import hashlib
 import json
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -39,6 +40,16 @@ class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
     created_at: Instant = 0
     encrypted_secret: str = ""
     """As base64, since a script parses this record, and Lua cannot read msgpack's binary type."""
+    manages_keys: bool = False
+    of_credential: bool = False
+    """Whether it was issued as part of the credential that has its name."""
+    bound_secret: str = ""
+    """Only in a stored record: see `record`."""
+
+    @classmethod
+    def read(cls, record: bytes) -> "AccessKey":
+        key = msgspec.msgpack.decode(record, type=cls)
+        return msgspec.structs.replace(key, secret=key.secret or key.bound_secret, bound_secret="")
 
     @property
     def caller(self) -> Caller:
@@ -55,11 +66,13 @@ class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, secret=secret, encrypted_secret="")
 
     def record(self) -> bytes:
-        """An empty secret is left out. An api service of an earlier release, if one were still
-        running, would accept any request that was signed with it. It cannot read this record."""
+        """An api service of an earlier release cannot read a record that lacks `secret`.
+
+        If one were still running, it would accept an empty secret, and would ignore `queues`.
+        """
         fields = msgspec.structs.asdict(self)
-        if not self.secret:
-            del fields["secret"]
+        if self.queues or not self.secret:
+            fields["bound_secret"] = fields.pop("secret")
         return msgspec.msgpack.encode(fields)
 
     def is_under(self, key: PublicKey) -> bool:
@@ -68,6 +81,11 @@ class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def _context(self) -> str:
         return f"access key:{self.id}"
+
+
+def credential_key_id(name: str) -> str:
+    """It follows from the name, so a credential has one key however often it is replaced."""
+    return f"MOOR{hashlib.sha256(name.encode()).hexdigest()[:16].upper()}"
 
 
 async def revoke(redis: Connection, table: str, name: str) -> bool:
@@ -92,16 +110,19 @@ class Account:
             queues=tuple(queues),
             created_at=self._redis.now(),
         )
+        await self.put_key(key)
+        return key
+
+    async def put_key(self, key: AccessKey) -> None:
         stored = key  # In an installation that has no encryption key, it stays in clear.
         if await self._current_key.get():
             stored = key.encrypted(await self._current_key.for_writing())
         await self._redis.call("HSET", ACCESS_KEYS, key.id, stored.record())
-        return key
 
     async def encrypt_key(self, key_id: str, under: PublicKey, keys: KeyFile) -> bool:
         """False if its secret is under that encryption key already, or it has been revoked."""
         blob = await self._redis.call("HGET", ACCESS_KEYS, key_id)
-        if not blob or (key := msgspec.msgpack.decode(blob, type=AccessKey)).is_under(under):
+        if not blob or (key := AccessKey.read(blob)).is_under(under):
             return False
         record = key.decrypted(keys).encrypted(under).record()
         replaced, *_ = await self._redis.at_once(
@@ -129,11 +150,11 @@ class Account:
 
     async def key(self, key_id: str) -> AccessKey | None:
         blob = await self._redis.call("HGET", ACCESS_KEYS, key_id)
-        return msgspec.msgpack.decode(blob, type=AccessKey) if blob else None
+        return AccessKey.read(blob) if blob else None
 
     async def keys(self) -> list[AccessKey]:
         blobs = await self._redis.call("HVALS", ACCESS_KEYS)
-        keys = (msgspec.msgpack.decode(blob, type=AccessKey) for blob in blobs)
+        keys = (AccessKey.read(blob) for blob in blobs)
         return sorted(keys, key=lambda key: key.created_at)
 
     async def revoke_key(self, key_id: str) -> bool:

@@ -1,4 +1,4 @@
-"""The record of issued credentials. It holds no password, and of a token only the hash."""
+"""The record of issued credentials. It has no password, and of a token only the hash."""
 
 import hashlib
 from collections.abc import Iterable
@@ -24,6 +24,17 @@ class Credential(msgspec.Struct, frozen=True, kw_only=True):
     """Of the token that it presents to the gateway. Empty if its kind has none."""
     topics_id: int = 0
     """Set while its own topics exist. A name that is issued again gets another id."""
+    has_key: bool = False
+    """Whether an access key is part of it."""
+
+    @property
+    def lacks_key(self) -> bool:
+        """An earlier release gave a viewer or an operator a user in Redis, and no access key."""
+        return self.kind in (Kind.VIEWER, Kind.OPERATOR) and not self.has_key
+
+    @property
+    def has_redis_user(self) -> bool:
+        return self.kind is Kind.SERVICE or self.lacks_key
 
     @property
     def caller(self) -> Caller:

@@ -1,6 +1,6 @@
 """The quota service's inbox: the requests that wait for it, and its answers.
 
-It is in Redis, not Kafka, so that changing a quota needs only an operator's Redis credential.
+It is in Redis, not Kafka, so that a quota can be changed while Kafka is down.
 
 A request leaves the inbox exactly once. Either the service's commit removes it, in the same atomic
 step that applies it and stores the answer, or its client withdraws it.

@@ -18,7 +18,6 @@ from moorage_controller.settings import (
     variable,
     with_login,
 )
-from moorage_core.model.credential_kinds import Kind
 from moorage_ledger.current_key import DECRYPTING_SERVICES
 from moorage_ledger.encryption import KeyFile
 from moorage_stack import software
@@ -209,7 +208,7 @@ def _for_services(home: Home, servers: list[Server], endpoints: Endpoints) -> En
     changes = {"join_token": ""}
     for server in servers:
         if isinstance(server, RedisServer):
-            server.users[builtin_users.SERVICES] = definition(password, rights.REDIS[Kind.SERVICE])
+            server.users[builtin_users.SERVICES] = definition(password, rights.REDIS)
             changes["redis_url"] = with_login(server.url, builtin_users.SERVICES, password)
         elif isinstance(server, KafkaServer):
             server.users[builtin_users.SERVICES] = password

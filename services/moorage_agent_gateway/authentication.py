@@ -1,4 +1,4 @@
-"""Authenticates agents and operators."""
+"""Authenticates agents, and the services that ask about them."""
 
 import hmac
 import logging
@@ -24,16 +24,15 @@ RETRY_AFTER_GAP_SECONDS = 86_400
 
 
 class Authenticator:
-    """It accepts the tokens in the service's settings, and those that have been issued."""
+    """It accepts the tokens in the service's settings, and the join tokens that were issued."""
 
     def __init__(self, replica: Replica, watch: Watch[Gateway]) -> None:
         self._replica = replica
         self._watch = watch
 
     async def check_operator(self, request: web.Request) -> None:
-        if not await self._has_token(
-            request, self._replica.endpoints.operator_token, Kind.OPERATOR
-        ):
+        """Only the api service and the gateway's other replicas have this token."""
+        if not _matches(_offered(request), self._replica.endpoints.operator_token):
             raise web.HTTPUnauthorized(text="The gateway refused the operator token")
 
     async def check_agent(self, request: web.Request) -> Callable[[Hello], bool]:
@@ -43,7 +42,7 @@ class Authenticator:
         disconnects no host.
         """
         cluster, key = (request.headers.get(name, "") for name in (CLUSTER_HEADER, KEY_HEADER))
-        if await self._has_token(request, self._join_token(), Kind.AGENT):
+        if await self._has_join_token(request):
             return lambda hello: True
         if key.isascii() and await self._has_joined(cluster, instance_id(key)):
             return lambda hello: (hello.cluster, hello.key) == (cluster, key)
@@ -69,14 +68,11 @@ class Authenticator:
                 return ""
         return self._replica.endpoints.join_token
 
-    async def _has_token(self, request: web.Request, own: str, kind: Kind) -> bool:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        offered = JoinToken.parse(token).secret.encode(errors="replace")
-        if scheme != "Bearer" or not offered:
+    async def _has_join_token(self, request: web.Request) -> bool:
+        if not (offered := _offered(request)):
             return False
-        if hmac.compare_digest(offered, JoinToken.parse(own).secret.encode()):
-            return True
-        return await self._replica.ledger.credentials.accepts(kind, offered)
+        issued = self._replica.ledger.credentials
+        return _matches(offered, self._join_token()) or await issued.accepts(Kind.AGENT, offered)
 
     async def _has_joined(self, cluster: str, instance: str) -> bool:
         """An agent that is refused stops its tasks, so the cache is brought up to date first."""
@@ -86,3 +82,12 @@ class Authenticator:
         await gateway.catch_up(await gateway.ledger.sequence())
         known = gateway.cluster.instances.get(instance)
         return known is not None and not known.deregistered
+
+
+def _offered(request: web.Request) -> bytes:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return JoinToken.parse(token).secret.encode(errors="replace") if scheme == "Bearer" else b""
+
+
+def _matches(offered: bytes, own: str) -> bool:
+    return bool(offered) and hmac.compare_digest(offered, JoinToken.parse(own).secret.encode())

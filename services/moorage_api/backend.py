@@ -36,7 +36,9 @@ class Backend:
         self.encryption_keys = replica.encryption_keys
         self.endpoints = endpoints = replica.endpoints
         self._own_key = AccessKey(
-            id=endpoints.require("access_key_id"), secret=endpoints.require("secret_access_key")
+            id=endpoints.require("access_key_id"),
+            secret=endpoints.require("secret_access_key"),
+            manages_keys=True,
         )
         self.caller = UNBOUND
         self.reading_threads, self.planning_threads = Threads(4), Threads(2)

@@ -36,6 +36,7 @@ from moorage_core.ecs import Json
 from moorage_core.errors import Invalid, Unavailable
 from moorage_core.spec.decoding import MAX_EVENT_BYTES, check_plain, decode_event
 from moorage_ledger.account import AccessKey
+from moorage_ledger.encryption import KeyProblem
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ class Dispatcher:
                 if is_form:
                     return await self._answer_form(request, request_id)
                 return msgspec.json.encode(await self._answer(request))
-        except Invalid as error:
+        except (Invalid, KeyProblem) as error:
             raise invalid(str(error).encode(errors="replace").decode()) from None
         except (Unavailable, TimeoutError) as error:
             raise ApiError("ServiceUnavailableException", str(error), 503) from None

@@ -20,7 +20,12 @@ T = TypeVar("T")
 
 DEADLINE_SECONDS = 20
 LONG_DEADLINE_SECONDS = 120
-LONG_OPERATIONS = ("Moorage.PlanDeployments", "Moorage.ApplyQuota")
+LONG_OPERATIONS = (
+    "Moorage.PlanDeployments",
+    "Moorage.ApplyQuota",
+    "Moorage.Audit",
+    "Moorage.EncryptAgain",
+)
 _CHECK_CLIENT_SECONDS = 0.1
 
 

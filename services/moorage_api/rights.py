@@ -22,9 +22,11 @@ class Right(Enum):
     """A key has it unless it is read-only."""
     ADMINISTER = "administer"
     """For a change to what all teams share. A key has it unless it is read-only or bound."""
+    MANAGE_KEYS = "manage-keys"
+    """Only the api service's own key has it, and that of an operator who is not bound."""
 
 
-READ, READ_ALL, READ_SECRETS, WRITE, ADMINISTER = Right
+READ, READ_ALL, READ_SECRETS, WRITE, ADMINISTER, MANAGE_KEYS = Right
 
 _ECS = {
     "CreateCluster": ADMINISTER,
@@ -176,6 +178,19 @@ _MOORAGE = {
     "PlanDeployments": READ,
     "GetQueues": READ,
     "ApplyQuota": ADMINISTER,
+    "DrainInstances": ADMINISTER,
+    "GetDrainProgress": READ_ALL,
+    "TieVolume": ADMINISTER,
+    "Audit": ADMINISTER,
+    "PutSecret": WRITE,
+    "RemoveSecret": WRITE,
+    "GetSecretList": READ,
+    "CreateAccessKey": MANAGE_KEYS,
+    "ListAccessKeys": MANAGE_KEYS,
+    "RevokeAccessKey": MANAGE_KEYS,
+    "GetEncryptionKey": MANAGE_KEYS,
+    "ChangeEncryptionKey": MANAGE_KEYS,
+    "EncryptAgain": MANAGE_KEYS,
 }
 
 _STREAMS = {"exec": WRITE}
@@ -236,6 +251,8 @@ def why_not(key: AccessKey, right: Right) -> str:
         return "is read-only"
     if key.queues and right not in (READ, READ_SECRETS, WRITE):
         return _is_bound(key.queues)
+    if right is MANAGE_KEYS and not key.manages_keys:
+        return "is neither an operator's nor the one that `moorage env` prints"
     return ""
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage import Client
-from moorage_cli.commands.drain import host_path_warnings
+from moorage_api.extensions.drain import host_path_warnings
 from moorage_core.explain import Situation, explain_task
 from moorage_core.model.lifecycle import STOPPED, WAITING, Fault
 from moorage_core.model.service import CRASH_LOOP_ATTEMPTS

@@ -7,7 +7,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from moorage_cli.commands.volumes import set_tie
+from moorage_api.extensions.volumes import set_tie
 from moorage_core.errors import Invalid
 from moorage_core.explain import Situation, explain_service, explain_task
 from moorage_core.explain.of_drain import data_warning

@@ -6,9 +6,9 @@ import json
 import random
 
 from moorage_api.errors import ApiError
+from moorage_api.extensions.drain import set_draining
 from moorage_api.extensions.quota_request import request_change
 from moorage_api.operations import clusters, run_task, services, task_definitions, tasks
-from moorage_cli.commands.drain import set_draining
 from moorage_controller.kafka import DEPLOYMENTS
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.strategy import Stage

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from moorage_agent_gateway import reports
 from moorage_agent_gateway.instance_change import InstanceChange
-from moorage_cli.commands.drain import set_draining
+from moorage_api.extensions.drain import set_draining
 from moorage_core.admission.request import read_request
 from moorage_core.model.agent_protocol import Report
 from moorage_core.model.caller import UNBOUND

@@ -1,9 +1,8 @@
-"""`moorage credentials`: issues and revokes credentials for Kafka, Redis and the gateway."""
+"""`moorage credentials`: issues and revokes credentials."""
 
-import shlex
 from pathlib import Path
 
-from moorage_cli import terminal
+from moorage_cli import exports, terminal
 from moorage_cli.options.shared import run
 from moorage_controller.home import home_dir
 from moorage_controller.settings import Endpoints, read_secret
@@ -34,12 +33,15 @@ def issue_credential(
     issuing.check_binding(kind, queues)
     admin = _administrator()
     run(issuing.wait_for_servers(admin, kind, wait))
-    variables = run(issuing.issue(admin, kind, name, password, replace, _warn, queues)).as_env()
+    held = run(issuing.issue(admin, kind, name, password, replace, _warn, queues))
+    variables = held.as_env() | (exports.for_aws_tools(held) if held.access_key_id else {})
     if as_json:
         terminal.json_document(variables)
     elif env_file or not password_file:
-        for variable, value in variables.items():
-            print(f"{'' if env_file else 'export '}{variable}={shlex.quote(value)}")
+        exports.print_variables(variables, export=not env_file)
+        exports.mention_files(variables)
+    elif held.access_key_id:
+        terminal.say_to_stderr(f"Its access key is {held.access_key_id}, with the same secret.")
 
 
 def print_credentials(as_json: bool) -> None:
@@ -48,6 +50,10 @@ def print_credentials(as_json: bool) -> None:
             return await ledger.credentials.all()
 
     issued = run(read()).values()
+    for each in issued:
+        if each.lacks_key:
+            again = f"moorage credentials issue {each.kind} {each.name} --replace"
+            _warn(f"{each.name} has a Redis login, and not the key that commands need: `{again}`")
     rows = [(each.name, each.kind, timestamp(each.issued_at), each.queues) for each in issued]
     if as_json:
         fields = "name", "kind", "issuedAt", "queues"

@@ -1,40 +1,31 @@
 """`moorage secret`: stores, lists and deletes secrets, and rotates their encryption key."""
 
 import os
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
+
+import msgspec
 
 from moorage_cli import terminal
-from moorage_cli.ledger_access import open_ledger, refuse_if_empty
 from moorage_cli.options.shared import run
 from moorage_cli.secret_values import read_value
+from moorage_controller.api_client import LONG_TIMEOUT_SECONDS, call
 from moorage_controller.home import home_dir
-from moorage_core.ecs import timestamp
-from moorage_core.ecs.secret_arns import secret_arn
-from moorage_core.errors import Invalid, MoorageError, did_you_mean
-from moorage_core.model.secret import Secret, SecretKind
+from moorage_controller.settings import Endpoints
+from moorage_core.ecs import Json
+from moorage_core.errors import MoorageError
+from moorage_core.model.secret import PublicKey, SecretKind
 from moorage_core.spec.environment_file import lines_meant_for_a_shell
-from moorage_core.spec.secret_references import Reference, parse_environment_file, parse_value_from
-from moorage_ledger import Ledger, key_rotation
+from moorage_core.spec.secret_names import whole_secret
 from moorage_ledger.encryption import VARIABLE, KeyFile, KeyId
+from moorage_ledger.key_rotation import Rotation, rotate
 from moorage_stack.files import locked
 from moorage_stack.home import Home
 
-T = TypeVar("T")
-
-SERVICES_TAKE_UP_A_KEY_WITHIN = 8
-"""Seconds. It outlasts the lease of a replica that was killed."""
-
 
 def set_secret(name: str, file: Path | None, exact: bool, as_json: bool) -> None:
-    reference = _whole_secret(name)
+    reference = whole_secret(name)
     value = read_value(file, terminal.printable(reference.name), exact=exact)
-
-    async def put(ledger: Ledger) -> Secret:
-        return await ledger.secrets.put(await _meant(ledger, name, reference), value)
-
-    secret = _with_ledger(put)
+    reply = run(call(Endpoints.discover(), "Moorage.PutSecret", {"name": name, "value": value}))
     if reference.kind is SecretKind.FILE and (lines := lines_meant_for_a_shell(value)):
         terminal.say_to_stderr(
             "Warning: as on ECS, a task gets quotes, spaces, `export`, `${...}` and trailing "
@@ -43,41 +34,32 @@ def set_secret(name: str, file: Path | None, exact: bool, as_json: bool) -> None
     if not exact and value != value.strip(" \t") and "\n" not in value:
         terminal.say_to_stderr("Warning: the value begins or ends with a space, which was kept.")
     if as_json:
-        terminal.json_document(_describe(secret))
+        terminal.json_document(reply["secret"])
     else:
-        terminal.say(f"Stored version {secret.versions[-1].number} of {secret.title}.")
+        terminal.say(f"Stored version {reply['secret']['version']} of {reply['title']}.")
 
 
 def print_secrets(as_json: bool) -> None:
-    secrets = _with_ledger(lambda ledger: ledger.secrets.all())
+    items = run(call(Endpoints.discover(), "Moorage.GetSecretList", {}))["items"]
     if as_json:
-        terminal.json_document([_describe(each) for each in secrets])
+        terminal.json_document([each["secret"] for each in items])
     else:
-        rows = [(_name(each), timestamp(each.changed_at), _state(each)) for each in secrets]
+        rows = [(i["valueFrom"], i["secret"]["changedAt"], _state(i["secret"])) for i in items]
         terminal.table(("NAME", "CHANGED", "VERSION"), rows)
 
 
 def delete_secret(name: str) -> None:
-    reference = _whole_secret(name)
-
-    async def delete(ledger: Ledger) -> Secret:
-        if (deleted := await ledger.secrets.delete(await _meant(ledger, name, reference))) is None:
-            hint = did_you_mean(name, map(_name, await ledger.secrets.all()))
-            raise Invalid(f"There is no {reference.title}{hint}")
-        return deleted
-
-    terminal.say(f"Deleted {_with_ledger(delete).title}.")
+    whole_secret(name)
+    reply = run(call(Endpoints.discover(), "Moorage.RemoveSecret", {"name": name}))
+    terminal.say(f"Deleted {reply['title']}.")
 
 
 def rotate_key(lost: bool) -> None:
     path = Path(os.environ.get(VARIABLE) or Home(home_dir()).encryption_keys)
-    keys, patience = KeyFile(path), SERVICES_TAKE_UP_A_KEY_WITHIN
     try:
         # Two rotations at once could each add a key, and the file would keep only one.
         with locked(path.with_name(f".{path.name}.lock")):
-            done = _with_ledger(
-                lambda ledger: key_rotation.rotate(ledger, keys, lost=lost, patience=patience)
-            )
+            done = run(rotate(_ThroughApi(Endpoints.discover()), KeyFile(path), lost=lost))
     except OSError as error:
         raise MoorageError(
             f"Cannot change {path}: {error.strerror}. Run this where the key file is, as its "
@@ -92,52 +74,25 @@ def rotate_key(lost: bool) -> None:
         raise MoorageError(f"These cannot be decrypted, so set or create them again: {names}")
 
 
-def _whole_secret(name: str) -> Reference:
-    if name.startswith("s3://"):
-        name = f"arn:aws:s3:::{name.removeprefix('s3://')}"
-    try:
-        reference = parse_environment_file(name) if ":s3:" in name[:24] else parse_value_from(name)
-    except Invalid as error:
-        raise Invalid(f"NAME: {error}") from None
-    if reference != Reference(reference.kind, reference.name):
-        raise Invalid(f"NAME: must end with {reference.name}, without a JSON key or a version")
-    return reference
+class _ThroughApi:
+    """The steps of a rotation that change the ledger. Only a key's public half is sent."""
+
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._endpoints = endpoints
+
+    async def current(self) -> PublicKey:
+        return msgspec.convert(await self._call("GetEncryptionKey", {}), PublicKey)
+
+    async def change_to(self, key: PublicKey) -> None:
+        await self._call("ChangeEncryptionKey", msgspec.to_builtins(key))
+
+    async def encrypt_all(self) -> Rotation:
+        return msgspec.convert(await self._call("EncryptAgain", {}), Rotation)
+
+    async def _call(self, name: str, request: Json) -> Json:
+        return await call(self._endpoints, f"Moorage.{name}", request, timeout=LONG_TIMEOUT_SECONDS)
 
 
-async def _meant(ledger: Ledger, name: str, reference: Reference) -> Reference:
-    """A bare name is a parameter's, unless only a secret of Secrets Manager has it."""
-    if name != reference.name or await ledger.secrets.describe(reference):
-        return reference
-    secret = Reference(SecretKind.SECRET, name)
-    return secret if await ledger.secrets.describe(secret) else reference
-
-
-def _with_ledger(work: Callable[[Ledger], Awaitable[T]]) -> T:
-    async def opened() -> T:
-        async with open_ledger() as ledger:
-            await refuse_if_empty(ledger)
-            return await work(ledger)
-
-    return run(opened())
-
-
-def _name(secret: Secret) -> str:
-    """What a task definition calls it."""
-    return secret.name if secret.kind is SecretKind.PARAMETER else secret_arn(secret)
-
-
-def _state(secret: Secret) -> str:
-    version = str(current.number) if (current := secret.staged()) else "no value"
-    return f"{version}, marked for deletion" if secret.deleted_at else version
-
-
-def _describe(secret: Secret) -> dict[str, object]:
-    current = secret.staged()
-    return {
-        "name": secret.name,
-        "kind": secret.kind.noun,
-        "arn": secret_arn(secret),
-        "version": current.number if current else None,
-        "changedAt": timestamp(secret.changed_at),
-        "markedForDeletion": secret.deleted_at is not None,
-    }
+def _state(secret: Json) -> str:
+    version = str(secret["version"] or "no value")
+    return f"{version}, marked for deletion" if secret["markedForDeletion"] else version

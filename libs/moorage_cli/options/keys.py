@@ -15,12 +15,18 @@ def create(
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Allow only Describe, List, logs and the dashboard.")
     ] = False,
+    queues: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--queue", metavar="QUEUE", help="Bind it to this queue and those beneath. Repeatable."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a key, and print it as shell exports. Its secret is not shown again."""
+    """Create a key, and print it with the API's address. Its secret is not shown again."""
     from moorage_cli.commands.keys import create_key
 
-    create_key(name, read_only, as_json)
+    create_key(name, read_only, queues or [], as_json)
 
 
 @app.command("list")

@@ -18,7 +18,7 @@ def audit(cluster: AnyCluster = None, as_json: AsJson = False) -> None:
 
     audits = run(audit_clusters(Endpoints.discover(), cluster))
     print_audits(audits, as_json)
-    if any(each.mismatches for each in audits):
+    if any(each["mismatches"] for each in audits):
         raise typer.Exit(1)
 
 

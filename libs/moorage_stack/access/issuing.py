@@ -18,6 +18,8 @@ from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid, MoorageError, Unavailable, did_you_mean
 from moorage_core.model.credential_kinds import Kind
 from moorage_ledger import Ledger
+from moorage_ledger.account import AccessKey, credential_key_id
+from moorage_ledger.bindings import checked_queues
 from moorage_ledger.credentials import Credential, hashed
 from moorage_stack.access import kafka_topics, kafka_users, redis_users, rights
 
@@ -28,8 +30,6 @@ PROPAGATION_SECONDS = 15
 LAST_EVENTS_SECONDS = 0.5
 """For the relay to finish writing a revoked credential's streams. A send to a deleted topic would
 hold up all events until it timed out."""
-QUEUE = re.compile(r"root(\.[A-Za-z0-9_-]+){0,8}")
-MAX_QUEUES, MAX_QUEUE_LENGTH = 100, 255
 BOUND_BYTES_PER_SECOND = 2**20
 """How fast the brokers let a bound credential write."""
 
@@ -52,23 +52,6 @@ def check(name: str, password: str | None) -> None:
 def check_binding(kind: Kind, queues: Sequence[str]) -> None:
     if queues and kind in (Kind.AGENT, Kind.SERVICE):
         raise Invalid(f"--queue: a credential of kind {kind} serves all queues, and has none")
-
-
-async def checked_queues(ledger: Ledger, queues: Sequence[str], warn: Warn) -> tuple[str, ...]:
-    """Without repeats. One that no cluster has gets only a warning, since it may be made later."""
-    if len(queues) > MAX_QUEUES:
-        raise Invalid(f"--queue: may be given at most {MAX_QUEUES} times")
-    known = set[str]()
-    for cluster in await ledger.clusters() if queues else ():
-        known |= set(await ledger.cluster(cluster).queues())
-    for queue in queues:
-        if len(queue) > MAX_QUEUE_LENGTH or not QUEUE.fullmatch(queue):
-            hint = did_you_mean(f"root.{queue}", known)
-            raise Invalid(f"--queue: {queue[:80]!r} must be a full name, like root.web{hint}")
-    for queue in sorted(set(queues) - known):
-        hint = did_you_mean(queue, known) or "; `moorage quota apply` creates queues"
-        warn(f"--queue: no cluster has a queue named {queue}{hint}")
-    return tuple(dict.fromkeys(queues))
 
 
 async def wait_for_servers(admin: Endpoints, kind: Kind, seconds: float) -> None:
@@ -103,18 +86,25 @@ async def issue(
     password = password or secrets.token_hex(24)
     async with Ledger(admin.require("redis_url")) as ledger:
         queues = await checked_queues(ledger, queues, warn)
-        record = Credential(name=name, kind=kind, queues=queues, issued_at=ledger.now())
+        record = Credential(
+            name=name, kind=kind, queues=queues, issued_at=ledger.now(), has_key=kind in rights.API
+        )
         held = _endpoints(admin, record, password)  # It raises if an address is not set.
         if not (new := await ledger.credentials.add(record)):
             earlier = await ledger.credentials.get(name) or record
             _check_replacing(earlier, record, replace)
             record = msgspec.structs.replace(earlier, issued_at=record.issued_at)
             held = _endpoints(admin, record, password)
-        if kind in rights.GATEWAY and not record.queues:
-            record = msgspec.structs.replace(record, token_hash=hashed(password.encode()))
+        token_hash = hashed(password.encode()) if kind is Kind.AGENT else ""
+        record = msgspec.structs.replace(record, token_hash=token_hash)
         try:
             record = await kafka_topics.create(admin, record)
             await _grant(admin, held, record, password, warn)
+            if kind in rights.API:
+                await ledger.account.put_key(_access_key(record, password))
+                if record.has_redis_user:
+                    await _remove_redis_user(admin, name, warn)
+                record = msgspec.structs.replace(record, has_key=True)
         except MoorageError as error:
             if new:
                 await _undo(admin, ledger, record, error)
@@ -129,17 +119,37 @@ async def revoke(admin: Endpoints, name: str, warn: Warn) -> Credential:
         if name not in issued:
             raise Invalid(f"No credential is named {name}{did_you_mean(name, list(issued))}")
         record = issued[name]
+        await ledger.account.revoke_key(credential_key_id(name))
         if record.kind in rights.KAFKA:
             await kafka_users.remove(admin, user(name))
             # The services let go of the topics before those are deleted.
             await ledger.credentials.replace(msgspec.structs.replace(record, topics_id=0))
             await asyncio.sleep(LAST_EVENTS_SECONDS if record.queues else 0)
             await _remove_topics(admin, record)
-        if record.kind in rights.REDIS:
-            for warning in await asyncio.to_thread(redis_users.remove, admin.redis_url, user(name)):
-                warn(warning)
+        if record.has_redis_user:
+            await _remove_redis_user(admin, name, warn)
         await ledger.credentials.remove(name)
         return record
+
+
+def _access_key(record: Credential, password: str) -> AccessKey:
+    """Its secret is the password, so that `--password-file` states all that the holder needs."""
+    is_operator = record.kind is Kind.OPERATOR
+    return AccessKey(
+        id=credential_key_id(record.name),
+        secret=password,
+        name=record.name,
+        read_only=not is_operator,
+        queues=record.queues,
+        created_at=record.issued_at,
+        manages_keys=is_operator and not record.queues,
+        of_credential=True,
+    )
+
+
+async def _remove_redis_user(admin: Endpoints, name: str, warn: Warn) -> None:
+    for warning in await asyncio.to_thread(redis_users.remove, admin.redis_url, user(name)):
+        warn(warning)
 
 
 async def _remove_topics(admin: Endpoints, record: Credential) -> None:
@@ -169,8 +179,8 @@ async def _grant(
             await _limit_writes(admin, record.name, warn)
         await kafka_users.set_password(admin, login, password)
         await _until_kafka_admits(held, kafka_topics.needed(record).keys())
-    if (rules := rights.REDIS.get(kind)) and not record.queues:
-        arguments = admin.redis_url, login, password, rules
+    if kind is Kind.SERVICE:
+        arguments = admin.redis_url, login, password, rights.REDIS
         for warning in await asyncio.to_thread(redis_users.set_user, *arguments):
             warn(warning)
 
@@ -203,13 +213,14 @@ async def _undo(admin: Endpoints, ledger: Ledger, record: Credential, cause: Moo
     removals = []
     if record.kind in rights.KAFKA:
         removals += [kafka_users.remove(admin, login), _remove_topics(admin, record)]
-    if record.kind in rights.REDIS:
+    if record.has_redis_user:
         removals.append(asyncio.to_thread(redis_users.remove, admin.redis_url, login))  # type: ignore[arg-type]
     outcomes = await asyncio.gather(*removals, return_exceptions=True)
     if any(isinstance(outcome, Unavailable) for outcome in outcomes):
         raise Unavailable(
             f"{cause} Part of {record.name} may exist: issue it again with --replace, or revoke it."
         )
+    await ledger.account.revoke_key(credential_key_id(record.name))
     await ledger.credentials.remove(record.name)
 
 
@@ -228,12 +239,18 @@ def _endpoints(admin: Endpoints, record: Credential, password: str) -> Endpoints
         fields["deployments_topic"] = topics.deployments if record.may_publish else ""
         fields["task_state_topic"] = topics.task_state
         fields["cluster_events_topic"] = topics.cluster_events
-    if kind in rights.REDIS and not record.queues:
+    if kind is Kind.SERVICE:
         fields["redis_url"] = redis_users.url_for(admin, user(name), password)
         fields |= {"jaeger_url": admin.jaeger_url, "gateway_url": admin.gateway_url}
         fields["ca_certificate"] = admin.ca_certificate
-    if kind is Kind.OPERATOR and not record.queues:
-        fields |= {"operator_token": password, "api_url": admin.api_url}
+    if kind in rights.API:
+        fields |= {
+            "api_url": admin.require("api_url"),
+            "access_key_id": credential_key_id(name),
+            "secret_access_key": password,
+            "ca_certificate": admin.ca_certificate,
+            "jaeger_url": admin.jaeger_url,
+        }
     if kind is Kind.AGENT:
         token = str(JoinToken(password, admin.ca_certificate))
         fields |= {"join_token": token, "gateway_url": admin.gateway_url}

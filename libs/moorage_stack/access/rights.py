@@ -72,23 +72,15 @@ def _own(operation: Operation, resource: Resource, name: str) -> list[Acl]:
 _GREET = ["+hello", "+ping", "+client|setinfo"]
 # The channel, ROLE and WAIT are for a Redis under Sentinels.
 _CONNECT = ["-@dangerous", *_GREET, "+select", "&moorage:barrier", "+publish", "+role", "+wait"]
-# Every key but the account's, which hold the API's secrets. ACL patterns cannot exclude.
-_NOT_SECRET = ["[^{]*", "{[^t]*", "{t[^h]*", "{th[^e]*", "{the[!-~]*"]
-_READ = [
-    *(f"%R~moorage:{pattern}" for pattern in _NOT_SECRET),
-    *("+@read", "-scan", "-randomkey", "+@transaction", "+time", *_CONNECT),
-]
-_WRITE = [
+REDIS = [
     *("~moorage:*", "+@read", "+@write", "+@transaction", "+@scripting", "+time", *_CONNECT),
     *("-function", "-script|flush", "-script|kill", "-script|debug", "+info"),
+    *("+config|get", "+bgrewriteaof"),
 ]
-REDIS = {
-    Kind.VIEWER: _READ,
-    Kind.OPERATOR: [*_WRITE, "+keys", "+restore"],
-    Kind.SERVICE: [*_WRITE, "+config|get", "+bgrewriteaof"],
-}
+"""Of a service. No other kind has a user in Redis."""
 
 SENTINEL = [*_GREET, "+sentinel|master", "+sentinel|get-master-addr-by-name"]
 """For whoever has rights in Redis: enough to find the primary."""
 
-GATEWAY = {Kind.AGENT, Kind.OPERATOR}
+API = {Kind.VIEWER, Kind.OPERATOR}
+"""The kinds that come with an access key."""

@@ -8,6 +8,10 @@ from collections.abc import Awaitable, Callable
 from moorage_api.backend import Backend
 from moorage_api.exec_sessions.operations import start_exec
 from moorage_api.extensions import (
+    access_keys,
+    audit,
+    drain,
+    encryption_key,
     explain,
     history,
     listings,
@@ -17,7 +21,9 @@ from moorage_api.extensions import (
     queues,
     rollback,
     routes,
+    secrets,
     task_pages,
+    volumes,
 )
 from moorage_core.ecs import Json
 
@@ -44,7 +50,20 @@ OPERATIONS: dict[str, Callable[[Backend, Json], Awaitable[Json]]] = {
     "PlanDeployments": plan.plan_deployments,
     "GetQueues": queues.get_queues,
     "ApplyQuota": queues.apply_quota,
+    "DrainInstances": drain.drain_instances,
+    "GetDrainProgress": drain.get_drain_progress,
+    "TieVolume": volumes.tie_volume,
+    "Audit": audit.audit,
+    "PutSecret": secrets.put_secret,
+    "RemoveSecret": secrets.remove_secret,
+    "GetSecretList": secrets.get_secret_list,
+    "CreateAccessKey": access_keys.create_access_key,
+    "ListAccessKeys": access_keys.list_access_keys,
+    "RevokeAccessKey": access_keys.revoke_access_key,
+    "GetEncryptionKey": encryption_key.get_encryption_key,
+    "ChangeEncryptionKey": encryption_key.change_encryption_key,
+    "EncryptAgain": encryption_key.encrypt_again,
 }
 
-LARGE = {"PlanDeployments"}
-"""Their requests hold several documents, so the limits of one event apply to each, not to all."""
+LARGE = {"PlanDeployments", "PutSecret"}
+"""Their requests may be larger than one event. Each checks the size of what it is given."""

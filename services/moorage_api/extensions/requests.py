@@ -43,13 +43,17 @@ async def existing_cluster(backend: Backend, name: str) -> ClusterLedger:
 
 
 async def cluster_to_list(backend: Backend, name: str) -> ClusterLedger:
+    await refuse_if_empty(backend)
+    return await existing_cluster(backend, name)
+
+
+async def refuse_if_empty(backend: Backend) -> None:
     """An empty listing of an empty Redis would be untrue: agents may still be running tasks."""
     if not await backend.ledger.exists():
         raise Unavailable(
             "Redis holds no ledger. Either the services have never started, or Redis has lost "
             "its data and needs `moorage restore`."
         )
-    return await existing_cluster(backend, name)
 
 
 async def clusters_in_use(backend: Backend) -> list[str]:
