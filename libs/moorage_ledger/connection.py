@@ -105,7 +105,7 @@ class Connection:
         except redis.RedisError as error:
             if denied := _DENIED.search(str(error)):
                 raise Unavailable(
-                    f"Redis refused this user, who has {denied[0].lower()}. Beyond looking, "
-                    "a command takes an operator's credential, and `serve` a service's."
+                    f"Redis refused this user, who has {denied[0].lower()}. `backup` and "
+                    "`restore` take the administrator's login, and `serve` a service's."
                 ) from error
             raise Unavailable(f"Redis refused a command: {error}") from error

@@ -28,12 +28,11 @@ def test_going_back_undoes_a_release_and_a_deletion(tmp_path):
         deploy("web", "700")
         publish({"action": "delete", "serviceName": "jobs"})
 
-        operator = stack.report("credentials", "issue", "operator", "someone")
-        said = stack.run("restore", "--go-back", "--dry-run", backup, **operator).stdout
+        said = stack.run("restore", "--go-back", "--dry-run", backup).stdout
         assert "web: 1 to start, 1 to stop" in said
         assert running() == ["web:2"]
 
-        assert stack.report("restore", "--go-back", backup, **operator)["applied"]
+        assert stack.report("restore", "--go-back", backup)["applied"]
         wait_until(lambda: running() == ["jobs:1", "web:1"])
         assert "Nothing is to be changed" in stack.run("restore", "--go-back", backup).stdout
         stack.run("audit")

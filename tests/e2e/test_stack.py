@@ -67,6 +67,7 @@ class TestTwoHomesStartedAtOnce:
         assert [name for name in first if first[name] == second[name]] == [
             "MOORAGE_KAFKA_USERNAME",
             "MOORAGE_KAFKA_MECHANISM",
+            "AWS_REGION",
             "AWS_DEFAULT_REGION",
         ]
 

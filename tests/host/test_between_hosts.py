@@ -66,6 +66,7 @@ async def test_tasks_reach_each_other_through_reloads_restarts_and_a_dead_host(p
         await until(connected)
         for address in addresses.values():
             assert await asyncio.to_thread(greeting, address) == b"hello\n"
+        await plane.up("api")
         assert "No mismatches" in await printed(plane, "audit")
 
         one.do("nft flush ruleset; iptables -P FORWARD DROP; ip route flush proto 208")

@@ -61,6 +61,7 @@ def impairment(gateway):
 
 async def test_the_tasks_of_a_stopped_engine_are_replaced_elsewhere(plane, dockerd, tmp_path):
     await plane.up()
+    await plane.up("api")
     at = plane.endpoints
     async with agent_of(
         dockerd, tmp_path, at.gateway_url, at.join_token, "--memory", "999"

@@ -10,6 +10,7 @@ from tests.support.plane import until
 
 async def test_a_wrong_password_stops_no_task(plane, engine, registry, tmp_path):
     await plane.up()
+    await plane.up("api")
     at = plane.endpoints
     digests = [registry.push(f"first/web:{tag}", layer({"tag": tag})) for tag in "12"]
 

@@ -14,6 +14,7 @@ from moorage import Client
 from moorage_agent.connection import Gateway
 from moorage_agent.simulated import simulated_agent
 from moorage_controller import kafka as bus
+from moorage_controller.api_client import call
 from moorage_controller.gateway_client import GatewayClient
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid, MoorageError, Unavailable
@@ -21,7 +22,9 @@ from moorage_core.model import agent_protocol
 from moorage_core.model.commit import Change
 from moorage_core.model.credential_kinds import Kind
 from moorage_ledger import Ledger
-from moorage_stack.access import issuing, redis_users
+from moorage_ledger.credentials import Credential
+from moorage_stack.access import issuing, redis_users, rights
+from tests.support.api import api_options
 from tests.support.dashboard import logged_in
 from tests.support.plane import Plane, until
 from tests.support.sentinels import Sentinels
@@ -137,14 +140,16 @@ async def test_services_run_a_publisher_deploys_and_a_subscriber_only_watches(pl
     for forbidden in ("FLUSHALL",), ("CONFIG", "SET", "appendfsync", "no"), ("SET", "theirs", "1"):
         with pytest.raises(redis_py.exceptions.NoPermissionError):
             redis_users.Node(held.redis_url).call(*forbidden)
-    assert "takes an operator's" in await command(held, "backup", "unwritten", succeeds=False)
+    assert "the administrator's login" in await command(held, "backup", "unwritten", succeeds=False)
 
 
 async def test_revoking_ends_what_open_connections_may_do(plane):
     held = await issue(plane.endpoints, Kind.OPERATOR, name := unique())
-    await plane.up("agent-gateway")
-    assert await GatewayClient.of(held).census("default") == {}
-    async with client_of(held) as client, Ledger(held.redis_url) as ledger:
+    await plane.up("agent-gateway", "api")
+    assert await call(held, "Moorage.ListAccessKeys", {})
+    with pytest.raises(MoorageError, match="refused the operator token"):
+        await GatewayClient(plane.endpoints.gateway_url, held.kafka_password).census("default")
+    async with client_of(held) as client:
         await client.deploy({})
 
         await revoke(plane.endpoints, name)
@@ -154,59 +159,40 @@ async def test_revoking_ends_what_open_connections_may_do(plane):
             return isinstance(outcome, Unavailable) and str(outcome)
 
         assert "does not allow" in await until(refused)
-        with pytest.raises(Unavailable):
-            await ledger.clusters()
     with pytest.raises(Unavailable, match="refuses the credentials"):
         await client_of(held).deploy({})
-    with pytest.raises(MoorageError, match="refused the operator token"):
-        await GatewayClient.of(held).census("default")
+    with pytest.raises(Invalid, match="unknown, or revoked"):
+        await call(held, "ListClusters", {})
 
 
-async def test_a_viewer_runs_the_commands_that_look_and_reads_no_secret(plane, tmp_path):
+async def test_a_viewer_looks_and_an_operator_acts_with_no_login_to_redis(plane, tmp_path):
     await plane.up()
+    await plane.up("api")
     agent = await plane.join()
     await plane.complete(service("web", 1))
-    await plane.ledger.account.create_key("secret", False)
     await plane.ledger.create_cluster("theirs")
     (spec := tmp_path / "web.json").write_text(json.dumps(service("web", 2)))
+    (job := tmp_path / "job.json").write_text(json.dumps(service("job", 1)["taskDefinition"]))
+    users = redis_users.Node(plane.endpoints.redis_url).call("ACL", "USERS")
     viewer = await issue(plane.endpoints, Kind.VIEWER)
     operator = await issue(plane.endpoints, Kind.OPERATOR)
+    assert redis_users.Node(plane.endpoints.redis_url).call("ACL", "USERS") == users
+    assert viewer.redis_url == operator.redis_url == operator.operator_token == ""
 
     for looking in ["tasks"], ["plan", spec], ["explain", "web"]:
         assert "web" in await command(viewer, *looking)
     async with (
-        client_of(viewer, redis_url=viewer.redis_url) as client,
+        client_of(viewer, **api_options(viewer)) as client,
         client.task_changes(snapshot=True) as changes,
     ):
         assert (await anext(changes)).service == "web"
     await command(viewer, "quota", "show", "--cluster", "theirs")
+    assert "1 of 1 answered" in await command(operator, "audit")
+    assert "placed" in await command(operator, "run", job)
     for changing in ["drain", agent.instance_id], ["keys", "list"]:
-        said = await command(viewer, *changing, succeeds=False)
-        assert "refused" in said
-        assert "takes an operator's" in said
+        assert "is read-only" in await command(viewer, *changing, succeeds=False)
         await command(operator, *changing)
-    for listing in ("SCAN", "0"), ("KEYS", "*"), ("RANDOMKEY",), ("CLIENT", "TRACKING", "ON"):
-        with pytest.raises(redis_py.exceptions.NoPermissionError):
-            redis_users.Node(viewer.redis_url).call(*listing)
-    await command(operator, "audit")
-    await command(operator, "backup", tmp_path / "backup")
-    await command(operator, "restore", "--replace", tmp_path / "backup")
-
-
-async def test_an_operator_runs_a_task_with_the_key_that_keys_create_prints(
-    plane, tmp_path, monkeypatch
-):
-    await plane.up()
-    await plane.up("api")
-    await plane.join()
-    operator = await issue(plane.endpoints, Kind.OPERATOR)
-    (file := tmp_path / "job.json").write_text(json.dumps(service("job", 1)["taskDefinition"]))
-    assert "moorage keys create" in await command(operator, "run", file, succeeds=False)
-
-    for line in (await command(operator, "keys", "create")).splitlines():
-        monkeypatch.setenv(*line.removeprefix("export ").split("="))
-
-    assert "placed" in await command(operator, "run", file)
+    assert "the administrator's" in await command(operator, "backup", "unwritten", succeeds=False)
 
 
 async def test_agents_outlast_their_token_until_they_are_deregistered(plane):
@@ -250,14 +236,14 @@ async def test_an_instances_key_lets_in_no_other_instance(plane):
 
 async def test_the_commands_issue_list_replace_and_revoke(plane, tmp_path):
     admin, name = plane.endpoints, unique()
-    first = json.loads(await command(admin, "credentials", "issue", "viewer", name, "--json"))
+    first = json.loads(await command(admin, "credentials", "issue", "service", name, "--json"))
     plane.redis.kill()
     plane.redis.start()
     async with Ledger(first["MOORAGE_REDIS_URL"]):
         pass
 
     (file := tmp_path / "password").write_bytes(b"\xef\xbb\xbfa:long/pass@word#?%\r\n")
-    again = ["credentials", "issue", "viewer", name, "--password-file", file, "--replace"]
+    again = ["credentials", "issue", "service", name, "--password-file", file, "--replace"]
     assert await command(admin, *again) == ""
     with pytest.raises(Unavailable, match="refused the credentials"):
         await Ledger(first["MOORAGE_REDIS_URL"]).open()
@@ -265,9 +251,37 @@ async def test_the_commands_issue_list_replace_and_revoke(plane, tmp_path):
         pass
 
     [listed] = json.loads(await command(admin, "credentials", "list", "--json"))
-    assert (listed["name"], listed["kind"]) == (name, "viewer")
+    assert (listed["name"], listed["kind"]) == (name, "service")
     await command(admin, "credentials", "revoke", name)
     assert await plane.ledger.credentials.all() == {}
+
+
+async def test_replacing_an_earlier_releases_operator_trades_its_redis_user_for_a_key(plane):
+    admin, name = plane.endpoints, unique()
+    await plane.up("api")
+    await plane.ledger.credentials.add(Credential(name=name, kind=Kind.OPERATOR, token_hash="old"))
+    redis_users.set_user(admin.redis_url, issuing.user(name), "p" * 16, rights.REDIS)
+    assert f"issue operator {name} --replace" in await command(admin, "credentials", "list")
+
+    printed = await command(admin, "credentials", "issue", "operator", name, "--replace", "--json")
+
+    held = Endpoints.from_env(variables := json.loads(printed))
+    assert variables["AWS_ENDPOINT_URL"] == admin.api_url
+    assert variables["AWS_ACCESS_KEY_ID"] == held.access_key_id
+    with pytest.raises(Unavailable, match="refused the credentials"):
+        await Ledger(redis_users.url_for(admin, issuing.user(name), "p" * 16)).open()
+    assert not (await plane.ledger.credentials.get(name)).lacks_key
+    with pytest.raises(Invalid, match=f"credentials revoke {name}"):
+        await call(held, "Moorage.RevokeAccessKey", {"accessKeyId": held.access_key_id})
+
+    newer = await issue(admin, Kind.OPERATOR, name, again=True)
+    assert len((await call(newer, "Moorage.ListAccessKeys", {}))["items"]) == 1
+    with pytest.raises(Invalid, match="signature does not match"):
+        await call(held, "ListClusters", {})
+
+    team = await issuing.issue(admin, Kind.OPERATOR, unique(), None, False, print, ["root.shop"])
+    with pytest.raises(Invalid, match=r"`manage-keys`.* is bound to root\.shop"):
+        await call(team, "Moorage.CreateAccessKey", {})
 
 
 @pytest.mark.parametrize(
@@ -281,7 +295,7 @@ async def test_the_commands_issue_list_replace_and_revoke(plane, tmp_path):
     ],
 )
 async def test_a_bad_request_changes_nothing(redis, ledger, kind, name, password, words):
-    admin = Endpoints(redis_url=redis.url, kafka_bootstrap="never asked")
+    admin = Endpoints(redis_url=redis.url, kafka_bootstrap="never asked", api_url="never asked")
     await issue(admin, Kind.AGENT, "taken")
     before = await ledger.credentials.all()
     with pytest.raises(Invalid, match=words):
@@ -290,14 +304,14 @@ async def test_a_bad_request_changes_nothing(redis, ledger, kind, name, password
 
 
 async def test_when_redis_refuses_kafka_keeps_no_user(plane):
-    operator = await issue(plane.endpoints, Kind.OPERATOR, name := unique())
-    half_admin, password = replace(plane.endpoints, redis_url=operator.redis_url), "p" * 16
+    other = await issue(plane.endpoints, Kind.SERVICE, name := unique())
+    half_admin, password = replace(plane.endpoints, redis_url=other.redis_url), "p" * 16
     with pytest.raises(MoorageError, match="would not manage users"):
-        await issue(half_admin, Kind.VIEWER, "half", password=password)
+        await issue(half_admin, Kind.SERVICE, "half", password=password)
     assert list(await plane.ledger.credentials.all()) == [name]
 
     async def refused():
-        half = replace(operator, kafka_username="moorage-half", kafka_password=password)
+        half = replace(other, kafka_username="moorage-half", kafka_password=password)
         try:
             async with bus.administering(half):
                 return False
@@ -313,9 +327,10 @@ async def test_under_sentinels_every_node_learns_of_a_user_and_keeps_it(kafka, t
             admin, name = plane.endpoints, unique()
             await up_with_least_privilege(plane)
             await plane.complete(service("web", 1))
-            viewer = await issue(admin, Kind.VIEWER, name)
-            assert "sentinel_password" not in viewer.redis_url
-            assert "web" in await command(viewer, "tasks")
+            held = await issue(admin, Kind.SERVICE, name)
+            assert "sentinel_password" not in held.redis_url
+            async with Ledger(held.redis_url) as ledger:
+                assert await ledger.clusters() == ["default"]
             nodes = [*group.servers, *group.sentinels]
             assert all(name in (each.directory / "redis.conf").read_text() for each in nodes)
             await revoke(admin, name)

@@ -11,14 +11,12 @@ from moorage_api.upkeep import encrypt_access_keys
 from moorage_cli.commands.status import cluster_rows
 from moorage_controller.key_holder import KeyHolder
 from moorage_controller.settings import with_login
-from moorage_core.errors import Unavailable
-from moorage_core.model.credential_kinds import Kind
 from moorage_core.model.secret import Secret
 from moorage_core.spec.secret_references import Found, parse_value_from
-from moorage_ledger import Ledger
+from moorage_ledger import Ledger, key_rotation
 from moorage_ledger.account import ACCESS_KEYS
 from moorage_ledger.encryption import KeyFile, KeyProblem
-from moorage_ledger.key_rotation import rotate
+from moorage_ledger.reencryption import Reencryption
 from moorage_stack.access import rights
 from moorage_stack.access.redis_users import definition
 from tests.support.plane import until
@@ -58,6 +56,10 @@ def on_disk(redis):
     return b"".join(path.read_bytes() for path in redis.directory.rglob("*.aof*") if path.is_file())
 
 
+async def rotate(ledger, keys, lost):
+    return await key_rotation.rotate(Reencryption(ledger, keys, 0), keys, lost=lost)
+
+
 async def test_a_rotation_can_be_interrupted_before_any_call_to_redis(ledger, redis, keys):
     await ledger.current_key.offer(keys.newest())
     await ledger.secrets.put(DB, "first")
@@ -79,7 +81,7 @@ async def test_a_rotation_can_be_interrupted_before_any_call_to_redis(ledger, re
 
             failing._redis._guard = interrupt
             try:
-                await rotate(failing, keys, lost=False, patience=0)
+                await rotate(failing, keys, lost=False)
                 break
             except Interrupted:
                 assert await value(ledger, keys) == "second"
@@ -95,7 +97,7 @@ async def test_a_rotation_can_be_interrupted_before_any_call_to_redis(ledger, re
     await ledger.restore(older)
     await reopen(ledger)
     assert await value(ledger, keys) == "second"
-    assert (await rotate(ledger, keys, lost=False, patience=0)).key == newest.newest()
+    assert (await rotate(ledger, keys, lost=False)).key == newest.newest()
     assert await value(ledger, newest) == "second"
 
 
@@ -105,12 +107,12 @@ async def test_a_new_key_is_not_used_until_every_service_has_it(ledger, keys):
     gateways_copy = only_the_newest(keys)
 
     with pytest.raises(KeyProblem, match="these replicas lack it: gateway-1"):
-        await rotate(ledger, keys, lost=False, patience=0)
+        await rotate(ledger, keys, lost=False)
     await ledger.secrets.put(DB, "meanwhile")
     assert await value(ledger, gateways_copy) == "meanwhile"
 
     await start_gateway(ledger, keys)
-    done = await rotate(ledger, keys, lost=False, patience=0)
+    done = await rotate(ledger, keys, lost=False)
     assert (done.key.number, done.values) == (2, 2)
     assert isinstance((await ledger.secrets.check([DB]))[DB], Found)
 
@@ -132,10 +134,10 @@ async def test_after_a_key_is_lost_nothing_is_stored_under_it(ledger, api, keys,
         with pytest.raises(KeyProblem, match="Put the key file back"):
             await write
     with pytest.raises(KeyProblem, match="add --lost"):
-        await rotate(ledger, keys, lost=False, patience=0)
+        await rotate(ledger, keys, lost=False)
 
     await ledger.leave("agent-gateway", "gateway-1")
-    done = await rotate(ledger, keys, lost=True, patience=0)
+    done = await rotate(ledger, keys, lost=True)
     assert done.unreadable == ["parameter /shop/db", f"access key {access_key.id}"]
     await ledger.secrets.put(DB, "new")
     assert await value(ledger, keys) == "new"
@@ -207,28 +209,14 @@ def test_a_damaged_key_file_is_named_and_left_alone(tmp_path, text, said):
     assert ("hunter2" in str(refused.value), path.read_text()) == (False, text)
 
 
-async def test_each_kind_of_credential_has_the_rights_in_redis_that_its_part_needs(
-    ledger, redis, keys
-):
-    def logged_in(kind):
-        with Redis.from_url(redis.url) as raw:
-            rules = definition("password", rights.REDIS[kind])
-            raw.execute_command("ACL", "SETUSER", f"a-{kind}", *rules)
-        return Ledger(with_login(redis.url, f"a-{kind}", "password"))
-
+async def test_a_service_has_the_rights_in_redis_that_a_rotation_needs(ledger, redis, keys):
+    with Redis.from_url(redis.url) as raw:
+        raw.execute_command("ACL", "SETUSER", "a-service", *definition("password", rights.REDIS))
     await ledger.account.create_key("in clear", read_only=False)
-    async with (
-        logged_in(Kind.SERVICE) as service,
-        logged_in(Kind.OPERATOR) as operator,
-        logged_in(Kind.VIEWER) as viewer,
-    ):
+    async with Ledger(with_login(redis.url, "a-service", "password")) as service:
         await start_gateway(service, keys)
-        await operator.secrets.put(DB, "hunter2")
+        await service.secrets.put(DB, "hunter2")
         keys.add_key()
         await start_gateway(service, keys)
-        assert (await rotate(operator, keys, lost=False, patience=0)).values == 2
+        assert (await rotate(service, keys, lost=False)).values == 2
         await service.account.scrub_append_only_file()
-
-        assert isinstance((await viewer.secrets.check([DB]))[DB], Found)
-        with pytest.raises(Unavailable, match="refused this user"):
-            await viewer.secrets.read([DB], keys)

@@ -59,9 +59,8 @@ class Views:
 
 
 @pytest.fixture
-async def views(world, api, redis, monkeypatch, capsys):
+async def views(world, api, capsys):
     """A steady service has a healthy task on each of three hosts, and a gateway is running."""
-    monkeypatch.setenv("MOORAGE_REDIS_URL", redis.url)
     await world.ledger.create_if_missing()
     await set_gateway_lease(world.ledger, 3600)
     for name in "abc":

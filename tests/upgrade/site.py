@@ -96,7 +96,7 @@ class Site:
         return self.ecs.describe_container_instances(containerInstances=arns)["containerInstances"]
 
     def state(self):
-        """What an upgrade must keep, read with the credentials that the release issued."""
+        """What an upgrade must keep, read with the key that the release made, and its operator."""
         task_fields = "taskDefinitionArn", "containerInstanceArn", "lastStatus", "desiredStatus"
         task_fields += "group", "startedBy", "createdAt", "startedAt"
         instance_fields = "status", "registeredResources", "remainingResources"
@@ -115,9 +115,17 @@ class Site:
                 for arn in definitions
             },
             "queues": self.stack.report("quota", "show", **self.operator),
-            "keys": self.stack.report("keys", "list", **self.operator),
+            "keys": [
+                key
+                for key in self.stack.report("keys", "list", **self.operator)
+                if not key.get("ofCredential")
+            ],
             "credentials": [
-                only(each, ("name", "kind", "issuedAt"))
+                # The operator is issued again, as the upgrade asks.
+                only(
+                    each,
+                    ("name", "kind") if each["name"] == "ops" else ("name", "kind", "issuedAt"),
+                )
                 for each in self.stack.report("credentials", "list")
             ],
         }

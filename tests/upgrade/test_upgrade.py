@@ -109,6 +109,7 @@ def upgrade_the_control_plane(site):
     site.stack.run("up", "--detach", "--no-agent")
     wait_until(lambda: len(site.running()) == 7 and site.service("web")["runningCount"] == 2)
     wait_until(lambda: site.instances()[0]["agentConnected"])
+    issue_the_operator_again(site)
 
     assert_kept(before, site.state())
     assert site.stack.env()["AWS_SECRET_ACCESS_KEY"] == exports["AWS_SECRET_ACCESS_KEY"]
@@ -120,6 +121,16 @@ def upgrade_the_control_plane(site):
     wait_until_healthy(site.stack)
     name_server = site.stack.env()["MOORAGE_DNS_ADDRESS"]
     wait_until(lambda: asyncio.run(look_up(name_server, "web", "A")))
+
+
+def issue_the_operator_again(site):
+    """Until then it has a login to Redis and no access key, and is told what to do."""
+    stack, again = site.stack, ("credentials", "issue", "operator", "ops", "--replace")
+    assert "--replace" in stack.run("tasks", succeeds=False, **site.operator).stderr
+    assert " ".join(again) in stack.run("credentials", "list").stderr
+    stack.run("backup", site.root / "as-before", **site.operator)
+    earlier, site.operator = site.operator, stack.report(*again)
+    assert "refused" in stack.run("backup", site.root / "no", succeeds=False, **earlier).stderr
 
 
 def scale_on_the_released_agent(site):
@@ -203,7 +214,7 @@ async def check_through_an_api(site, redis):
         assert site.stack.report("keys", "list", **elsewhere) == site.stack.report("keys", "list")
 
     async with api_without_kafka(redis) as endpoints:
-        await asyncio.to_thread(check, endpoints.as_env() | {"MOORAGE_REDIS_URL": redis.url})
+        await asyncio.to_thread(check, endpoints.as_env())
 
 
 def restore_the_backup_under_the_running_stack(site):

@@ -59,7 +59,7 @@ def test_the_home_adds_nothing_to_another_stack_or_credential(
 
 
 def test_a_credential_that_lacks_a_variable_is_not_told_that_moorage_is_down():
-    with pytest.raises(MoorageError, match=r"^This needs MOORAGE_REDIS_URL.* a viewer's"):
+    with pytest.raises(MoorageError, match=r"^This needs MOORAGE_REDIS_URL.* the administrator's"):
         Endpoints(kafka_bootstrap="kafka:9092").require("redis_url")
 
 
