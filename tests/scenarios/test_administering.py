@@ -117,7 +117,7 @@ async def test_a_drain_is_all_or_nothing_and_waits_for_its_tasks(world, api, cap
     for name in "ab":
         await world.join(name, name)
     assert await world.deploy(service("web", 2)) == "completed"
-    with pytest.raises(Invalid, match="No instance of cluster .* is nowhere"):
+    with pytest.raises(Invalid, match=r"No instance of cluster .* is nowhere"):
         await drain_instances(["a", "nowhere"], world.name, False, None, False)
     assert not any(each.draining for each in (await world.cluster_ledger.snapshot()).instances)
 

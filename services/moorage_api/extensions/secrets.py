@@ -3,6 +3,7 @@
 from moorage_api.backend import Backend
 from moorage_api.errors import invalid
 from moorage_api.extensions.requests import Request, read, refuse_if_empty
+from moorage_api.own_secrets import own_secrets
 from moorage_core.ecs import Json, timestamp
 from moorage_core.ecs.secret_arns import secret_arn
 from moorage_core.errors import did_you_mean
@@ -45,7 +46,7 @@ async def remove_secret(backend: Backend, request: Json) -> Json:
 
 async def _store(backend: Backend) -> SecretStore:
     await refuse_if_empty(backend)
-    return backend.ledger.secrets
+    return own_secrets(backend)
 
 
 async def _meant(store: SecretStore, name: str) -> Reference:
