@@ -22,6 +22,8 @@ from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.agent_protocol import MAX_LOG_BYTES
 from moorage_core.model.lifecycle import NOT_YET_RUNNING, STOPPED, Instant, after
 from moorage_core.model.log_requests import (
+    MAX_RUNNING,
+    MAX_STOPPED,
     TASKS_PER_READ,
     GetLogs,
     ListLogSources,
@@ -73,7 +75,7 @@ class LogReader:
         self._container, self._lines, self._since, self._follow = container, lines, since, follow
         self._tasks: dict[str, _Task] = {}
         self._held: list[Timed] = []
-        self._outage = ""
+        self._outage, self._omitted = "", 0
         self._warned_of_times = False
 
     async def open(self, name: str, cluster: str | None) -> LogSources:
@@ -128,8 +130,12 @@ class LogReader:
                 return self._note_tasks(first=False)
 
     def _note_tasks(self, *, first: bool) -> None:
-        if omitted := self._listed.omitted:
-            self._notify(f"Left out {omitted} stopped tasks, since there are too many.")
+        if (omitted := self._listed.omitted) and not self._omitted:
+            self._notify(
+                f"Left out the oldest {omitted} tasks: at most {MAX_RUNNING} running and "
+                f"{MAX_STOPPED} stopped ones are read together."
+            )
+        self._omitted = omitted
         listed = {each.task: each for each in self._listed.sources}
         for task_id, source in listed.items():
             known = self._tasks.get(task_id)

@@ -14,7 +14,7 @@ import msgspec
 from moorage_core.model.events import DeploymentChange, ServiceAction
 from moorage_core.model.history import ChangeKind, Entry, HistoryRecord, SpecChange, entries
 from moorage_core.model.lifecycle import Instant
-from moorage_core.model.service import Service
+from moorage_core.model.service import NextRelease, Service
 from moorage_core.recovery.published import HistoryEntry
 from moorage_ledger.connection import Command, Connection
 from moorage_ledger.keys import cluster_key
@@ -67,13 +67,17 @@ class ServiceHistory:
         ]
 
     async def entries(
-        self, service: str, limit: int, before: tuple[Instant, int] | None = None
+        self,
+        service: str,
+        limit: int,
+        before: tuple[Instant, int] | None = None,
+        waiting: NextRelease | None = None,
     ) -> list[Entry]:
         """Newest first, from the `Entry.position` given. It goes on past a deletion."""
         found: list[Entry] = []
         for history in "deployments", "adjustments":
             records = await self._read(service, history, _after_entries(limit, before))
-            found += entries(_oldest_first(records))
+            found += entries(_oldest_first(records), waiting.deployment if waiting else "")
         found.sort(key=lambda each: each.position, reverse=True)
         return [each for each in found if before is None or each.position < before][:limit]
 

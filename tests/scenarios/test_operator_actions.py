@@ -93,6 +93,31 @@ async def test_each_rollback_goes_further_back_with_the_digests_that_ran(world, 
     assert latest.kind is ChangeKind.ROLLBACK
 
 
+@pytest.mark.parametrize("again", [{}, {"taskDefinition": "web:2"}, {"taskDefinition": "2"}])
+async def test_repeating_a_rollback_to_an_earlier_revision_joins_it(world, hosts, again):
+    for number in 1, 2, 3:
+        await world.deploy(version(number))
+    first = await world.publish(ROLLBACK)
+    await world.wait(10)
+    deployment = world.service().deployment.id
+
+    assert await world.deploy(ROLLBACK | again) == "completed"
+    assert (world.result(first), running(world)) == ("completed", ["web:2"] * 2)
+    assert world.service().deployment.id == deployment
+
+
+@pytest.mark.parametrize("field", ["taskDefinition", "deploymentId"])
+async def test_a_rollback_is_undone_only_by_name(world, hosts, field):
+    for number in 1, 2:
+        await world.deploy(version(number))
+    first = await world.publish(ROLLBACK)
+    await world.wait(10)
+    names = {"taskDefinition": "web:2", "deploymentId": world.service().deployment.id}
+
+    assert await world.deploy(ROLLBACK | {field: names[field]}) == "completed"
+    assert (world.result(first), running(world)) == ("failed", ["web:2"] * 2)
+
+
 async def test_a_named_revision_must_have_completed_and_skips_the_hooks(world, hosts):
     for number in range(1, 9):
         await world.deploy(version(number))

@@ -307,6 +307,34 @@ async def test_it_says_when_both_revisions_do_not_fit(world, options, limit, blo
     assert await world.release(staged(job(2, **options), rolling), 100) == "completed"
 
 
+async def test_it_says_when_both_revisions_lack_eni_slots_and_goes_on_with_more(ledger):
+    world = await TimedWorld.create(ledger)
+    await world.join("a", eni=4)
+    await world.release(web(1), 5)
+    release = await world.publish(staged(web(2), CANARY))
+    await world.wait(100)
+
+    said = world.service().status.blocker
+    assert "RESOURCE:ENI" in said
+    assert "only 1 of 3 new tasks fit beside the old ones" in said
+    assert world.stopped == []
+    await world.join("b", eni=2)
+    await world.wait(300)
+    assert world.result(release) == "completed"
+
+
+@pytest.mark.parametrize(("end", "freed"), [(promote, 8080), (roll_back, 8081)])
+async def test_both_revisions_ports_are_claimed_until_the_release_ends(world, end, freed):
+    moved = routed(count=COUNT, env={"V": 2}, port=8081)
+    await world.release(staged(moved, BLUE_GREEN, pause(Stage.POST_SCALE_UP)), 60)
+    for port in 8080, 8081:
+        assert await world.release(routed("api", 1, port=port), 5) == "rejected"
+
+    await end(world)
+    await world.wait(200)
+    assert await world.release(routed("api", 1, port=freed), 5) == "completed"
+
+
 async def test_a_release_that_does_not_fit_leaves_an_old_tasks_place_to_its_replacement(world):
     await world.quota(queue("q", tasks=3))
     await world.release(job(1), 10)

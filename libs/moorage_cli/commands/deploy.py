@@ -3,18 +3,18 @@
 import asyncio
 import os
 import sys
-from collections.abc import Coroutine, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from moorage import Answer, Client, Deployment, ServiceAction
 from moorage_cli import terminal
 from moorage_cli.event_files import InvalidEvent, ValidEvent, read_events
+from moorage_cli.options.shared import TimeLimit
 from moorage_controller.settings import Endpoints
 from moorage_core import ecs
-from moorage_core.ecs.summaries import (
-    service_label,
-)
+from moorage_core.ecs.summaries import service_label
 from moorage_core.errors import MoorageError
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.spec.deployment_event import DeploymentEvent
@@ -33,6 +33,8 @@ class Published:
     progress: str = ""
     blocker: str = ""
     stage: str = ""
+    planned_until: float = 0
+    """When the bake, pause or other planned wait that it is in ends, by `time.monotonic`."""
     answer: Answer | None = None
 
 
@@ -99,9 +101,9 @@ class Report:
 
 
 async def deploy_files(
-    files: Sequence[str], cluster: str | None, wait_seconds: float | None, as_json: bool
+    files: Sequence[str], cluster: str | None, limit: TimeLimit | None, as_json: bool
 ) -> bool:
-    """Whether every event was valid and, with `wait_seconds`, succeeded in time."""
+    """Whether every event was valid and, with a `limit`, succeeded in time."""
     report = Report(as_json)
     read = [each for name in files for each in read_events(name, cluster)]
     valid = [each for each in read if isinstance(each, ValidEvent)]
@@ -119,34 +121,39 @@ async def deploy_files(
             deployments.append(published := Published(each.event, handle))
             for warning in each.event.warnings:
                 report.note(each.event, f"warning: {warning}")
-            if wait_seconds is None:
+            if limit is None:
                 report.unanswered(published, "published; --wait would wait for the answer")
             else:
                 report.note(each.event, "published")
-        if wait_seconds is None:
+        if limit is None:
             return True
-        progress = _show_progress(deployments, report)
-        await wait_for_answers(deployments, wait_seconds, report, progress)
+        await wait_for_answers(deployments, limit, report)
     return all(each.answer and each.answer.ok for each in deployments)
 
 
-async def wait_for_answers(
-    deployments: list[Published],
-    wait_seconds: float,
-    report: Report,
-    show_progress: Coroutine[None, None, None],
-) -> None:
-    progress = asyncio.create_task(show_progress)
+async def wait_for_answers(deployments: list[Published], limit: TimeLimit, report: Report) -> None:
+    progress = asyncio.create_task(_show_progress(deployments, report))
     try:
-        async with asyncio.timeout(wait_seconds):
-            await asyncio.gather(*(_follow(each, report) for each in deployments))
-    except TimeoutError:
-        for each in deployments:
-            if each.answer is None:
-                report.unanswered(each, _why_no_answer(each, wait_seconds))
+        await asyncio.gather(*(_wait_for_answer(each, limit, report) for each in deployments))
     finally:
         progress.cancel()
         await asyncio.wait([progress])
+
+
+async def _wait_for_answer(published: Published, limit: TimeLimit, report: Report) -> None:
+    following, left = asyncio.create_task(_follow(published, report)), limit.seconds
+    try:
+        while left > 0:
+            began = time.monotonic()
+            await asyncio.wait([following], timeout=min(left, PROGRESS_SECONDS))
+            if following.done():
+                return following.result()
+            if limit.counts_planned_waits or time.monotonic() > published.planned_until:
+                left -= time.monotonic() - began
+        report.unanswered(published, _why_no_answer(published, limit.seconds))
+    finally:
+        following.cancel()
+        await asyncio.wait([following])
 
 
 async def _follow(published: Published, report: Report) -> None:
@@ -194,7 +201,9 @@ async def _show_progress(deployments: list[Published], report: Report) -> None:
             await asyncio.sleep(PROGRESS_SECONDS)
             waiting = [each for each in deployments if each.answer is None]
             for start in range(0, len(waiting), _MOST_PER_REQUEST):
-                await _note_progress(endpoints, waiting[start : start + _MOST_PER_REQUEST], report)
+                with suppress(MoorageError):  # The api service may be restarting.
+                    batch = waiting[start : start + _MOST_PER_REQUEST]
+                    await _note_progress(endpoints, batch, report)
 
 
 async def _note_progress(endpoints: Endpoints, waiting: list[Published], report: Report) -> None:
@@ -212,6 +221,7 @@ async def _note_progress(endpoints: Endpoints, waiting: list[Published], report:
     reply = await call(endpoints, "Moorage.GetDeploymentProgress", {"events": events})
     for published, state in zip(waiting, reply["items"], strict=True):
         if state and published.answer is None:
+            published.planned_until = time.monotonic() + state["plannedSeconds"]
             if state["progress"] not in (None, published.progress):
                 published.progress = state["progress"]
                 report.note(published.event, published.progress)

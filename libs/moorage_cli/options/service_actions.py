@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage_cli.options.shared import AsJson, Timeout, run, wait_seconds
+from moorage_cli.options.shared import AsJson, ReleaseTimeout, TimeLimit, run, time_limit
 
 if TYPE_CHECKING:
     from moorage import Client, Deployment
@@ -20,13 +20,13 @@ Wait = Annotated[
 def promote(
     service: Service,
     wait: Wait = False,
-    timeout: Timeout = None,
+    timeout: ReleaseTimeout = None,
     cluster: Cluster = "default",
     as_json: AsJson = False,
 ) -> None:
     """Let a paused release go on."""
-    seconds = wait_seconds(wait, timeout)
-    _act(cluster, service, lambda sdk: sdk.promote(service, cluster=cluster), seconds, as_json)
+    limit = time_limit(wait, timeout)
+    _act(cluster, service, lambda sdk: sdk.promote(service, cluster=cluster), limit, as_json)
 
 
 def rollback(
@@ -36,17 +36,17 @@ def rollback(
         typer.Option(metavar="REVISION", help="A task definition that it ran, such as web:3."),
     ] = None,
     wait: Wait = False,
-    timeout: Timeout = None,
+    timeout: ReleaseTimeout = None,
     cluster: Cluster = "default",
     as_json: AsJson = False,
 ) -> None:
     """End the release that is under way, or go back to the previous good revision."""
-    seconds = wait_seconds(wait, timeout)
+    limit = time_limit(wait, timeout)
     _act(
         cluster,
         service,
         lambda sdk: sdk.rollback(service, to=to, cluster=cluster),
-        seconds,
+        limit,
         as_json,
     )
 
@@ -55,35 +55,35 @@ def scale(
     service: Service,
     count: Annotated[int, typer.Argument(metavar="COUNT", min=0, help="How many tasks to run.")],
     wait: Wait = False,
-    timeout: Timeout = None,
+    timeout: ReleaseTimeout = None,
     cluster: Cluster = "default",
     as_json: AsJson = False,
 ) -> None:
     """Change a service's number of tasks."""
-    seconds = wait_seconds(wait, timeout)
-    _act(cluster, service, lambda sdk: sdk.scale(service, count, cluster=cluster), seconds, as_json)
+    limit = time_limit(wait, timeout)
+    _act(cluster, service, lambda sdk: sdk.scale(service, count, cluster=cluster), limit, as_json)
 
 
 def restart(
     service: Service,
     wait: Wait = False,
-    timeout: Timeout = None,
+    timeout: ReleaseTimeout = None,
     cluster: Cluster = "default",
     as_json: AsJson = False,
 ) -> None:
     """Replace a service's tasks, by a release of the revision that it has."""
-    seconds = wait_seconds(wait, timeout)
-    _act(cluster, service, lambda sdk: sdk.restart(service, cluster=cluster), seconds, as_json)
+    limit = time_limit(wait, timeout)
+    _act(cluster, service, lambda sdk: sdk.restart(service, cluster=cluster), limit, as_json)
 
 
 def _act(
     cluster: str,
     service: str,
     publish: Callable[["Client"], Awaitable["Deployment"]],
-    seconds: float | None,
+    limit: TimeLimit | None,
     as_json: bool,
 ) -> None:
     from moorage_cli.commands.service_actions import act
 
-    if not run(act(cluster, service, publish, seconds, as_json)):
+    if not run(act(cluster, service, publish, limit, as_json)):
         raise typer.Exit(1)

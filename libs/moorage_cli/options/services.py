@@ -9,9 +9,9 @@ from moorage_cli.options.shared import (
     AsJson,
     AsJsonLines,
     OneCluster,
-    Timeout,
+    ReleaseTimeout,
     run,
-    wait_seconds,
+    time_limit,
 )
 
 Files = Annotated[
@@ -29,14 +29,14 @@ def deploy(
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the answers, and fail unless all succeed.")
     ] = False,
-    timeout: Timeout = None,
+    timeout: ReleaseTimeout = None,
     cluster: EventCluster = None,
     as_json: AsJsonLines = False,
 ) -> None:
     """Create, change or delete services, from deployment events in files."""
     from moorage_cli.commands.deploy import deploy_files
 
-    if not run(deploy_files(files, cluster, wait_seconds(wait, timeout), as_json)):
+    if not run(deploy_files(files, cluster, time_limit(wait, timeout), as_json)):
         raise typer.Exit(1)
 
 

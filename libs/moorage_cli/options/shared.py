@@ -1,7 +1,7 @@
 """The options that several commands share, and how an asynchronous command is run."""
 
 from collections.abc import Coroutine
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
@@ -26,6 +26,25 @@ Timeout = Annotated[
         metavar="SECONDS", help=f"Like --wait, but for this long instead of {WAIT_SECONDS} s."
     ),
 ]
+ReleaseTimeout = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        help=f"Like --wait, but for this long in all. --wait allows {WAIT_SECONDS} s, "
+        "besides bake times, pauses and other planned waits.",
+    ),
+]
+
+
+class TimeLimit(NamedTuple):
+    seconds: float
+    counts_planned_waits: bool
+
+
+def time_limit(wait: bool, timeout: float | None) -> TimeLimit | None:
+    """For the answer to a deployment event."""
+    seconds = wait_seconds(wait, timeout)
+    return TimeLimit(seconds, counts_planned_waits=timeout is not None) if seconds else None
 
 
 def wait_seconds(wait: bool, timeout: float | None) -> float | None:

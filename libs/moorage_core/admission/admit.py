@@ -161,6 +161,8 @@ class Admission:
         service: Service,
         now: Instant,
     ) -> Decision:
+        if release_actions.repeats_rollback(event, service):
+            return Decision(release_actions.join_rollback(request, service, now))
         returns = release_actions.is_unfinished(service)
         if returns and event.task_definition is None:
             return self._return_to_last_good(caller, request, service, now)
@@ -254,8 +256,8 @@ class Admission:
                 change.known_revisions.append(revision)
             wanted, begun = begin(wanted, target, now, f"{self.cluster.name} {request.position}")
             change.announce(begun)
-            if going_back_to:  # It has been through its gates before.
-                wanted = wanted.with_deployment(staged=None)
+            if going_back_to and active:
+                wanted = release_actions.going_back(wanted, active)
 
         if target.demand.written_volumes:
             shared_volumes.check(wanted, self._all_services(), caller)

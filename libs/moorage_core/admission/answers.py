@@ -67,7 +67,8 @@ def answer_adjustment(
     # With a count of 0, a release could complete without having shown that it works.
     release_goes_on = _is_releasing(before) and wanted.spec.desired > 0
     releases = [each for each in before.status.pending if release_goes_on and not each.adjusts]
-    request = msgspec.structs.replace(request, adjusts=True)
+    only_scales = event.task_definition is None and event.desired_count is not None
+    request = msgspec.structs.replace(request, adjusts=True, only_scales=only_scales)
     answer_or_wait(change, request, before, wanted, now, addresses, keep_pending=releases)
 
 

@@ -5,7 +5,7 @@ import msgspec
 from moorage_core.admission import answers, before_release
 from moorage_core.errors import Invalid
 from moorage_core.model.commit import Change
-from moorage_core.model.deployment import DeploymentState
+from moorage_core.model.deployment import DeploymentState, RolledBack
 from moorage_core.model.events import DeploymentChange, Result
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Request, Service, ServiceState
@@ -43,6 +43,32 @@ def is_unfinished(service: Service) -> bool:
     return service.deployment.state is not DeploymentState.COMPLETED or bool(service.next_release)
 
 
+def repeats_rollback(event: DeploymentEvent, service: Service) -> bool:
+    """Whether it asks for the rollback that is under way. Naming that deployment stops it."""
+    if event.deployment_id or not service.deployment.is_rolling_back:
+        return False
+    definition, last_good = service.spec.target.definition, service.status.last_good
+    if event.task_definition is None:
+        return True
+    # With other digests, the revision that it is leaving may have the same name.
+    is_left = last_good is not None and last_good.definition == definition
+    return not is_left and event.task_definition in (definition, definition.partition(":")[2])
+
+
+def join_rollback(request: Request, service: Service, now: Instant) -> Change:
+    """The event is answered when the rollback ends, together with the one that began it."""
+    wanted, events = _without_next_release(service)
+    change = Change(events=events)
+    answers.answer_or_wait(change, request, service, wanted, now, (), service.status.pending)
+    return change
+
+
+def going_back(wanted: Service, left: Service) -> Service:
+    """For a rollback to an earlier revision, which has been through its gates before."""
+    undone = RolledBack(definition=left.spec.target.definition, reason=f"{_BY_OPERATOR}.")
+    return wanted.with_deployment(staged=None, rolled_back=undone)
+
+
 def return_to_last_good(service: Service, now: Instant) -> decisions.Decided:
     """The events of a release under way are answered `failed`. A rollback under way goes on."""
     if service.status.last_good is None:
@@ -72,5 +98,11 @@ def make_way(service: Service, definition: str, now: Instant) -> decisions.Decid
 
 def _without_next_release(service: Service) -> decisions.Decided:
     change, reason = Change(), f"{_BY_OPERATOR} before any of its tasks had started."
+    if release := service.next_release:
+        change.announce(
+            DeploymentChange(
+                service=service.name, deployment=release.deployment, state="FAILED", reason=reason
+            )
+        )
     service = before_release.without_next_release(change, service, Result.FAILED, reason)
     return decisions.Decided(service, change.events)

@@ -42,7 +42,12 @@ def _smallest(
     situation: Situation, service: Service | None, sizes: Sizes
 ) -> tuple[Remedy, bool | None]:
     def is_enough(remedy: Remedy) -> bool | None:
-        return finishes(situation, service, remedy.actions) if service and remedy.actions else True
+        if not (service and remedy.actions):
+            return True
+        verdicts, key = situation.dry_runs.verdicts, (service.name, service.version, remedy.text)
+        if key not in verdicts:
+            verdicts[key] = finishes(situation, service, remedy.actions)
+        return verdicts[key]
 
     if (first := is_enough(sizes[0])) is not False or len(sizes) == 1:
         return sizes[0], first

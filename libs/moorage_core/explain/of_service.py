@@ -180,7 +180,7 @@ def _finding(
     service: Service, tasks: Collection[Task], troubles: Sequence[HeldUpTasks], situation: Situation
 ) -> Finding:
     running = task_visibility.count_running(tasks, situation.hosts)
-    summary = f"{running:,} of {words.count(service.spec.desired, 'task')} running"
+    summary = _how_many_run(service, tasks, running, situation)
     concerns = task_visibility.count_concerns(tasks, situation.hosts)
     summary = ", ".join([summary, *task_visibility.describe_concerns(concerns)])
     first = troubles[0].example if troubles else None
@@ -231,6 +231,18 @@ def _finding(
     if stage:
         return Finding("CHANGING", f"{summary}; {stage}")
     return Finding("CHANGING", f"{summary}, and nothing blocks it")
+
+
+def _how_many_run(
+    service: Service, tasks: Collection[Task], running: int, situation: Situation
+) -> str:
+    desired, latest = service.spec.desired, service.spec.target.template_hash
+    if running <= desired:
+        return f"{running:,} of {words.count(desired, 'task')} running"
+    current = [task for task in tasks if task.template_hash == latest]
+    new = task_visibility.count_running(current, situation.hosts)
+    split = f" ({new:,} new, {running - new:,} old)" if 0 < new < running else ""
+    return f"{words.count(running, 'task')} running{split}, {desired:,} desired"
 
 
 def _is_paused(service: Service) -> bool:

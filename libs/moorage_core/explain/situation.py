@@ -69,12 +69,18 @@ class ControlPlaneHealth:
         return found
 
 
+Verdicts = dict[tuple[str, int, str], bool | None]
+"""Whether a piece of advice is enough, by the service's name and version, and its text."""
+
+
 @dataclass(slots=True)
 class DryRunBudget:
     """Bounds the dry runs that check advice, since the dashboard asks again every few seconds."""
 
     work_left: int = 60_000
     """See `MAX_WORK` in plan/dry_run.py."""
+    verdicts: Verdicts = field(default_factory=dict)
+    """Those of the dry runs so far. A caller may pass recent ones in."""
 
 
 @dataclass(frozen=True)

@@ -88,5 +88,11 @@ class Deployment(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.state in _UNDER_WAY
 
     @property
+    def is_rolling_back(self) -> bool:
+        """To the last good revision, or to an earlier one."""
+        returns = self.state is DeploymentState.ROLLING_BACK
+        return returns or (self.in_progress and self.rolled_back is not None)
+
+    @property
     def unproven(self) -> bool:
         return self.proof in (Proof.UNDECIDED, Proof.NEEDED)

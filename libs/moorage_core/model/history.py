@@ -4,7 +4,7 @@ A `SpecChange` says what changed. If it began a deployment, that deployment's `D
 events say how it ended. Earlier releases stored only those events.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 import msgspec
@@ -88,7 +88,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     ending: Ending
     ended_at: Instant | None = None
     reason: str = ""
-    """Why it failed, was rolled back or was superseded."""
+    """Why it failed, was rolled back, was superseded or has yet to begin."""
 
     @property
     def position(self) -> tuple[Instant, int]:
@@ -96,10 +96,14 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         return self.at, self.change.version if self.change else 0
 
 
-def entries(oldest_first: Iterable[HistoryRecord]) -> list[Entry]:
-    """Newest first. The end of a deployment whose beginning is not among them is left out."""
+def entries(oldest_first: Iterable[HistoryRecord], waiting: str = "") -> list[Entry]:
+    """Newest first. The end of a deployment whose beginning is not among them is left out.
+
+    `waiting` is the id of the deployment that waits for its beforeRelease, if one does.
+    """
     records = list(oldest_first)
     changes = {each.deployment: each for _, each in records if isinstance(each, SpecChange)}
+    accepted_at = {each.deployment: at for at, each in records if isinstance(each, SpecChange)}
     deployments: list[Entry] = []
     others: list[Entry] = []
     for at, record in records:
@@ -119,14 +123,29 @@ def entries(oldest_first: Iterable[HistoryRecord]) -> list[Entry]:
                 deployments[-1] = _ended(last, Ending.FAILED, at, record.reason)
             else:
                 deployments[-1] = _ended(last, Ending.COMPLETED, at)
-        elif record.state == "FAILED" and (change := changes.get(record.deployment)):
-            # Its beforeRelease failed, so it never began, and took no other deployment's place.
-            ending, deployment = Ending.FAILED, record.deployment
-            entry = Entry(
-                at=at, change=change, kind=change.kind, deployment=deployment, ending=ending
-            )
-            others.append(_ended(entry, ending, at, record.reason))
+    # A release with a beforeRelease is accepted some time before its deployment begins.
+    deployments = [replace(e, at=accepted_at.get(e.deployment, e.at)) for e in deployments]
+    others += _not_begun(records, waiting)
     return sorted(deployments + others, key=lambda each: each.position)[::-1]
+
+
+def _not_begun(records: list[HistoryRecord], waiting: str) -> Iterator[Entry]:
+    """Releases that got no further than their beforeRelease. They took no other's place."""
+    events = [(at, each) for at, each in records if isinstance(each, DeploymentChange)]
+    begun = {each.deployment for _, each in events if each.state != "FAILED"}
+    failures = {each.deployment: (at, each.reason) for at, each in events if each.state == "FAILED"}
+    for at, change in records:
+        if isinstance(change, SpecChange) and (name := change.deployment) and name not in begun:
+            entry = Entry(
+                at=at, change=change, kind=change.kind, deployment=name, ending=Ending.IN_PROGRESS
+            )
+            if name in failures:
+                yield _ended(entry, Ending.FAILED, *failures[name])
+            elif name == waiting:
+                yield replace(entry, reason="It waits for its beforeRelease.")
+            else:
+                reason = "A later event took its place while it waited for its beforeRelease."
+                yield replace(entry, ending=Ending.SUPERSEDED, reason=reason)
 
 
 def _begun(at: Instant, event: DeploymentChange, change: SpecChange | None) -> Entry:

@@ -9,8 +9,8 @@ from moorage_core.model.agent_protocol import Mark, Name, TaskId
 from moorage_core.model.lifecycle import State
 
 MAX_LINES = 100_000
-MAX_TASKS = 200
-"""Of a service: how many running tasks are read together, and how many stopped ones."""
+MAX_RUNNING, MAX_STOPPED = 1000, 200
+"""How many of a service's tasks are read together. Beyond that, the newest are."""
 TASKS_PER_READ = 20
 
 Count = Annotated[int, Meta(ge=0, lt=10**15)]
@@ -49,7 +49,7 @@ class LogSources(_Reply, frozen=True):
     """Empty if one task was named."""
     sources: list[LogSource]
     omitted: int
-    """How many more stopped tasks there are than `MAX_TASKS`."""
+    """How many tasks are left out, for `MAX_RUNNING` and `MAX_STOPPED`."""
     now: int
     """The ledger's time before the tasks were listed."""
 

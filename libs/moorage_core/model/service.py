@@ -134,6 +134,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """That of the credential on whose own topic it came. Its own stream gets the answer."""
     adjusts: bool = False
     """Whether the event began no deployment, and changed only the count or the like."""
+    only_scales: bool = False
+    """Whether it also gave a count and no task definition. It need not wait for a release."""
 
     @property
     def key(self) -> str:

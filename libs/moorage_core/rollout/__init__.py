@@ -10,6 +10,7 @@ phase reads the service's `view` and yields typed `actions`. Only `apply` change
                          how a deployment begins, proves itself, fails and completes
     decisions            how an operator or a gate promotes it, or rolls it back
     stage_words          its steps and its stage, in words
+    planned_waits        which of its waits `--wait` does not count
     before_release       the command that must succeed before a release begins
     error_gate           how a release that fails too many requests is rolled back
     image_digests        how a release keeps to one digest of each image

@@ -16,6 +16,9 @@ def conclude(view: ServiceView) -> Actions:
     if service.deployment.failure:
         yield from _answer_scaling_after_failure(view)
         return
+    if service.deployment.keeps_old_tasks:
+        yield from _answer_scaling_between_stages(view)
+        service = view.service
     all_up = tasks.healthy == tasks.current.keys() and len(tasks.current) == service.spec.desired
     any_leaving = tasks.outdated or tasks.being_replaced or tasks.stopping
     busy = not all_up or any_leaving or results.stall or results.postponed
@@ -48,6 +51,25 @@ def _answer_scaling_after_failure(view: ServiceView) -> Actions:
     for request in service.status.pending:
         yield Announce(Answer(request=request, service=service.name, result=result, reason=reason))
     yield UpdateService(service.with_status(pending=()))
+
+
+def _answer_scaling_between_stages(view: ServiceView) -> Actions:
+    """A staged release may last for days, so a scaling does not wait for its end."""
+    service, tasks, staged = view.service, view.tasks, view.service.deployment.staged
+    scalings = [each for each in service.status.pending if each.only_scales]
+    if not (scalings and staged) or tasks.stopping:
+        return
+    desired = service.spec.desired
+    for revision, share in (tasks.current, staged.percent), (tasks.outdated, 100 - staged.percent):
+        if len(revision) > desired or (share and len(tasks.healthy & revision.keys()) < desired):
+            return
+    reason = f"{messages.running(desired)}; the release of {service.spec.target.definition} goes on"
+    for request in scalings:
+        yield Announce(
+            Answer(request=request, service=service.name, result=Result.COMPLETED, reason=reason)
+        )
+    others = tuple(each for each in service.status.pending if not each.only_scales)
+    yield UpdateService(service.with_status(pending=others))
 
 
 def _announce_completion(view: ServiceView) -> Actions:

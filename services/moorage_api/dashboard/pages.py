@@ -130,7 +130,9 @@ async def one_service(request: PageRequest) -> Json:
         await queries.recently_stopped(ledger) if failing and not service.status.steady else ()
     )
     own = situation.cluster.tasks_of(service.group)
-    entries = describe_history(await ledger.history.entries(service.name, HISTORY_SHOWN + 1))
+    entries = describe_history(
+        await ledger.history.entries(service.name, HISTORY_SHOWN + 1, waiting=service.next_release)
+    )
     deployments = await ledger.history.deployment_changes(service, DEPLOYMENTS_READ)
     return {
         "service": services.details(service, situation),

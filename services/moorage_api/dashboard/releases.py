@@ -6,7 +6,6 @@ from moorage_core import ecs
 from moorage_core.admission import earlier_revisions, release_actions
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid
-from moorage_core.model.deployment import DeploymentState
 from moorage_core.model.history import SpecChange
 from moorage_core.model.service import Service
 from moorage_core.model.strategy import Stage, StagedRelease
@@ -47,7 +46,7 @@ def _steps(staged: StagedRelease) -> list[Json]:
 
 def rollback_target(service: Service, deployments: Sequence[SpecChange]) -> str | None:
     """The task definition to which `moorage rollback` would go, if it would do anything."""
-    if service.deployment.state is DeploymentState.ROLLING_BACK:
+    if service.deployment.is_rolling_back:
         return None
     if release_actions.is_unfinished(service):
         return service.status.last_good.definition if service.status.last_good else None

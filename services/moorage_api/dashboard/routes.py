@@ -18,6 +18,7 @@ from moorage_api.errors import ApiError
 from moorage_api.rate_limiter import RateLimiter
 from moorage_core.ecs import Json
 from moorage_core.errors import MoorageError, Unavailable
+from moorage_core.explain.situation import Verdicts
 from moorage_ledger.account import AccessKey
 
 STATIC = Path(__file__).parent / "static"
@@ -25,6 +26,7 @@ DATA = "/v1/dashboard"
 MAX_TICKET_BYTES = 256
 DEADLINE_SECONDS = 18
 SHARED_SECONDS = 1
+ADVICE_SECONDS = 30
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -44,6 +46,7 @@ class Dashboard:
         self._backend, self._call = backend, call
         self._rate_limiter = RateLimiter(backend.settings.api_rate)
         self._responses: dict[tuple[tuple[str, ...], str], asyncio.Future[Json]] = {}
+        self._verdicts: dict[tuple[tuple[str, ...], str], Verdicts] = {}
 
     def add_to(self, app: web.Application) -> None:
         app.router.add_get("/", _index)
@@ -103,10 +106,19 @@ class Dashboard:
             if not await backend.ledger.has_cluster(cluster := stated["cluster"]):
                 raise pages.NotFound(f"There is no cluster named {cluster}.")
             view, situation = await pages.read_situation(backend, cluster)
+            situation.dry_runs.verdicts = self._recent_verdicts(key, request.path)
             name = stated.get("name", "")
             return await page(pages.PageRequest(backend, view, situation, name, query))
 
         return await self._cached(key, request.raw_path, compute)
+
+    def _recent_verdicts(self, key: AccessKey, path: str) -> Verdicts:
+        """The dry runs that check a page's advice cost too much to repeat at each poll."""
+        address = key.queues, path
+        if address not in self._verdicts:
+            self._verdicts[address] = {}
+            asyncio.get_running_loop().call_later(ADVICE_SECONDS, self._verdicts.pop, address)
+        return self._verdicts[address]
 
     async def _cached(
         self, key: AccessKey, path: str, compute: Callable[[], Awaitable[Json]]

@@ -9,7 +9,6 @@ from moorage_core.ecs import Json
 from moorage_core.explain import Situation
 from moorage_core.model import task_visibility
 from moorage_core.model.backlog import count_uncreated
-from moorage_core.model.deployment import DeploymentState
 from moorage_core.model.lifecycle import RUNNING, STOPPED, STOPPING, WAITING
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
@@ -56,8 +55,7 @@ def status(service: Service, situation: Situation) -> str:
     if service.deployment.in_progress:
         if (staged := service.deployment.staged) and staged.pause:
             return "paused"
-        back = service.deployment.state is DeploymentState.ROLLING_BACK
-        return "rolling back" if back else "rolling out"
+        return "rolling back" if service.deployment.is_rolling_back else "rolling out"
     if not service.status.steady:
         return "changing"
     return "rolled back" if service.deployment.rolled_back else "steady"

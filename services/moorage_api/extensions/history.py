@@ -28,8 +28,10 @@ async def get_service_history(backend: Backend, request: Json) -> Json:
         before = int(parts[1]), int(parts[2])
 
     view = await backend.view({"cluster": request.get("cluster"), "service": request["service"]})
-    found = await view.ledger.history.entries(name, size + 1, before)
-    if not (found or before or name in view.cluster.services):
+    service = view.cluster.services.get(name)
+    waiting = service.next_release if service else None
+    found = await view.ledger.history.entries(name, size + 1, before, waiting)
+    if not (found or before or service):
         message = f"There is no service named {name[:255]} in the cluster {view.cluster.name}"
         raise ApiError("ServiceNotFoundException", message)
     reply: Json = {"entries": describe_history(found)[:size]}

@@ -62,17 +62,17 @@ async def describe_cluster(backend: Backend, name: str, describe: Callable[[Clus
 
 async def get_service_list(backend: Backend, request: Json) -> Json:
     asked = read(request, Listing)
-    return await describe_cluster(backend, asked.cluster, partial(_services, asked))
+    return await describe_cluster(backend, asked.cluster, partial(_services, asked, backend.now()))
 
 
-def _services(asked: Listing, cluster: Cluster) -> Json:
+def _services(asked: Listing, now: Instant, cluster: Cluster) -> Json:
     services = [
         each
         for _, each in sorted(cluster.services.items())
         if each.state is not ServiceState.INACTIVE
     ]
     if asked.table:
-        return {"items": [table_rows.service_row(cluster, each) for each in services]}
+        return {"items": [table_rows.service_row(cluster, each, now) for each in services]}
     shapes = [
         ecs.describe_service(cluster.name, each, cluster.tasks_of(each.group), cluster.instances)
         for each in services

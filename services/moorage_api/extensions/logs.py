@@ -12,7 +12,8 @@ from moorage_core.ecs import Json
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.lifecycle import STOPPED, Instant, after
 from moorage_core.model.log_requests import (
-    MAX_TASKS,
+    MAX_RUNNING,
+    MAX_STOPPED,
     GetLogs,
     GetTaskStats,
     ListLogSources,
@@ -57,16 +58,12 @@ async def list_log_sources(backend: Backend, request: Json) -> Json:
     cluster, service = found
     view = await backend.view({"cluster": cluster})
     own = view.cluster.tasks_of(group_of(service))
-    running = {each.id: each for each in own if each.instance and each.state is not STOPPED}
-    if len(running) > MAX_TASKS:
-        raise Invalid(
-            f"{service} has {len(running)} tasks, and the logs of at most {MAX_TASKS} can be read "
-            "together. Name one task."
-        )
+    placed = (each for each in own if each.instance and each.state is not STOPPED)
+    running = sorted(placed, key=lambda each: (each.created_at, each.id))
     # These second, so that a task which stops meanwhile is in at least one of the two.
     stopped = await _stopped(backend, view.ledger, service, asked.stopped_since)
-    tasks = running | {each.id: each for each in stopped[-MAX_TASKS:]}
-    omitted = max(len(stopped) - MAX_TASKS, 0)
+    tasks = {each.id: each for each in running[-MAX_RUNNING:] + stopped[-MAX_STOPPED:]}
+    omitted = len(running[:-MAX_RUNNING]) + len(stopped[:-MAX_STOPPED])
     return _json(LogSources(cluster, service, list(map(_source, tasks.values())), omitted, now))
 
 

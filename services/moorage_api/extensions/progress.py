@@ -7,6 +7,7 @@ from moorage_core.ecs.summaries import describe_countdown, describe_next_release
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.task_visibility import Hosts
+from moorage_core.rollout.planned_waits import planned_until
 from moorage_core.rollout.stage_words import describe_stage
 from moorage_ledger import queries
 
@@ -36,15 +37,17 @@ async def get_deployment_progress(backend: Backend, request: Json) -> Json:
 
 def _progress(event: Event, cluster: Cluster, hosts: Hosts, now: Instant) -> Json | None:
     service, own = cluster.services.get(event.service), (event.position, event.record_timestamp)
-    if not service or own not in ((each.position, each.timestamp) for each in service.unanswered):
+    unanswered = service.unanswered if service else ()
+    request = next((each for each in unanswered if (each.position, each.timestamp) == own), None)
+    if not (service and request):
         return None
-    release = service.next_release
-    if release and own in ((each.position, each.timestamp) for each in release.pending):
+    planned = {"plannedSeconds": max(planned_until(service, request, cluster) - now, 0) / 1000}
+    if (release := service.next_release) and request in release.pending:
         waits = None if release.blocker else describe_next_release(release)
-        return {"progress": waits, "blocker": release.blocker}
+        return {"progress": waits, "blocker": release.blocker, **planned}
     progress = describe_progress(service, cluster.tasks_of(service.group), hosts)
     if countdown := describe_countdown(service, now):
         progress += f"; {countdown}"
     elif (staged := service.deployment.staged) and staged.bake_ends > now:
         progress += f"; {describe_stage(service, now)}"
-    return {"progress": progress, "blocker": service.status.blocker}
+    return {"progress": progress, "blocker": service.status.blocker, **planned}

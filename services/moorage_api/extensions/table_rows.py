@@ -13,6 +13,7 @@ from moorage_core.model.resources import KINDS
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.task import Task
 from moorage_core.model.task_visibility import Hosts
+from moorage_core.rollout.stage_words import describe_stage
 from moorage_core.scheduler.feasibility import why_closed
 
 INSTANCE_HEADINGS = ("INSTANCE", "TASKS", *map(str.upper, KINDS), "HOST")
@@ -65,7 +66,7 @@ def _duration(millis: int) -> str:
     return f"{seconds}s"
 
 
-def service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
+def service_row(cluster: Cluster, service: Service, now: Instant) -> tuple[str, ...]:
     tasks, hosts = cluster.tasks_of(service.group), cluster.instances
     concerns = task_visibility.describe_concerns(task_visibility.count_concerns(tasks, hosts))
     if service.next_release:
@@ -81,8 +82,11 @@ def service_row(cluster: Cluster, service: Service) -> tuple[str, ...]:
         status = ", ".join(concerns) or "steady"
         if undone := service.deployment.rolled_back:
             status += f"; rolled back from {undone.definition}"
+    elif stage := describe_stage(service, now):
+        status = "; ".join([*concerns, stage])
     else:
-        status = f"changing: {describe_progress(service, tasks, hosts)}"
+        lead = "rolling back" if service.deployment.is_rolling_back else "changing"
+        status = f"{lead}: {describe_progress(service, tasks, hosts)}"
     if reasons := task_visibility.summarize_unknown(tasks, hosts):
         status += f" ({reasons})"
     running = task_visibility.count_running(tasks, hosts)
