@@ -98,8 +98,10 @@ async def is_published(plane):
 
 
 async def test_who_may_read_and_write_each_topic(plane):
+    await issue(plane, Kind.PUBLISHER, name=(name := unique()))
+    await plane.ledger.credentials.remove(name)  # As a restore may. Kafka keeps its rights.
     owner, reader, other, unbound = await asyncio.gather(
-        issue(plane, Kind.PUBLISHER, SHOP),
+        issue(plane, Kind.PUBLISHER, SHOP, name=name),
         issue(plane, Kind.SUBSCRIBER, SHOP),
         issue(plane, Kind.OPERATOR, SEARCH),
         issue(plane, Kind.PUBLISHER),

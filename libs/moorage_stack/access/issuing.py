@@ -98,6 +98,9 @@ async def issue(
         token_hash = hashed(password.encode()) if kind is Kind.AGENT else ""
         record = msgspec.structs.replace(record, token_hash=token_hash)
         try:
+            if new and kafka_topics.needed(record):
+                # Kafka may still have an earlier holder's rights, if a restore lost its record.
+                await kafka_users.remove(admin, user(name))
             record = await kafka_topics.create(admin, record)
             await _grant(admin, held, record, password, warn)
             if kind in rights.API:
