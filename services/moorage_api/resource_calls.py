@@ -103,7 +103,8 @@ class Call:
         return msgspec.structs.replace(record, queue=queue)
 
     def _check_queue_tags(self, listener: Listener) -> None:
-        queue = self.stored.load_balancers[listener.load_balancer].queue
+        balancer = self.stored.load_balancers.get(listener.load_balancer)
+        queue = balancer.queue if balancer else ""
         stored = self.stored.listeners.get(listener.arn)
         before = _queue_tags(stored) if stored else set()
         if any(stated != queue for _, stated in _queue_tags(listener) - before):

@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives import serialization
 
 from moorage_controller.replica import Replica
 from moorage_core.errors import Invalid
+from moorage_core.model.ownership import SecretScope, read_certificate_key
 from moorage_core.spec.ingress import certificate_reference
-from moorage_core.spec.secret_references import Reference, Revealed
+from moorage_core.spec.secret_references import Reference, Revealed, Unresolved
 from moorage_ingress.directory import Certificates
 
 
@@ -45,17 +46,23 @@ class CertificateReader:
         self.problems: dict[str, str] = {}
 
     async def read(self, names: set[str]) -> None:
-        references: dict[str, Reference] = {}
+        """`names` are made by `certificate_key`. Another team's secret counts as missing."""
+        by_scope: dict[SecretScope, dict[str, Reference]] = {}
         problems, pems = {}, dict[str, str | None].fromkeys(sorted(names))
         for name in names:
+            certificate, scope = read_certificate_key(name)
             try:
-                references[name] = certificate_reference(name)
+                by_scope.setdefault(scope, {})[name] = certificate_reference(certificate)
             except Invalid as error:
                 problems[name] = str(error)
         replica, checked = self._replica, {}
-        readings = await replica.ledger.secrets.read(references.values(), replica.encryption_keys)
-        for name, reference in references.items():
-            if not isinstance(reading := readings[reference], Revealed):
+        readings: dict[str, Revealed | Unresolved] = {}
+        for scope, references in by_scope.items():
+            store = replica.ledger.secrets.for_tasks(scope)
+            found = await store.read(references.values(), replica.encryption_keys)
+            readings |= {name: found[reference] for name, reference in references.items()}
+        for name, reading in readings.items():
+            if not isinstance(reading, Revealed):
                 problems[name] = f"cannot be read: {reading.reason}"
                 continue
             result = checked[reading.value] = self._check(reading.value)
@@ -67,7 +74,10 @@ class CertificateReader:
                 problems[name] = f"expired on {expires:%Y-%m-%d}"
         digest = hashlib.sha256(repr(pems).encode()).hexdigest()
         self.names, self._checked, self.certificates = names, checked, Certificates(digest, pems)
-        self.problems = {name: f"The certificate {name} {why}" for name, why in problems.items()}
+        self.problems = {
+            name: f"The certificate {read_certificate_key(name)[0]} {why}"
+            for name, why in problems.items()
+        }
 
     def _check(self, text: str) -> tuple[str, datetime] | Invalid:
         try:

@@ -15,7 +15,9 @@ from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.ownership import VolumeOwner
 from moorage_core.model.record_kinds import RecordVersion
 from moorage_core.recovery.account import PublishedAccount
+from moorage_core.routing.service_table import service_table
 from moorage_core.spec.secret_references import Unresolved, parse_value_from
+from moorage_ingress.certificates import CertificateReader
 from moorage_ledger.encryption import KeyFile
 from moorage_ledger.lookup import load_admission
 from tests.support import volumes
@@ -327,6 +329,8 @@ async def test_a_volume_stays_its_teams_once_its_service_is_gone(world, api):
     assert await rejection(world, LAB, mounting("copy", read_only=True)) == taken
     await api.lab().register(mounting("job", read_only=True)["taskDefinition"])
     assert taken in await api.lab().refusal("run_task", cluster=world.name, taskDefinition="job")
+    [decision] = await decide(world, UNBOUND, mounting("backup", read_only=True))
+    assert "data belongs to root.shop" in " ".join(decision.warnings)
     assert await rejection(world, SHOP, mounting("db2")) is None
 
     assert await rejection(world, UNBOUND, update("db2", queue="root.lab")) is None
@@ -364,3 +368,22 @@ async def test_owners_come_back_with_a_backup_and_with_lost_commits(world, api):
 
     await world.follow(world.cluster_ledger.commit(list(published.changes())))
     assert await registry.families_of(LAB) == ["db", "late"]
+
+
+async def test_a_route_is_not_given_a_certificate_that_another_team_has_made_again(world, keys):
+    store = world.ledger.secrets
+    await store.seen_by(SHOP).put(PASSWORD, "not PEM")
+    assert await rejection(world, SHOP, routed(protocol="https", certificate="/password")) is None
+    [listener] = service_table(world.cluster, world.service()).listeners
+    reader = CertificateReader(SimpleNamespace(ledger=world.ledger, encryption_keys=keys))
+
+    async def problems():
+        await reader.read(set(listener.certificates))
+        return list(reader.problems.values())
+
+    assert await problems() == ["The certificate /password has no certificate in PEM form"]
+    await store.delete(PASSWORD)
+    while_missing = await problems()
+    await store.seen_by(LAB).put(PASSWORD, "not PEM")
+    assert await problems() == while_missing
+    assert while_missing[0].endswith("does not exist")

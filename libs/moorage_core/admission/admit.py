@@ -1,6 +1,6 @@
 """Admission's entry point: a request goes in, and a change for the ledger comes out."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -31,7 +31,7 @@ from moorage_core.admission.secret_checks import (
     with_secret_versions,
 )
 from moorage_core.admission.strategy import with_strategy
-from moorage_core.admission.volume_owners import Volumes
+from moorage_core.admission.volume_owners import Volumes, volume_warnings
 from moorage_core.errors import Invalid
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
@@ -264,6 +264,7 @@ class Admission:
         warnings = [
             *of_queue,
             *rules.warnings(target),
+            *volume_warnings(caller, target, self._volume_owners(change.records)),
             *shared_volumes.warnings(wanted, active, self.cluster),
             *definition_warnings(revision, target, self.cluster),
             *strategy_warnings(wanted.spec.extra_fields, wanted.spec.strategy),
@@ -273,9 +274,7 @@ class Admission:
         ]
         if self.secrets is not None:
             secrets = ownership.for_tasks(self.secrets, revision, target.queue)
-            certificates = ownership.for_certificates(
-                self.secrets, wanted.spec.target.routing, active
-            )
+            certificates = ownership.for_certificates(self.secrets, wanted.spec.target, active)
             warnings += secret_warnings(revision, active, wanted, secrets)
             warnings += certificate_warnings(active, wanted, certificates)
             wanted = with_secret_versions(revision, active, wanted, secrets)
@@ -315,7 +314,7 @@ class Admission:
         """It reads the definitions, since a daemon's target lacks the volumes that it reads."""
         if "dockerVolumeConfiguration" not in revision.text:
             return []
-        owners = {**self.cluster.records(VolumeOwner), **self.volume_owners}
+        owners = self._volume_owners()
         volumes = Volumes(self.cluster, self.cluster.services | self.services, owners)
         demand = parse_definition(revision.text).demand
         before = active.spec.target if active else None
@@ -328,6 +327,11 @@ class Admission:
         if before and before.queue != target.queue:
             taken += volumes.move(demand.written_volumes, before.queue, target.queue)
         return taken
+
+    def _volume_owners(self, records: Iterable[object] = ()) -> Mapping[str, VolumeOwner]:
+        """As they will be once those records are written."""
+        written = {each.name: each for each in records if isinstance(each, VolumeOwner)}
+        return {**self.cluster.records(VolumeOwner), **self.volume_owners, **written}
 
     def _all_services(self) -> Iterator[Service]:
         yield from (self.cluster.services | self.services).values()

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from moorage_core.admission.revisions import not_registered
 from moorage_core.errors import Invalid
 from moorage_core.model.caller import Caller
-from moorage_core.model.ownership import QUEUE_TAG, NameTaken, SecretScope
+from moorage_core.model.ownership import QUEUE_TAG, NameTaken, SecretScope, certificate_scope
 from moorage_core.model.routes import Routing
 from moorage_core.model.secret import Secret
-from moorage_core.model.service import DefinitionLookup, Revision, Service
+from moorage_core.model.service import DefinitionLookup, Revision, Service, Target
 from moorage_core.routing.aws_resources import AwsResources
 from moorage_core.routing.team_names import owns_name
 from moorage_core.spec import service_connect
@@ -110,16 +110,19 @@ class Ownership:
         return {each: self._reading(readings, each, scope.allows) for each in references}
 
     def for_certificates(
-        self, readings: Readings, routing: Routing, before: Service | None
+        self, readings: Readings, target: Target, before: Service | None
     ) -> Readings:
         """A service keeps one that an administrator gave it, since its tasks never get the key."""
         targets = before.targets if before else ()
         had = {route.certificate for each in targets for route in each.routing.routes}
-        found = {}
-        for name in filter(None, (route.certificate for route in routing.routes)):
-            reference = certificate_reference(name)
-            own = self._reading(readings, reference, self.caller.owns)
-            found[reference] = readings[reference] if name in had else own
+        scope, found = certificate_scope(target.queue), {}
+
+        def is_own(queue: str) -> bool:
+            return scope.allows(queue) and self.caller.owns(queue)
+
+        for name in filter(None, (route.certificate for route in target.routing.routes)):
+            reference, allows = certificate_reference(name), scope.allows if name in had else is_own
+            found[reference] = self._reading(readings, reference, allows)
         return found
 
     def _reading(
@@ -138,6 +141,6 @@ class Ownership:
 def out_of_reach(secret: Secret) -> Unresolved:
     """Only for a caller that owns it."""
     return Unresolved(
-        f"{secret.title} belongs to {secret.queue or 'no queue'}, and a task is given only the "
-        "secrets of its own team. `moorage secret move` hands it over"
+        f"{secret.title} belongs to {secret.queue or 'no queue'}, and each team can use only its "
+        "own. `moorage secret move` hands it over"
     )

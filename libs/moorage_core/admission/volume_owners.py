@@ -13,7 +13,7 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.ownership import NameTaken, VolumeOwner, first_queue
 from moorage_core.model.queue import lineage
 from moorage_core.model.resources import Demand
-from moorage_core.model.service import Service
+from moorage_core.model.service import Service, Target
 from moorage_core.spec.task_definition import parse_definition
 
 
@@ -64,6 +64,17 @@ class Volumes:
         targets = (target for each in self.services.values() for target in each.targets)
         yield from (each.queue for each in targets if _mounts(name, each.demand))
         yield from (t.queue for t in self.cluster.tasks.values() if _mounts(name, t.demand))
+
+
+def volume_warnings(caller: Caller, target: Target, owners: Mapping[str, VolumeOwner]) -> list[str]:
+    """For an administrator, who may not know that a team has taken the name."""
+    mounted = sorted({*target.demand.tied_volumes, *target.demand.written_volumes})
+    return [
+        f"taskDefinition.volumes: the shared volume {each.name} belongs to {each.queue}, "
+        "whose tasks can read and write it"
+        for each in filter(None, map(owners.get, mounted))
+        if each.queue and each.queue not in lineage(target.queue) and not caller.is_bound
+    ]
 
 
 def team_volumes(definition: str, owners: Mapping[str, VolumeOwner]) -> tuple[str, ...]:

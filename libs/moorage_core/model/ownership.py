@@ -12,7 +12,7 @@ import msgspec
 
 from moorage_core.errors import Invalid
 from moorage_core.model.caller import Caller
-from moorage_core.model.queue import ROOT, lineage
+from moorage_core.model.queue import DEFAULT_QUEUE, ROOT, lineage
 
 QUEUE_TAG = "moorage:queue"
 
@@ -52,6 +52,21 @@ class SecretScope(NamedTuple):
             return self.family_queue in lineage(secret_queue)
         above, below = lineage(self.task_queue), lineage(secret_queue)
         return not secret_queue or secret_queue in above or self.task_queue in below
+
+
+def certificate_scope(queue: str) -> SecretScope:
+    """For the routes of a service, or the listeners of a load balancer, in that queue."""
+    return SecretScope(task_queue=queue or DEFAULT_QUEUE)
+
+
+def certificate_key(certificate: str, queue: str) -> str:
+    """Its name in the proxies' tables. It has its user's queue, for checking the owner."""
+    return certificate if queue in ("", DEFAULT_QUEUE) else f"{queue} {certificate}"
+
+
+def read_certificate_key(key: str) -> tuple[str, SecretScope]:
+    queue, _, certificate = key.rpartition(" ")
+    return certificate, certificate_scope(queue)
 
 
 def first_queue(caller: Caller) -> str:

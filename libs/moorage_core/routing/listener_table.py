@@ -3,7 +3,15 @@
 from msgspec.structs import replace
 
 from moorage_core.model.cluster import Cluster
-from moorage_core.model.load_balancing import FixedResponse, Forward, Listener, Rule, TargetGroup
+from moorage_core.model.load_balancing import (
+    FixedResponse,
+    Forward,
+    Listener,
+    LoadBalancer,
+    Rule,
+    TargetGroup,
+)
+from moorage_core.model.ownership import certificate_key
 from moorage_core.model.routes import Protocol
 from moorage_core.routing import table
 
@@ -13,10 +21,12 @@ _PROTOCOLS: dict[str, Protocol] = {"HTTP": "http", "HTTPS": "https", "TCP": "tcp
 
 def listener_table(default_cluster: Cluster, listener: Listener) -> table.Table:
     groups, used = default_cluster.records(TargetGroup).values(), listener.target_groups
+    balancers = default_cluster.records(LoadBalancer).values()
+    queue = next((each.queue for each in balancers if each.arn == listener.load_balancer), "")
     served = table.Listener(
         port=listener.port,
         protocol=_PROTOCOLS[listener.protocol],
-        certificates=listener.certificates,
+        certificates=tuple(certificate_key(each, queue) for each in listener.certificates),
     )
     return table.Table(
         listeners=(served,),

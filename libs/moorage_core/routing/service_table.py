@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from moorage_core.model.cluster import Cluster
+from moorage_core.model.ownership import certificate_key
 from moorage_core.model.routes import Route
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
@@ -49,7 +50,7 @@ def service_table(cluster: Cluster, service: Service) -> Table:
         if name not in backends:
             backends[name] = backend(name, route.container_port, route)
         rules.append(rule_of(route, name))
-    listeners = dict.fromkeys(map(_listener, routing.routes))
+    listeners = dict.fromkeys(_listener(each, service.spec.target.queue) for each in routing.routes)
     test_rules = {}
     for group in routing.target_groups if weights.new_gets_test_traffic(service) else ():
         if group.test_rule and split.new:
@@ -79,8 +80,8 @@ def _sides(
     return [(revision, tasks) for revision, tasks in sides if revision.percent != 0]
 
 
-def _listener(route: Route) -> Listener:
-    certificates = (route.certificate,) if route.certificate else ()
+def _listener(route: Route, queue: str) -> Listener:
+    certificates = (certificate_key(route.certificate, queue),) if route.certificate else ()
     return Listener(port=route.port, protocol=route.protocol, certificates=certificates)
 
 

@@ -9,11 +9,13 @@ from moorage_api.errors import ApiError
 from moorage_api.own_secrets import own_secrets
 from moorage_api.request_checks import refuse_unsupported
 from moorage_api.resource_calls import Call, check_limit
+from moorage_core.admission.ownership import out_of_reach
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.commit import Change
 from moorage_core.model.load_balancing import Forward, Listener, Redirect, Rule
+from moorage_core.model.ownership import certificate_scope
 from moorage_core.spec.ingress import certificate_reference
 from moorage_core.spec.secret_references import Unresolved
 
@@ -82,7 +84,7 @@ async def _with_settings(call: Call, listener: Listener, request: Json) -> Liste
 
 
 async def _with_tls(call: Call, listener: Listener, request: Json) -> Listener:
-    default = await _certificates(call, request) or listener.certificates[:1]
+    default = await _certificates(call, listener, request) or listener.certificates[:1]
     if len(default) != 1:
         raise Invalid("Certificates: must have exactly one, for the protocol HTTPS")
     policy = request.get("SslPolicy", listener.ssl_policy)
@@ -92,7 +94,8 @@ async def _with_tls(call: Call, listener: Listener, request: Json) -> Listener:
     return replace(listener, certificates=certificates, ssl_policy=policy)
 
 
-async def _certificates(call: Call, request: Json) -> tuple[str, ...]:
+async def _certificates(call: Call, listener: Listener, request: Json) -> tuple[str, ...]:
+    scope = certificate_scope(requests.load_balancer(call, listener.load_balancer).queue)
     stated = tuple(each.get("CertificateArn", "") for each in request.get("Certificates", ()))
     check_limit(len(stated), MAX_CERTIFICATES, "TooManyCertificates", "certificates")
     for index, text in enumerate(stated):
@@ -103,7 +106,9 @@ async def _certificates(call: Call, request: Json) -> tuple[str, ...]:
         else:
             found = (await own_secrets(call.backend).select([reference]))[reference]
             if not isinstance(found, Unresolved):
-                continue
+                if scope.allows(found.secret.queue):
+                    continue
+                found = out_of_reach(found.secret)
             reason = found.reason
         raise ApiError("CertificateNotFound", f"Certificates[{index}].CertificateArn: {reason}")
     return stated
@@ -177,7 +182,7 @@ async def add_listener_certificates(call: Call, request: Json) -> Json:
     listener = requests.listener(call, request["ListenerArn"])
     if listener.protocol != "HTTPS":
         raise Invalid("ListenerArn: must be of an HTTPS listener")
-    added = await _certificates(call, request)
+    added = await _certificates(call, listener, request)
     certificates = tuple(dict.fromkeys(listener.certificates + added))
     check_limit(len(certificates), MAX_CERTIFICATES, "TooManyCertificates", "certificates")
     await call.commit(replace(listener, certificates=certificates))
