@@ -1,5 +1,6 @@
 """Two teams' families, secrets, load balancers, names and volumes, through the API and events."""
 
+import asyncio
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,8 +8,11 @@ import pytest
 from botocore.exceptions import ClientError
 
 from moorage_agent_gateway.task_secrets import Need, secrets_for
+from moorage_cli.commands import secret
 from moorage_controller.key_holder import KeyHolder
+from moorage_controller.settings import Endpoints
 from moorage_core.admission.volume_owners import team_volumes
+from moorage_core.errors import Invalid
 from moorage_core.model.account_changes import FamilyHandedOver
 from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.commit import Change, Verdict
@@ -62,7 +66,8 @@ async def api(world, redis, keys):
             return lambda name="ecs": Ecs(endpoints, key.id, key.secret, name)
 
         admin = Caller("admin")
-        yield SimpleNamespace(**{each.name: await clients(each) for each in (SHOP, LAB, admin)})
+        by_name = {each.name: await clients(each) for each in (SHOP, LAB, admin)}
+        yield SimpleNamespace(endpoints=endpoints, **by_name)
 
 
 async def decide(world, caller, *events):
@@ -387,3 +392,22 @@ async def test_a_route_is_not_given_a_certificate_that_another_team_has_made_aga
     await store.seen_by(LAB).put(PASSWORD, "not PEM")
     assert await problems() == while_missing
     assert while_missing[0].endswith("does not exist")
+
+
+async def test_the_command_makes_a_secret_for_a_team_and_moves_it(
+    api, monkeypatch, tmp_path, capsys
+):
+    monkeypatch.setattr(Endpoints, "discover", lambda: api.endpoints)
+    (file := tmp_path / "value").write_text("A=1")
+    for name in "/password", "s3://config/web.env":
+        await asyncio.to_thread(secret.set_secret, name, file, False, "root.shop", False)
+    assert await api.shop("ssm").get_parameter(Name="/password")
+
+    await asyncio.to_thread(secret.move_secret, "/password", "root.lab")
+    with pytest.raises(Invalid, match="queue: must be a queue's full name"):
+        await asyncio.to_thread(secret.move_secret, "/password", "lab")
+    assert "NotFound" in await api.shop("ssm").refusal("get_parameter", Name="/password")
+    capsys.readouterr()
+    await asyncio.to_thread(secret.print_secrets, False)
+    queues = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
+    assert queues == ["QUEUE", "root.shop", "root.lab"]

@@ -22,10 +22,11 @@ from moorage_stack.files import locked
 from moorage_stack.home import Home
 
 
-def set_secret(name: str, file: Path | None, exact: bool, as_json: bool) -> None:
+def set_secret(name: str, file: Path | None, exact: bool, queue: str | None, as_json: bool) -> None:
     reference = whole_secret(name)
     value = read_value(file, terminal.printable(reference.name), exact=exact)
-    reply = run(call(Endpoints.discover(), "Moorage.PutSecret", {"name": name, "value": value}))
+    request = {"name": name, "value": value, "queue": queue}
+    reply = run(call(Endpoints.discover(), "Moorage.PutSecret", request))
     if reference.kind is SecretKind.FILE and (lines := lines_meant_for_a_shell(value)):
         terminal.say_to_stderr(
             "Warning: as on ECS, a task gets quotes, spaces, `export`, `${...}` and trailing "
@@ -39,13 +40,20 @@ def set_secret(name: str, file: Path | None, exact: bool, as_json: bool) -> None
         terminal.say(f"Stored version {reply['secret']['version']} of {reply['title']}.")
 
 
+def move_secret(name: str, queue: str) -> None:
+    whole_secret(name)
+    reply = run(call(Endpoints.discover(), "Moorage.PutSecret", {"name": name, "queue": queue}))
+    terminal.say(f"The {reply['title']} now belongs to {queue or 'no queue'}.")
+
+
 def print_secrets(as_json: bool) -> None:
     items = run(call(Endpoints.discover(), "Moorage.GetSecretList", {}))["items"]
     if as_json:
         terminal.json_document([each["secret"] for each in items])
     else:
-        rows = [(i["valueFrom"], i["secret"]["changedAt"], _state(i["secret"])) for i in items]
-        terminal.table(("NAME", "CHANGED", "VERSION"), rows)
+        named = [(each["valueFrom"], each["secret"]) for each in items]
+        rows = [(name, it["queue"] or "-", it["changedAt"], _state(it)) for name, it in named]
+        terminal.table(("NAME", "QUEUE", "CHANGED", "VERSION"), rows)
 
 
 def delete_secret(name: str) -> None:

@@ -34,6 +34,14 @@ def set_secret(
     exact: Annotated[
         bool, typer.Option("--exact", help="Keep the line ending of a value that is one line.")
     ] = False,
+    queue: Annotated[
+        str | None,
+        typer.Option(
+            "--queue",
+            metavar="QUEUE",
+            help="The team that owns it. A new one is otherwise your credential's.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a secret, or give it a new value. In a terminal, it asks for the value."""
@@ -44,7 +52,20 @@ def set_secret(
         )
     from moorage_cli.commands.secret import set_secret
 
-    set_secret(name, file, exact, as_json)
+    set_secret(name, file, exact, queue, as_json)
+
+
+@app.command()
+def move(
+    name: Name,
+    queue: Annotated[
+        str, typer.Option("--queue", metavar="QUEUE", help='Its new owner, or "" for none.')
+    ],
+) -> None:
+    """Hand a secret to a team. Other teams' tasks are no longer given it."""
+    from moorage_cli.commands.secret import move_secret
+
+    move_secret(name, queue)
 
 
 @app.command("list")

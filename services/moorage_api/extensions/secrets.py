@@ -18,14 +18,22 @@ class _Named(Request, frozen=True, kw_only=True):
 
 
 class _Put(_Named, frozen=True, kw_only=True):
-    value: str
+    value: str | None = None
+    """Without one, the secret is only handed to `queue`."""
+    queue: str | None = None
 
 
 async def put_secret(backend: Backend, request: Json) -> Json:
     asked, store = read(request, _Put), await _store(backend)
-    if "\0" in asked.value:
+    if "\0" in (asked.value or ""):
         raise invalid("value: must not contain a NUL character")
-    secret = await store.put(await _meant(store, asked.name), asked.value)
+    reference = await _meant(store, asked.name)
+    if asked.value is not None:
+        secret = await store.put(reference, asked.value, asked.queue)
+    elif asked.queue is not None:
+        secret = await store.hand_over(reference, asked.queue)
+    else:
+        raise invalid("value: it or queue is required")
     return {"title": secret.title, "secret": _describe(secret)}
 
 
@@ -70,6 +78,7 @@ def _describe(secret: Secret) -> Json:
         "kind": secret.kind.noun,
         "arn": secret_arn(secret),
         "version": current.number if current else None,
+        "queue": secret.queue or None,
         "changedAt": timestamp(secret.changed_at),
         "markedForDeletion": secret.deleted_at is not None,
     }
