@@ -12,7 +12,7 @@ from moorage_cli.commands import secret
 from moorage_controller.key_holder import KeyHolder
 from moorage_controller.settings import Endpoints
 from moorage_core.admission.volume_owners import team_volumes
-from moorage_core.errors import Invalid
+from moorage_core.errors import MoorageError
 from moorage_core.model.account_changes import FamilyHandedOver
 from moorage_core.model.caller import UNBOUND, Caller
 from moorage_core.model.commit import Change, Verdict
@@ -404,7 +404,7 @@ async def test_the_command_makes_a_secret_for_a_team_and_moves_it(
     assert await api.shop("ssm").get_parameter(Name="/password")
 
     await asyncio.to_thread(secret.move_secret, "/password", "root.lab")
-    with pytest.raises(Invalid, match="queue: must be a queue's full name"):
+    with pytest.raises(MoorageError, match="queue: must be a queue's full name"):
         await asyncio.to_thread(secret.move_secret, "/password", "lab")
     assert "NotFound" in await api.shop("ssm").refusal("get_parameter", Name="/password")
     capsys.readouterr()
