@@ -36,6 +36,8 @@ class Answer:
     """"partition:offset" of the event. Offsets start again if Kafka's data is lost."""
     record_timestamp: int | None = None
     """That of the event's Kafka record, in milliseconds. With `position`, it names one event."""
+    by: str | None = None
+    """The credential that sent it. None if that cannot be proved, as on the shared topic."""
     cluster: str
     service: str
     """Empty if the event named none that could be read."""
@@ -178,6 +180,7 @@ def _answer(detail: _Json) -> _Json:
         "warnings": detail["warnings"],
         "addresses": detail.get("addresses", ()),
         "request_id": detail["requestId"],
+        "by": detail.get("by"),
         "position": detail["position"],
         "record_timestamp": detail.get("recordTimestamp"),
         "service": detail["serviceName"],

@@ -30,6 +30,8 @@ class HistoryEntry:
     deployment_id: str | None
     event_id: str | None
     """None if Moorage made the change by itself. `cause` then says why."""
+    by: str | None = None
+    """The credential that sent the event. None if that cannot be proved."""
     cause: str | None
     task_definition: str | None
     images: Mapping[str, str]
@@ -49,6 +51,7 @@ class HistoryEntry:
             kind=shape["kind"],
             deployment_id=shape["deploymentId"],
             event_id=shape["eventId"],
+            by=shape["by"],
             cause=shape["cause"],
             task_definition=shape["taskDefinition"],
             images=shape["images"],

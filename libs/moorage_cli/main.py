@@ -48,6 +48,7 @@ for command in (
     service_actions.scale,
     service_actions.restart,
     history.history,
+    history.changes,
 ):
     app.command()(command)
 app.command("run")(tasks.run_task)

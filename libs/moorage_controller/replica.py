@@ -19,6 +19,7 @@ from moorage_controller import kafka, logs
 from moorage_controller.key_holder import REPORT_SECONDS, KeyHolder
 from moorage_controller.lost_ledger import LedgerLost, refuse_if_lost
 from moorage_controller.monitor import Monitor
+from moorage_controller.recorder import Recorder
 from moorage_controller.settings import Endpoints, Settings
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.model.cluster import DEFAULT_CLUSTER

@@ -15,13 +15,17 @@ class TokenBucket:
     """How far from full it was at `_checked_at`."""
     _checked_at: float = field(default=0, init=False)
 
-    def take(self, now: float) -> bool:
-        """Takes one token, if there is one."""
+    def take(self, now: float, count: int = 1) -> bool:
+        """If there is one token, takes `count`. Any that it lacks are owed."""
         self._missing, self._checked_at = self._missing_at(now), now
         if self._missing + 1 > self.rate * self.burst_seconds:
             return False
-        self._missing += 1
+        self._missing += count
         return True
+
+    def charge(self, now: float, count: int) -> None:
+        """Takes that many, whether or not there are any."""
+        self._missing, self._checked_at = self._missing_at(now) + count, now
 
     def is_full(self, now: float) -> bool:
         return self._missing_at(now) == 0

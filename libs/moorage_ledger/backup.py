@@ -14,13 +14,15 @@ from moorage_core.model.lifecycle import Instant
 from moorage_ledger import account
 from moorage_ledger.connection import Command, Connection, lua
 from moorage_ledger.keys import REPLICAS, SCRATCH_KEY
+from moorage_ledger.request_log import REQUEST_LOG
 
 _MAGIC = b"Moorage ledger\n"
 _KEYS_PER_READ = 1000
 _OUTBOX = re.compile(rb"moorage:\{[^}]*\}:outbox")
 _MERGED = account.REVOKED, account.ACCESS_KEYS, account.CREDENTIALS
-_KEPT = (*_MERGED, account.SESSIONS, account.TICKETS, REPLICAS)
-"""A restore keeps credentials, logins and leases, so that it undoes no revocation."""
+_KEPT = (*_MERGED, account.SESSIONS, account.TICKETS, REPLICAS, REQUEST_LOG)
+"""A restore keeps credentials, logins and leases, so that it undoes no revocation. It also keeps
+the request log."""
 
 
 class Entry(NamedTuple):

@@ -25,6 +25,7 @@ from moorage_ledger.durability import check_durability
 from moorage_ledger.keys import CLUSTERS_KEY, FORMAT_KEY, GENERATION_KEY, REPLICAS
 from moorage_ledger.proxies import Proxies
 from moorage_ledger.quota_inbox import QuotaInbox
+from moorage_ledger.request_log import RequestLog
 from moorage_ledger.scripts import SeenCommits
 from moorage_ledger.secret_store import SecretStore
 from moorage_ledger.task_definitions import TaskDefinitions
@@ -46,6 +47,7 @@ class Ledger:
         self.credentials = Credentials(self._redis)
         self.proxies = Proxies(self._redis)
         self.quota_inbox = QuotaInbox(self._redis)
+        self.request_log = RequestLog(self._redis)
         self.task_subnets = TaskSubnets(self._redis)
         self._stopped_retention = stopped_retention
         # After a failover, the number of a lost revision may be given to other content.

@@ -66,6 +66,15 @@ class ServiceHistory:
             if at >= service.created_at and not isinstance(each, SpecChange)
         ]
 
+    async def adjustments(self, service: Service) -> list[tuple[Instant, SpecChange]]:
+        """Its latest changes that began no deployment, newest first."""
+        records = await self._read(service.name, "adjustments", lambda *_: True)
+        return [
+            (at, each)
+            for at, each in records[:RECENT_RECORDS]
+            if at >= service.created_at and isinstance(each, SpecChange)
+        ]
+
     async def entries(
         self,
         service: str,

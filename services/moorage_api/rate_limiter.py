@@ -1,4 +1,4 @@
-"""Limits the rate of requests for each access key."""
+"""Limits the rate of requests for each payer: an access key, or a team."""
 
 from moorage_controller.token_bucket import TokenBucket
 
@@ -6,21 +6,23 @@ BURST_SECONDS = 5
 
 
 class RateLimiter:
-    """Each key may make `rate` requests a second, and save up five seconds' worth."""
+    """Each payer may spend `rate` a second, and save five seconds' worth. `now` is in seconds."""
 
     def __init__(self, rate: float) -> None:
         self._rate = rate
         self._buckets: dict[str, TokenBucket] = {}
 
-    def take(self, key: str, now: float) -> bool:
-        """Whether the key may make one more request. `now` is in seconds."""
-        millis = now * 1000
-        if key not in self._buckets:
-            self._forget_idle_keys(millis)
-            self._buckets[key] = TokenBucket(self._rate, BURST_SECONDS)
-        return self._buckets[key].take(millis)
+    def take(self, payer: str, now: float, cost: int = 1) -> bool:
+        """Whether it may make one more request."""
+        return self._bucket(payer, now * 1000).take(now * 1000, cost)
 
-    def _forget_idle_keys(self, millis: float) -> None:
-        self._buckets = {
-            key: bucket for key, bucket in self._buckets.items() if not bucket.is_full(millis)
-        }
+    def charge(self, payer: str, now: float, cost: int) -> None:
+        self._bucket(payer, now * 1000).charge(now * 1000, cost)
+
+    def _bucket(self, payer: str, millis: float) -> TokenBucket:
+        if payer not in self._buckets:
+            self._buckets = {
+                each: bucket for each, bucket in self._buckets.items() if not bucket.is_full(millis)
+            }
+            self._buckets[payer] = TokenBucket(self._rate, BURST_SECONDS)
+        return self._buckets[payer]

@@ -18,6 +18,7 @@ from moorage_controller import kafka
 from moorage_controller.replica import Replica, with_retries
 from moorage_controller.watch import Watch
 from moorage_core.admission.request import AdmissionRequest, read_request
+from moorage_core.admission.request_records import record_of
 from moorage_core.errors import Unavailable
 from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.commit import Position, Verdict
@@ -137,7 +138,8 @@ class Intake:
         )
         if self._ledger_was_repaired:
             return 0
-        changes = [admission.admit(each, self._replica.ledger.now()).change for each in batch]
+        decisions = [admission.admit(each, self._replica.ledger.now()) for each in batch]
+        changes = [each.change for each in decisions]
         position = self._last
         for change, request in zip(changes, batch, strict=True):
             change.position = position = position.followed_by(request.offset, request.timestamp)
@@ -146,6 +148,10 @@ class Intake:
         applied = len(list(takewhile(lambda verdict: verdict is Verdict.DONE, verdicts)))
         if applied:
             self._last = changes[applied - 1].position or self._last
+        for request, decision in zip(batch[:applied], decisions, strict=False):
+            if decision.rejection or decision.change.service:
+                stored, now = admission.services.get(request.service), self._replica.ledger.now()
+                self._replica.recorder.add(record_of(request, decision, stored, now))
         return applied
 
 

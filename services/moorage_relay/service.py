@@ -14,6 +14,7 @@ from moorage_controller.replica import Replica, with_retries
 from moorage_ledger.activity import Activity
 from moorage_relay.outbox import COMMITS_PER_READ, Outbox
 from moorage_relay.own_streams import OwnStreams
+from moorage_relay.requests import publish_requests
 from moorage_relay.sender import Record, Sender
 
 RESCAN_SECONDS = 1
@@ -37,6 +38,9 @@ class Relay:
 
     async def run(self) -> None:
         async with self._group:
+            self._group.create_task(
+                with_retries(lambda: publish_requests(self._replica, self._events))
+            )
             await with_retries(self._relay_commits)
 
     async def _relay_commits(self) -> None:

@@ -36,6 +36,8 @@ def _result(entry: HistoryEntry) -> str:
 
 
 def _details(entry: HistoryEntry) -> Iterator[str]:
+    if entry.event_id:
+        yield f"by {entry.by or 'an unknown sender'}"
     if entry.kind == "create":
         yield f"desiredCount: {entry.desired_count}"
     yield from map(_describe, entry.changes)

@@ -1,4 +1,4 @@
-"""The arguments of `moorage history`."""
+"""The arguments of `moorage history` and `moorage changes`."""
 
 from typing import Annotated
 
@@ -18,3 +18,20 @@ def history(
     from moorage_cli.commands.history import print_history
 
     run(print_history(service, cluster, None if everything else limit, as_json))
+
+
+def changes(
+    match: Annotated[
+        str,
+        typer.Argument(
+            metavar="[TEXT]", help="Only those with this in a credential, operation or name."
+        ),
+    ] = "",
+    refused: Annotated[bool, typer.Option("--refused", help="Show the refusals instead.")] = False,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="Show the last N.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show who has changed what, in every cluster, or who was refused."""
+    from moorage_cli.commands.changes import print_changes
+
+    run(print_changes(refused, match, limit, as_json))

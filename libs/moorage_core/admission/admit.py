@@ -19,7 +19,7 @@ from moorage_core.admission import (
 from moorage_core.admission.claims import Claims
 from moorage_core.admission.earlier_revisions import GoodRevision
 from moorage_core.admission.field_checks import check_fields, definition_warnings
-from moorage_core.admission.history import record_event
+from moorage_core.admission.history import attribute, record_event
 from moorage_core.admission.memberships import membership_warnings
 from moorage_core.admission.ownership import Ownership, only_scales_or_restarts
 from moorage_core.admission.patch import completed
@@ -117,6 +117,7 @@ class Admission:
             ):
                 kind = ChangeKind.ROLLBACK
                 change.history = [msgspec.structs.replace(e, kind=kind) for e in change.history]
+            attribute(change, incoming.request.by)
             self.services[change.service.name] = change.service
             if self.claims:
                 self.claims.note(self.cluster.name, change.service)

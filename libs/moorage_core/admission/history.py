@@ -4,9 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from moorage_core.admission.patch import as_event
 from moorage_core.ecs import Json
 from moorage_core.model.commit import Change
+from moorage_core.model.events import DeploymentChange, ServiceAction
 from moorage_core.model.history import FieldChange, Value
 from moorage_core.model.service import Revision, Service, ServiceState
 from moorage_core.rollout import history
@@ -58,6 +61,16 @@ def record_event(
         images = {each.name: each.image[:MAX_TEXT] for each in containers}
     fields = list(_changed_fields(before, after, revisions)) if before else []
     history.record(change, before, fields, event=event, images=images)
+
+
+def attribute(change: Change, by: str) -> None:
+    """Puts the sender's name on the records and the events of its request."""
+    if by:
+        change.history = [replace(each, by=by) for each in change.history]
+        change.events = [
+            replace(each, by=by) if isinstance(each, ServiceAction | DeploymentChange) else each
+            for each in change.events
+        ]
 
 
 def _changed_fields(

@@ -93,6 +93,7 @@ def cluster_event(cluster: str, event: Event, dedup_key: object, at: Instant) ->
                 "requestId": event.request.id,
                 "position": event.request.position,
                 "recordTimestamp": event.request.timestamp,
+                "by": event.request.by or None,
                 "result": event.result.value,
                 "warnings": list(event.request.warnings),
                 "updatedAt": ecs.timestamp(at),
@@ -116,6 +117,8 @@ def cluster_event(cluster: str, event: Event, dedup_key: object, at: Instant) ->
                 "deploymentId": event.deployment,
                 "updatedAt": ecs.timestamp(at),
             }
+    if not isinstance(event, Answer) and event.by:
+        detail["by"] = event.by
     detail |= {
         "clusterArn": ecs.cluster_arn(cluster),
         "serviceName": event.service,

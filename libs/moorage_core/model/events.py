@@ -30,11 +30,13 @@ class Answer(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     """Where clients reach the service, if it is as the event asked."""
 
 
-class ServiceAction(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+class ServiceAction(msgspec.Struct, frozen=True, omit_defaults=True, tag=True, kw_only=True):
     service: str
     level: Literal["INFO", "WARN", "ERROR"]
     name: str
     reason: str
+    by: str = ""
+    """The credential whose request caused it, if one did and is known."""
 
 
 class DeploymentChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):
@@ -43,6 +45,8 @@ class DeploymentChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     state: Literal["IN_PROGRESS", "COMPLETED", "FAILED"]
     reason: str
     rolls_back: bool = False
+    by: str = ""
+    """As in `ServiceAction`."""
 
 
 class QuotaChange(msgspec.Struct, frozen=True, tag=True, kw_only=True):

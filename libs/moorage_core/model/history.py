@@ -59,6 +59,8 @@ class SpecChange(msgspec.Struct, frozen=True, omit_defaults=True, tag=True, kw_o
     kind: ChangeKind
     event: str | None = None
     """The id of the deployment event. None if Moorage made the change by itself."""
+    by: str = ""
+    """The name of the credential that sent that event, if it is known."""
     fields: tuple[FieldChange, ...] = ()
     more_fields: int = 0
     """How many others changed."""

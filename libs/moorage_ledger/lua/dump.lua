@@ -15,7 +15,8 @@ local entries, stopped = {}, {}
 for _, key in ipairs(redis.call('KEYS', 'moorage:*')) do
   if string.find(key, '^moorage:{[^}]*}:stopped:') then
     stopped[#stopped + 1] = key
-  elseif not string.find(key, '^moorage:replicas:') then
+  elseif not string.find(key, '^moorage:replicas:')
+    and not string.find(key, '^moorage:{the account}:requests:') then
     entries[#entries + 1] = { key, redis.call('PEXPIRETIME', key), redis.call('DUMP', key) }
   end
 end

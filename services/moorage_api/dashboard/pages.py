@@ -143,7 +143,7 @@ async def one_service(request: PageRequest) -> Json:
         },
         "rollbackTarget": releases.rollback_target(service, deployments),
         "explanation": explain_service(service, request.to_explain, events, stopped),
-        "events": service_history.events(events),
+        "events": service_history.events(events, await ledger.history.adjustments(service)),
         **await _task_list(request, own, lambda task: task.group == service.group),
     }
 

@@ -2,29 +2,37 @@
 
 import uuid
 from collections.abc import Sequence
+from operator import itemgetter
 
 from moorage_core import ecs
 from moorage_core.ecs import Json
 from moorage_core.model.events import DeploymentChange, ServiceAction
+from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Service
 from moorage_core.spec.deployment_event import stored_findings
+from moorage_ledger.service_history import RECENT_RECORDS
 
 Entry = tuple[Instant, ServiceAction | DeploymentChange]
 
 
-def events(newest_first: Sequence[Entry]) -> list[Json]:
+def events(
+    newest_first: Sequence[Entry], adjustments: Sequence[tuple[Instant, SpecChange]]
+) -> list[Json]:
     """ecs-deploy fails a release on the word "unable", in an event after the deployment began.
 
     A rollback begins in the same commit that reports the failure, so events are dated 1 ms later.
     """
+    attributed = [(at, each) for at, each in adjustments if each.by]
+    merged: list[tuple[Instant, ServiceAction | DeploymentChange | SpecChange]]
+    merged = sorted([*newest_first, *attributed], key=itemgetter(0), reverse=True)
     return [
         {
             "id": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{at} {event}")),
             "createdAt": ecs.timestamp(at + 1),
-            "message": f"(service {event.service}) {_message(event)}",
+            "message": f"(service {event.service}) {_message(event)}{_sender(event.by)}",
         }
-        for at, event in newest_first
+        for at, event in merged[:RECENT_RECORDS]
     ]
 
 
@@ -41,7 +49,14 @@ def warning_events(service: Service, others: Sequence[str]) -> list[Json]:
     ]
 
 
-def _message(event: ServiceAction | DeploymentChange) -> str:
+def _sender(by: str) -> str:
+    return f" Requested by {by}." if by else ""
+
+
+def _message(event: ServiceAction | DeploymentChange | SpecChange) -> str:
+    if isinstance(event, SpecChange):
+        scaled = event.kind is ChangeKind.SCALE
+        return f"was scaled to {event.desired}." if scaled else "was updated."
     if isinstance(event, DeploymentChange):
         outcome = {
             "IN_PROGRESS": event.reason if event.rolls_back else "deployment started.",

@@ -193,7 +193,10 @@ async def _describe(
         )
     if "capacityProviderStrategy" not in shape:
         shape.setdefault("launchType", "EC2")
-    events = service_history.events(await view.ledger.history.read(service, "events"))
+    history = view.ledger.history
+    events = service_history.events(
+        await history.read(service, "events"), await history.adjustments(service)
+    )
     target = service.spec.target
     warnings += tuple(routing_warnings(service))
     warnings += tuple(strategy_warnings(service.spec.extra_fields, service.spec.strategy))

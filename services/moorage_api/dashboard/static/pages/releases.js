@@ -64,6 +64,7 @@ export function historyPanel(service, { entries, more }) {
   const columns = {
     When: ({ at }) => [moment(Date.parse(at)), note(since(Date.parse(at)), " ago")],
     Change: (each) => [sentence(each.kind), note(each.taskDefinition)],
+    By: ({ by, eventId, cause }) => by ?? note(cause && !eventId ? "Moorage" : "Unknown"),
     "What changed": changes,
     Result: (each) => [
       h(
