@@ -64,6 +64,7 @@ class Replica:
         self.ledger = Ledger(
             endpoints.require("redis_url"), stopped_retention=settings.stopped_retention
         )
+        self.recorder = Recorder(self.ledger.request_log)
         self.encryption_keys = KeyFile(settings.encryption_key_file)
         self._key_holder = KeyHolder(self.ledger, self.id, self.encryption_keys)
         self.peers: frozenset[str] = frozenset({self.id})
@@ -154,6 +155,7 @@ class Replica:
         with contextlib.suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(1):
                 await self.ledger.leave(self.service, self.id)
+        await self.recorder.aclose()
         await self.ledger.close()
 
 

@@ -46,6 +46,7 @@ async def api_without_kafka(redis, **settings):
             yield msgspec.structs.replace(endpoints, api_url=url)
         finally:
             await runner.cleanup()
+            await replica.recorder.aclose()
 
 
 def api_options(endpoints):
