@@ -22,7 +22,9 @@ from moorage_core.model.request_record import MAX_REASON, Channel, RequestRecord
 from moorage_core.spec.decoding import decode_event
 from moorage_ledger.account import AccessKey
 
-_CHANGING = rights.WRITE, rights.ADMINISTER
+_READING_RIGHTS = rights.READ, rights.READ_ALL, rights.READ_SECRETS
+_ONLY_READ = {"Moorage:Audit", "Moorage:ListAccessKeys", "Moorage:GetEncryptionKey"}
+"""These change nothing, although they need more than a right to read."""
 _FREQUENT = {"ecs:RunTask", "ecs:StartTask", "ecs:StopTask", "ecs:UpdateTaskProtection"}
 """Their answers do not wait for their records, which would be a second synced write for each."""
 _WITH_SECRETS = "ssm", "secretsmanager"
@@ -42,8 +44,12 @@ class Call(NamedTuple):
         return f"{self.api}:{self.name}"
 
     @property
+    def right(self) -> rights.Right | None:
+        return rights.RULES[self.api].get(self.name)
+
+    @property
     def changes(self) -> bool:
-        return rights.RULES.get(self.api, {}).get(self.name) in _CHANGING
+        return self.right not in (None, *_READING_RIGHTS) and self.operation not in _ONLY_READ
 
     @property
     def cost(self) -> int:
@@ -93,23 +99,18 @@ def record_refusal(backend: Backend, call: Call, error: Exception, hidden: str =
 
 
 async def _record_failure(backend: Backend, call: Call, error: BaseException) -> None:
-    """A read that fails is recorded only if it lacked a right, or was for another team's object."""
+    """A failed read is recorded only if it lacked a right, or may be of another team's object."""
     if isinstance(error, rights.AccessDenied):
         record_refusal(backend, call, error)
     elif isinstance(error, Invalid) or (isinstance(error, ApiError) and error.status < 500):
         hidden = ""
         with contextlib.suppress(MoorageError):
             hidden = await _what_was_hidden(backend, call)
-        if call.changes or hidden or _is_secret_read(call):
+        if call.changes or hidden or (call.key.queues and call.right is rights.READ_SECRETS):
             record_refusal(backend, call, error, hidden)
     elif call.changes:
         record = _record(backend, call, call.fields())
         backend.recorder.add(replace(record, result=RequestResult.UNKNOWN))
-
-
-def _is_secret_read(call: Call) -> bool:
-    needs = rights.RULES.get(call.api, {}).get(call.name)
-    return needs is rights.READ_SECRETS and bool(call.key.queues)
 
 
 async def _what_was_hidden(backend: Backend, call: Call) -> str:

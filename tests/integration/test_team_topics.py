@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from moorage import Client
 from moorage_controller import kafka as bus
+from moorage_controller.api_client import call
 from moorage_core.errors import Invalid, Unavailable
 from moorage_core.model.credential_kinds import Kind
 from moorage_core.model.stream_topics import SHARED, own_topics
@@ -180,6 +182,19 @@ async def test_two_teams_each_see_only_their_own_and_a_flood_delays_only_its_sen
     [pending] = (await plane.cluster()).services["big"].status.pending
     assert pending.by == name_of(shop)
     assert 1 < len(answers_to(plane, search)) < 2000
+    assert {each["by"] for each in answers_to(plane, search)} == {name_of(search)}
+    assert plane.details("ECS Deployment State Change", serviceName="web", by=name_of(shop))
+    claiming = service("forged", 0, fields={"by": name_of(shop)})
+    assert (await plane.deploy(claiming))["by"] is None
+    requested = partial(plane.details, "Moorage Change Requested")
+    await until(lambda: requested(operation="Moorage:ApplyQuota", by="MOORTEST"))
+    await until(lambda: len(requested(operation="credentials:issue")) == 3)
+
+    async def refused():
+        reply = await call(plane.endpoints, "Moorage.GetChanges", {"refused": True})
+        return {(each["by"], each["via"]) for each in reply["items"]} >= {(name_of(search), "kafka")}
+
+    await until(refused)
 
     seen = await events_on(shop, shop.cluster_events_topic)
     seen += await events_on(shop, shop.task_state_topic)
