@@ -53,7 +53,8 @@ class AccessKey(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.name or self.id, self.queues)
+        """Its name has its id too, since several keys may have one name."""
+        return Caller(f"{self.name[:100]} ({self.id})" if self.name else self.id, self.queues)
 
     def encrypted(self, key: PublicKey) -> "AccessKey":
         ciphertext = base64.b64encode(encrypt(key, self.secret.encode(), self._context)).decode()

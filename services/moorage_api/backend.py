@@ -6,6 +6,7 @@ from moorage_api.arns import name_in
 from moorage_api.errors import ApiError, invalid
 from moorage_api.long_requests import Threads
 from moorage_api.team_view import TeamView
+from moorage_api.throttle import Throttle
 from moorage_api.view import View
 from moorage_controller.replica import Replica
 from moorage_controller.watch import Watch
@@ -41,6 +42,7 @@ class Backend:
             manages_keys=True,
         )
         self.caller = UNBOUND
+        self.throttle, self.recorder = Throttle(self.settings.api_rate), replica.recorder
         self.reading_threads, self.planning_threads = Threads(4), Threads(2)
 
     def acting_as(self, key: AccessKey) -> "Backend":

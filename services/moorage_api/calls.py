@@ -58,11 +58,17 @@ class Call(NamedTuple):
 
     def fields(self) -> Json:
         if isinstance(self.request, dict):
-            return self.request
+            return {name: _members(value) for name, value in self.request.items()}
         try:
             return decode_event(self.request)
         except Invalid:
             return {}
+
+
+def _members(value: object) -> object:
+    """A list in one of ELB's forms is a tree."""
+    members = value.get("member") if isinstance(value, dict) else None
+    return list(members.values()) if isinstance(members, dict) else value
 
 
 async def oversee(backend: Backend, call: Call, answer: Callable[[], Awaitable[Json]]) -> Json:

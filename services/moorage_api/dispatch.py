@@ -15,6 +15,7 @@ from botocore import xform_name
 from moorage_api import cloud_map, elb, extensions, query_protocol, rights, secret_apis, shapes
 from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
+from moorage_api.calls import Call, oversee
 from moorage_api.errors import ApiError, invalid
 from moorage_api.exec_sessions import operations as exec_operations
 from moorage_api.long_requests import deadline
@@ -30,10 +31,10 @@ from moorage_api.operations import (
     task_protection,
     tasks,
 )
-from moorage_api.rate_limiter import RateLimiter
 from moorage_api.signature import read_signature, verify
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid, Unavailable
+from moorage_core.model.request_record import Channel
 from moorage_core.spec.decoding import MAX_EVENT_BYTES, check_plain, decode_event
 from moorage_ledger.account import AccessKey
 from moorage_ledger.encryption import KeyProblem
@@ -75,7 +76,6 @@ class Dispatcher:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._operations = operations()
-        self._rate_limiter = RateLimiter(backend.settings.api_rate)
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -97,6 +97,9 @@ class Dispatcher:
                 body = query_protocol.write_error(error, request_id)
             else:
                 body = msgspec.json.encode(error.body)
+        if caller := CALLER.get(None):
+            size = request.content.total_bytes + len(body)
+            self._backend.throttle.charge_for_size(caller.key, size)
         return web.Response(
             status=status,
             body=body,
@@ -121,25 +124,41 @@ class Dispatcher:
         key, body = await self._authenticate(request, elb.SIGNING_NAME)
         form = query_protocol.read_form(body)
         form.pop("Version", None)
-        elb.API.check_operation(key, name := str(form.pop("Action", "")))
-        operation = shapes.model(elb.API.service).operation_model(name)
-        data = query_protocol.as_json(form, operation.input_shape)
-        reply = await elb.API.answer(self._backend.acting_as(key), name, data)
-        return query_protocol.write_reply(operation, reply, request_id)
+        name, model = str(form.pop("Action", "")), shapes.model(elb.API.service)
+
+        async def answer() -> Json:
+            elb.API.check_operation(key, name)
+            data = query_protocol.as_json(form, model.operation_model(name).input_shape)
+            return await elb.API.answer(self._backend.acting_as(key), name, data)
+
+        reply = await oversee(self._backend, Call(key, elb.API.service, name, form), answer)
+        return query_protocol.write_reply(model.operation_model(name), reply, request_id)
 
     async def _answer_cloud_map(self, request: web.Request, name: str) -> Json:
         key, body = await self._authenticate(request, cloud_map.API.service)
-        cloud_map.API.check_operation(key, name)
-        reply = await cloud_map.API.answer(self._backend.acting_as(key), name, _read_body(body))
+
+        async def answer() -> Json:
+            cloud_map.API.check_operation(key, name)
+            return await cloud_map.API.answer(self._backend.acting_as(key), name, _read_body(body))
+
+        reply = await oversee(self._backend, Call(key, cloud_map.API.service, name, body), answer)
         return shapes.write_reply(name, reply, cloud_map.API.service)
 
-    async def call(self, key: AccessKey, name: str, body: bytes) -> Json:
+    async def call(
+        self, key: AccessKey, name: str, body: bytes, via: Channel = Channel.API
+    ) -> Json:
         """One of ECS's operations, or "Moorage.NAME", if the key has the right to it.
 
         The dashboard's actions come here too, with the key of their login.
         """
         if name.startswith(f"{extensions.TARGET}."):
-            return await self._call_extension(key, name.partition(".")[2], body)
+            api, name, answer = extensions.TARGET, name.partition(".")[2], self._call_extension
+        else:
+            api, answer = "ecs", self._call_ecs
+        call = Call(key, api, name, body, via)
+        return await oversee(self._backend, call, lambda: answer(key, name, body))
+
+    async def _call_ecs(self, key: AccessKey, name: str, body: bytes) -> Json:
         if name not in self._operations:
             raise _unsupported(name)
         rights.check(key, "ecs", name)
@@ -162,13 +181,14 @@ class Dispatcher:
         key, body = await self._authenticate(request, secret_api.service if secret_api else "ecs")
         if secret_api:
             name = target.partition(".")[2]
-            return await secret_api.answer(
-                self._backend.acting_as(key), key, name, _read_body(body)
+            call, backend = Call(key, secret_api.service, name, body), self._backend.acting_as(key)
+            return await oversee(
+                backend, call, lambda: secret_api.answer(backend, key, name, _read_body(body))
             )
         return await self.call(key, target.removeprefix(TARGET), body)
 
     async def _authenticate(self, request: web.Request, service: str) -> tuple[AccessKey, bytes]:
-        """It also applies the key's rate limit. With no known key, the body is never read."""
+        """With no known key, the body is never read."""
         signed = read_signature(request.headers.items(), time.time(), service)
         if (key := await self._backend.key(signed.key_id)) is None:
             raise ApiError("UnrecognizedClientException", "The access key is unknown, or revoked")
@@ -178,8 +198,6 @@ class Dispatcher:
             message = f"A request may have at most {MAX_BODY_BYTES} bytes"
             raise ApiError("RequestEntityTooLargeException", message, 413) from None
         verify(signed, key.secret, body)
-        if not self._rate_limiter.take(key.id, time.monotonic()):
-            raise ApiError("ThrottlingException", "Rate exceeded")
         CALLER.set(Caller.of(key, request))
         return key, body
 

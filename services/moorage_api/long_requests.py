@@ -56,15 +56,17 @@ async def _expire_when_abandoned(request: web.Request, timeout: asyncio.Timeout)
 
 
 class Threads:
-    """For work that takes much CPU. Each credential gets one at a time, so none can take all."""
+    """For work that takes much CPU. Each team or key gets one at a time, so none can take all."""
 
     def __init__(self, count: int) -> None:
         self._pool = ThreadPoolExecutor(count)
-        self._turns = weakref.WeakValueDictionary[Caller, asyncio.Lock]()
+        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def run(self, caller: Caller, work: Callable[[], T]) -> T:
         """`work` must not touch a cluster's cache, which goes on changing: see `snapshot_of`."""
-        turn = self._turns.setdefault(caller, asyncio.Lock())
+        turn = self._turns.setdefault(
+            caller.default_queue if caller.is_bound else caller.name, asyncio.Lock()
+        )
         await turn.acquire()
         running = asyncio.get_running_loop().run_in_executor(self._pool, work)
         # A thread cannot be cancelled, so its credential's turn lasts until it has ended.

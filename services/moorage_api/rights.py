@@ -177,6 +177,7 @@ _MOORAGE = {
     "Explain": READ,
     "PlanDeployments": READ,
     "GetQueues": READ,
+    "GetChanges": READ_ALL,
     "ApplyQuota": ADMINISTER,
     "DrainInstances": ADMINISTER,
     "GetDrainProgress": READ_ALL,

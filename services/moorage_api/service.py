@@ -1,6 +1,7 @@
 """Follows the ledger's commits, and listens for requests."""
 
 import asyncio
+from functools import partial
 
 from aiohttp import web
 
@@ -14,6 +15,7 @@ from moorage_controller import tls
 from moorage_controller.listening import listen
 from moorage_controller.replica import Replica
 from moorage_controller.watch import Watch
+from moorage_core.model.request_record import Channel
 
 
 async def serve(replica: Replica) -> None:
@@ -23,7 +25,7 @@ async def serve(replica: Replica) -> None:
     dispatcher = Dispatcher(backend)
     app = dispatcher.application()
     ExecStreams(backend).add_to(app)
-    Dashboard(backend, dispatcher.call).add_to(app)
+    Dashboard(backend, partial(dispatcher.call, via=Channel.DASHBOARD)).add_to(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:

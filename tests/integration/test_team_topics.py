@@ -192,7 +192,9 @@ async def test_two_teams_each_see_only_their_own_and_a_flood_delays_only_its_sen
 
     async def refused():
         reply = await call(plane.endpoints, "Moorage.GetChanges", {"refused": True})
-        return {(each["by"], each["via"]) for each in reply["items"]} >= {(name_of(search), "kafka")}
+        return {(each["by"], each["via"]) for each in reply["items"]} >= {
+            (name_of(search), "kafka")
+        }
 
     await until(refused)
 

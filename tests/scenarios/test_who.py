@@ -41,8 +41,8 @@ async def recorded(api, refused=False):
 async def test_two_keys_with_one_name_are_told_apart_everywhere(world, api, web, capsys):
     first, as_first = await new_key(world, api, "ci", "root.shop")
     second, as_second = await new_key(world, api, "ci", "root.shop")
-    await as_first("UpdateService", web | {"desiredCount": 2})
-    reply = await as_second("UpdateService", web | {"forceNewDeployment": True})
+    await as_second("UpdateService", web | {"forceNewDeployment": True})
+    reply = await as_first("UpdateService", web | {"desiredCount": 2})
 
     messages = "\n".join(each["message"] for each in reply["service"]["events"])
     assert f"was scaled to 2. Requested by {first}." in messages
@@ -50,7 +50,7 @@ async def test_two_keys_with_one_name_are_told_apart_everywhere(world, api, web,
     entries = (await as_first("Moorage.GetServiceHistory", web))["entries"]
     senders = {each["kind"]: each["by"] for each in entries}
     assert senders == {"create": None, "scale": first, "restart": second}
-    assert [each["by"] for each in await recorded(api)] == [first, second]
+    assert [each["by"] for each in await recorded(api)] == [second, first]
 
     await print_history("web", world.name, None, as_json=False)
     said = capsys.readouterr().out
@@ -71,8 +71,14 @@ async def test_changes_are_recorded_by_name_only_and_reads_are_not(world, api, w
     await ask("StopTask", where | {"task": task["taskArn"]})
     file = where | {"queues": [{"name": "root.shop"}]}
     await ask("Moorage.ApplyQuota", {"file": file, "dryRun": True})
+    await ask("Moorage.PutSecret", {"name": "/db/password", "value": "hunter2"})
+    await call(api, "Moorage.ListAccessKeys", {})
+    key = (await call(api, "Moorage.CreateAccessKey", {"name": "new"}))["key"]
 
-    register, run, stop = found = await recorded(api)
+    register, run, stop, secret, created = found = await recorded(api)
+    assert secret["request"] == {"name": "/db/password"}
+    assert (created["by"], created["resources"]) == ("MOORTEST", [key["accessKeyId"]])
+    assert key["secretAccessKey"] not in json.dumps(found)
     assert (register["operation"], register["by"]) == ("ecs:RegisterTaskDefinition", name)
     assert register["resources"] == [task["taskDefinitionArn"]]
     assert run["resources"] == stop["resources"] == [task["taskArn"]]

@@ -5,6 +5,8 @@ from moorage_controller.api_client import pages
 from moorage_controller.settings import Endpoints
 from moorage_core.ecs import Json
 
+_NAMED_BY_REPLY = "ecs:RunTask", "ecs:StartTask", "Moorage:CreateAccessKey"
+
 
 async def print_changes(refused: bool, match: str, limit: int, as_json: bool) -> None:
     found: list[Json] = []
@@ -39,7 +41,7 @@ def _sender(record: Json) -> str:
 
 def _subject(record: Json) -> str:
     stated = [f"{field}={value}" for field, value in record["request"].items()]
-    if not stated or record["operation"] in ("ecs:RunTask", "ecs:StartTask"):
+    if not stated or record["operation"] in _NAMED_BY_REPLY:
         stated += (arn.split(":", 5)[-1] for arn in record["resources"])
     return " ".join(stated)
 

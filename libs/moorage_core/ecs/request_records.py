@@ -16,7 +16,8 @@ _NAMING_FIELDS = (
     *("cluster", "clusterName", "service", "serviceName", "task", "tasks", "target", "family"),
     *("taskDefinition", "taskDefinitions", "containerInstance", "containerInstances"),
     *("resourceArn", "serviceDeploymentArn", "name", "names", "id", "accessKeyId", "queue"),
-    *("action", "status", "desiredCount", "count"),
+    *("instances", "instance", "volume", "queues", "action", "status", "desiredCount", "count"),
+    *("undo", "readOnly"),
     *("Name", "Names", "Id", "SecretId", "ResourceId", "ResourceARN", "ResourceArns"),
     *("LoadBalancerArn", "TargetGroupArn", "ListenerArn", "RuleArn"),
 )
@@ -24,6 +25,7 @@ _NAMING_FIELDS = (
 _OWN_ARNS = (
     *("taskArn", "serviceArn", "containerInstanceArn", "taskDefinitionArn", "clusterArn"),
     *("RuleArn", "ListenerArn", "TargetGroupArn", "LoadBalancerArn", "ARN", "Arn"),
+    "accessKeyId",
 )
 """The first of these that an object has is its own."""
 
@@ -34,7 +36,7 @@ def names_in(request: Json) -> dict[str, str]:
     for field in _NAMING_FIELDS:
         stated = request.get(field)
         items = stated[:MAX_ITEMS] if isinstance(stated, list) else [stated]
-        if texts := [printable(str(each)) for each in items if type(each) in (str, int)]:
+        if texts := [printable(str(each)) for each in items if type(each) in (str, int, bool)]:
             found[field] = ",".join(texts)[: 3 * MAX_TEXT]
     return found
 

@@ -40,7 +40,7 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=Tru
     request: dict[str, str] = {}
     """The request's fields that name something. Never a value that could be a secret."""
     resources: tuple[str, ...] = ()
-    """The ARNs in the reply."""
+    """The ARNs in the reply, or a new access key's id."""
     result: RequestResult = RequestResult.ACCEPTED
     error: str = ""
     reason: str = ""

@@ -10,10 +10,12 @@ from aiohttp import WSMsgType, web
 
 from moorage_api import rights
 from moorage_api.backend import Backend
+from moorage_api.calls import Call, record_refusal
 from moorage_api.errors import ApiError
 from moorage_api.exec_sessions.operations import check_grants, checked_command
 from moorage_api.exec_sessions.plugin import Plugin
 from moorage_api.exec_sessions.token import NOT_VALID, VALID_SECONDS, Session
+from moorage_api.throttle import Throttled
 from moorage_controller import exec_stream, tls
 from moorage_controller.exec_stream import Socket
 from moorage_core.errors import Invalid, MoorageError, Unavailable
@@ -66,6 +68,18 @@ class ExecStreams:
 
     async def _run(self, client: Socket, token: str, plugin: Plugin | None, source: str) -> None:
         session, key = await self._redeem(token)
+        call = Call(key, "stream", "exec", {"cluster": session.cluster, "task": session.task})
+        try:
+            await self._backend.throttle.take(key, call.cost)
+            with self._backend.throttle.stream(key):
+                await self._relay(client, session, key, plugin, source)
+        except (Throttled, rights.AccessDenied) as error:
+            record_refusal(self._backend, call, error)
+            raise
+
+    async def _relay(
+        self, client: Socket, session: Session, key: AccessKey, plugin: Plugin | None, source: str
+    ) -> None:
         if self._open >= MAX_STREAMS:
             raise Unavailable(f"The API is running {MAX_STREAMS} commands, which is the limit")
         self._open += 1

@@ -10,6 +10,7 @@ from moorage_api.exec_sessions.operations import start_exec
 from moorage_api.extensions import (
     access_keys,
     audit,
+    changes,
     drain,
     encryption_key,
     explain,
@@ -48,6 +49,7 @@ OPERATIONS: dict[str, Callable[[Backend, Json], Awaitable[Json]]] = {
     "GetDeploymentProgress": progress.get_deployment_progress,
     "Explain": explain.explain,
     "PlanDeployments": plan.plan_deployments,
+    "GetChanges": changes.get_changes,
     "GetQueues": queues.get_queues,
     "ApplyQuota": queues.apply_quota,
     "DrainInstances": drain.drain_instances,
