@@ -14,6 +14,7 @@ from moorage_controller import api_client
 from moorage_controller.api_client import call
 from moorage_core.errors import Invalid, Unavailable
 from moorage_ledger.account import AccessKey
+from moorage_ledger.encryption import KeyFile
 from tests.support.api import api_without_kafka
 from tests.support.specs import member, queue
 from tests.support.volumes import join
@@ -61,8 +62,9 @@ async def test_two_keys_with_one_name_are_told_apart_everywhere(world, api, web,
     assert f"{first}  ecs:UpdateService  cluster={world.name} service=web desiredCount=2" in line
 
 
-async def test_changes_are_recorded_by_name_only_and_reads_are_not(world, api, web):
+async def test_changes_are_recorded_by_name_only_and_reads_are_not(world, api, web, tmp_path):
     name, ask = await new_key(world, api, "ops")
+    await world.ledger.current_key.offer(KeyFile(tmp_path / "keys").add_key())
     where, variable = {"cluster": world.name}, {"name": "PASSWORD", "value": "hunter2"}
     container = {"name": "app", "image": "app:1", "memory": 8, "environment": [variable]}
     await ask("RegisterTaskDefinition", {"family": "job", "containerDefinitions": [container]})

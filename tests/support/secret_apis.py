@@ -29,3 +29,4 @@ async def secret_apis(redis, keys):
             ssm=Ecs(endpoints, service="ssm"),
             manager=Ecs(endpoints, service="secretsmanager"),
         )
+        await replica.recorder.aclose()

@@ -17,6 +17,7 @@ from moorage_controller.join_token import JoinToken
 from moorage_controller.settings import Endpoints
 from moorage_core.errors import Invalid, MoorageError, Unavailable, did_you_mean
 from moorage_core.model.credential_kinds import Kind
+from moorage_core.model.request_record import Channel, RequestRecord
 from moorage_ledger import Ledger
 from moorage_ledger.account import AccessKey, credential_key_id
 from moorage_ledger.bindings import checked_queues
@@ -113,6 +114,7 @@ async def issue(
                 await _undo(admin, ledger, record, error)
             raise
         await ledger.credentials.replace(record)
+        await _record(ledger, "issue", record)
     return held
 
 
@@ -132,6 +134,7 @@ async def revoke(admin: Endpoints, name: str, warn: Warn) -> Credential:
         if record.has_redis_user:
             await _remove_redis_user(admin, name, warn)
         await ledger.credentials.remove(name)
+        await _record(ledger, "revoke", record)
         return record
 
 
@@ -153,6 +156,19 @@ def _access_key(record: Credential, password: str) -> AccessKey:
 async def _remove_redis_user(admin: Endpoints, name: str, warn: Warn) -> None:
     for warning in await asyncio.to_thread(redis_users.remove, admin.redis_url, user(name)):
         warn(warning)
+
+
+async def _record(ledger: Ledger, action: str, credential: Credential) -> None:
+    """It names no sender: a login for Redis could write any name."""
+    stated = {"name": credential.name, "kind": credential.kind.value}
+    await ledger.request_log.add(
+        RequestRecord(
+            at=ledger.now(),
+            via=Channel.LEDGER,
+            operation=f"credentials:{action}",
+            request=stated | ({"queues": ",".join(credential.queues)} if credential.queues else {}),
+        )
+    )
 
 
 async def _remove_topics(admin: Endpoints, record: Credential) -> None:

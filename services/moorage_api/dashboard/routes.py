@@ -1,7 +1,6 @@
 """The dashboard's HTTP routes: its files for anyone, and its data for those who have logged in."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -12,13 +11,15 @@ from aiohttp.typedefs import Handler
 
 from moorage_api import rights
 from moorage_api.backend import Backend
+from moorage_api.calls import Call, oversee
 from moorage_api.dashboard import actions, pages, sessions
 from moorage_api.dashboard.query import Query
 from moorage_api.errors import ApiError
-from moorage_api.rate_limiter import RateLimiter
+from moorage_api.throttle import Throttled
 from moorage_core.ecs import Json
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_core.explain.situation import Verdicts
+from moorage_core.model.request_record import Channel
 from moorage_ledger.account import AccessKey
 
 STATIC = Path(__file__).parent / "static"
@@ -44,7 +45,6 @@ Answer = Callable[[web.Request], Awaitable[Json]]
 class Dashboard:
     def __init__(self, backend: Backend, call: actions.Call) -> None:
         self._backend, self._call = backend, call
-        self._rate_limiter = RateLimiter(backend.settings.api_rate)
         self._responses: dict[tuple[tuple[str, ...], str], asyncio.Future[Json]] = {}
         self._verdicts: dict[tuple[tuple[str, ...], str], Verdicts] = {}
 
@@ -76,9 +76,12 @@ class Dashboard:
     async def _session(self, request: web.Request, route: str) -> tuple[AccessKey, str]:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         key, session = await sessions.session_of(self._backend, token)
-        if not self._rate_limiter.take(key.id, time.monotonic()):
-            raise ApiError("Throttled", "This access key is making too many requests.", 429)
-        rights.check(key, "dashboard", route)
+
+        async def check() -> Json:
+            rights.check(key, "dashboard", route)
+            return {}
+
+        await oversee(self._backend, Call(key, "dashboard", route, {}, Channel.DASHBOARD), check)
         return key, session
 
     async def _status(self, request: web.Request) -> Json:
@@ -152,6 +155,8 @@ def _as_json(answer: Answer) -> Handler:
             status, body = 200, await _with_deadline(answer(request))
         except sessions.NotLoggedIn as error:
             status, body = 401, {"message": str(error)}
+        except Throttled:
+            status, body = 429, {"message": "This access key is making too many requests."}
         except ApiError as error:
             status, body = error.status, {"message": str(error)}
         except MoorageError as error:
