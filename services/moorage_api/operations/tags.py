@@ -62,7 +62,10 @@ async def _retag_service(
         if (after := edit(before)) == before:
             return None
         services.require_active(service)
-        return {"action": "update", "tags": as_tag_list(after)}
+        event = {"action": "update", "tags": as_tag_list(after)}
+        if "moorage:queue" in before.keys() - after:
+            return event | {"queue": backend.caller.default_queue}
+        return event
 
     reply = await services.change_service(backend, {"cluster": cluster}, name, event_for)
     return {tag["key"]: tag.get("value", "") for tag in reply["service"].get("tags", ())}
