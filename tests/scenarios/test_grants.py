@@ -8,13 +8,17 @@ import pytest
 
 from moorage_cli.commands.quota import print_queues
 from moorage_controller.api_client import call
-from moorage_core.admission import queue_rules
+from moorage_core import ecs
 from moorage_core.admission.request import read_request
 from moorage_core.errors import Invalid
 from moorage_core.model.caller import UNBOUND, Caller
+from moorage_core.model.commit import Change
 from moorage_core.model.events import Result
+from moorage_core.model.exec_protocol import EXEC
+from moorage_core.model.instance import CAPABILITY_PREFIX
 from moorage_core.model.lifecycle import WAITING
 from moorage_core.model.runtimes import ENGINE, RUNTIME
+from moorage_core.model.task import ContainerStatus
 from moorage_core.spec.quota_file import parse_quota
 from moorage_ledger.lookup import load_admission
 from tests.support.specs import definition, deletion, member, member_of, queue, service
@@ -34,6 +38,12 @@ async def world(world):
     await world.join("engine", attributes=DOCKER_HOST)
     await set_shop(world)
     return world
+
+
+@pytest.fixture
+async def shop(ledger, api):
+    key = await ledger.account.create_key("shop", False, SHOP.queues)
+    return msgspec.structs.replace(api, access_key_id=key.id, secret_access_key=key.secret)
 
 
 async def send(world, caller, event):
@@ -187,16 +197,32 @@ async def test_simulated_instances_need_no_grant_and_a_later_host_gets_no_task(w
     assert {each.instance for each in world.tasks()} == {"engine"}
 
 
-async def test_a_command_needs_the_grants_of_its_task(world):
-    await accepted(world, UNBOUND, member("web", 1, of="shop"))
-    await world.join("plain", attributes=PROCESS_HOST)
-    shop, [task], hosts = world.cluster.queues["root.shop"], world.tasks(), world.cluster.instances
-    plain, privileged = (json.dumps(definition("web", privileged=each)) for each in (False, True))
-    queue_rules.check_exec(shop, task, plain, hosts["engine"])
-    with pytest.raises(Invalid, match="grant privileged"):
-        queue_rules.check_exec(shop, task, privileged, hosts["engine"])
-    with pytest.raises(Invalid, match="grant processes"):
-        queue_rules.check_exec(shop, task, plain, hosts["plain"])
+@pytest.mark.parametrize(
+    ("host", "fields", "grant"),
+    [(DOCKER_HOST, {"privileged": True}, "privileged"), (PROCESS_HOST, {}, "processes")],
+)
+async def test_a_command_needs_the_grants_of_its_task(world, shop, host, fields, grant):
+    await world.relabel("engine", **host, **{CAPABILITY_PREFIX + EXEC: ""})
+    event = member("web", 1, of="shop", **fields) | {"enableExecuteCommand": True}
+    await accepted(world, UNBOUND, event)
+    task = world.tasks()[0].revise(containers=(ContainerStatus(name="app", status="RUNNING"),))
+    await world.commit(Change(tasks=[task]))
+    on_ecs = {"cluster": world.name, "task": task.id, "interactive": True, "command": "true"}
+    own = {"cluster": world.name, "target": "web", "command": ["true"]}
+    for operation, request in (("ExecuteCommand", on_ecs), ("Moorage.StartExec", own)):
+        await set_shop(world)
+        with pytest.raises(Invalid, match=f"grant {grant}.*cannot run a command"):
+            await call(shop, operation, request)
+        await set_shop(world, grants=[grant])
+        assert (await call(shop, operation, request))["session"]
+
+
+async def test_removing_the_queues_tag_leads_to_the_callers_own(world, shop):
+    await accepted(world, SHOP, service("web", 0) | tagged(queue="root.shop.web"))
+    arn = ecs.service_arn(world.name, "web")
+    await call(shop, "UntagResource", {"resourceArn": arn, "tagKeys": ["moorage:queue"]})
+    await world.reload()
+    assert world.service().spec.target.queue == "root.shop"
 
 
 async def test_a_cpu_limit_requires_cpu_from_the_next_release(world):
@@ -214,11 +240,9 @@ async def test_a_cpu_limit_requires_cpu_from_the_next_release(world):
     await accepted(world, UNBOUND, member("web", 2, of="shop.web"))
 
 
-async def test_run_task_and_start_task_follow_the_same_rules(world, api, capsys):
+async def test_run_task_and_start_task_follow_the_same_rules(world, shop, capsys):
     await set_shop(world, {"cpu": 1024}, maxPriority=10, grants=["devices"])
     await world.join("plain", attributes=PROCESS_HOST)
-    key = await world.ledger.account.create_key("shop", False, ["root.shop"])
-    shop = msgspec.structs.replace(api, access_key_id=key.id, secret_access_key=key.secret)
     await call(shop, "RegisterTaskDefinition", definition("job"))
     await call(shop, "RegisterTaskDefinition", definition("unsized", 0))
     await call(shop, "RegisterTaskDefinition", definition("root", privileged=True))

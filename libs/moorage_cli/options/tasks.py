@@ -27,7 +27,10 @@ def run_task(
         typer.Argument(metavar="[-- COMMAND]", help="For its first essential container."),
     ] = None,
     count: Annotated[int, typer.Option(metavar="N", help="How many, up to 10.")] = 1,
-    queue: Annotated[str, typer.Option(metavar="NAME", help="Their queue.")] = "root.default",
+    queue: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Their queue, if not the key's own or root.default."),
+    ] = None,
     enable_exec: Annotated[
         bool, typer.Option("--enable-exec", help="Allow `moorage exec` in them.")
     ] = False,
@@ -45,7 +48,7 @@ def run_task(
         "cluster": cluster,
         "count": count,
         "enableExecuteCommand": enable_exec,
-        "tags": [{"key": "moorage:queue", "value": queue}],
+        "tags": [{"key": "moorage:queue", "value": queue}] if queue is not None else [],
     }
     if not run(run_tasks(definition, command or [], request, wait_seconds(wait, timeout), as_json)):
         raise typer.Exit(1)
