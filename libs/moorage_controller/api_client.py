@@ -77,13 +77,24 @@ async def _call(
             failure = msgspec.json.decode(reply, type=_Failure)
         except aiohttp.ClientSSLError as error:
             raise Unavailable(f"TLS to the API at {url} failed: {error}") from None
-        except (aiohttp.ClientError, TimeoutError, ValueError, msgspec.DecodeError):
+        except msgspec.DecodeError:
+            raise _answered_by_another(url, status) from None
+        except (aiohttp.ClientError, TimeoutError, ValueError):
             raise Unavailable(f"The API at {url} does not answer. Is Moorage up?") from None
+        if not failure.kind:
+            raise _answered_by_another(url, status)
         if failure.kind != "ThrottlingException":
             raise (Invalid if status < 500 else Unavailable)(failure.message)
         if (pause := next(pauses, None)) is None:
             raise Unavailable(f"The API at {url} throttles this key: {failure.message}")
         await asyncio.sleep(pause)
+
+
+def _answered_by_another(url: str, status: int) -> Unavailable:
+    return Unavailable(
+        f"The API at {url} does not answer: a proxy or another server did, with status {status}. "
+        "Is Moorage up, and is that its address?"
+    )
 
 
 async def _post(
@@ -99,6 +110,6 @@ async def _post(
     limits = aiohttp.ClientTimeout(total=timeout, connect=3)
     async with (
         aiohttp.ClientSession(headers=dict(signed.headers), timeout=limits) as session,
-        session.post(endpoints.api_url, data=body, ssl=trust) as response,
+        session.post(endpoints.api_url, data=body, ssl=trust, allow_redirects=False) as response,
     ):
         return response.status, await response.read()

@@ -46,6 +46,11 @@ async def connect(
                         url, ssl=trust, max_msg_size=MAX_MESSAGE_BYTES
                     )
                 break
+            except aiohttp.WSServerHandshakeError as error:
+                failure = (
+                    f"Cannot open a stream to {url}: it answered with status {error.status}. "
+                    "A proxy in between must pass WebSockets"
+                )
             except (aiohttp.ClientError, OSError) as error:
                 failure = f"Cannot open a stream to {url}: {str(error) or 'it did not answer'}"
         else:

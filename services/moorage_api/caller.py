@@ -5,20 +5,21 @@ from typing import NamedTuple, Self
 
 from aiohttp import web
 
+from moorage_api.client_address import Address
 from moorage_ledger.account import AccessKey
 
 
 class Caller(NamedTuple):
     key: AccessKey
-    host: str
-    """The API's host and port, as the caller names them."""
+    address: Address
+    """The API's, as the caller names it."""
     secure: bool
     """Whether the caller uses TLS, to this service or to a proxy in front of it."""
 
     @classmethod
-    def of(cls, key: AccessKey, request: web.Request) -> Self:
+    def of(cls, key: AccessKey, request: web.Request, address: Address) -> Self:
         secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
-        return cls(key, request.host, secure)
+        return cls(key, address, secure)
 
 
 CALLER: ContextVar[Caller] = ContextVar("caller")

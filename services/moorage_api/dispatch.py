@@ -16,6 +16,7 @@ from moorage_api import cloud_map, elb, extensions, query_protocol, rights, secr
 from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
 from moorage_api.calls import Call, oversee
+from moorage_api.client_address import candidates, explain_unstripped_path
 from moorage_api.errors import ApiError, invalid
 from moorage_api.exec_sessions import operations as exec_operations
 from moorage_api.long_requests import deadline
@@ -78,7 +79,7 @@ class Dispatcher:
         self._operations = operations()
 
     def application(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[explain_unstripped_path])
         app.router.add_post("/", self._serve)
         return app
 
@@ -197,8 +198,8 @@ class Dispatcher:
         except web.HTTPRequestEntityTooLarge:
             message = f"A request may have at most {MAX_BODY_BYTES} bytes"
             raise ApiError("RequestEntityTooLargeException", message, 413) from None
-        verify(signed, key.secret, body)
-        CALLER.set(Caller.of(key, request))
+        address = verify(signed, key.secret, body, candidates(request))
+        CALLER.set(Caller.of(key, request, address))
         return key, body
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +12,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from moorage_api.client_address import Address
 from moorage_api.errors import ApiError
 
 MAX_SKEW_SECONDS = 300
@@ -41,12 +42,19 @@ def read_signature(headers: Iterable[tuple[str, str]], now: float, expected: str
     lowered = [(name.lower(), value) for name, value in headers]
     by_name = dict(lowered)
     if "authorization" not in by_name:
-        raise ApiError("MissingAuthenticationTokenException", "The request is not signed")
+        dropped = ", or a proxy dropped its Authorization header" if "x-amz-date" in by_name else ""
+        raise ApiError("MissingAuthenticationTokenException", f"The request is not signed{dropped}")
     match = _AUTHORIZATION.fullmatch(by_name["authorization"])
     names = set(match[5].split(";")) if match else set()
     # A request of the query protocol has no target: its body names the operation.
     required = _MUST_BE_SIGNED | (by_name.keys() & {"x-amz-target"})
-    if not match or not required <= names <= by_name.keys():
+    if missing := names - by_name.keys():
+        raise ApiError(
+            "IncompleteSignatureException",
+            f"These headers are signed, but did not arrive: {', '.join(sorted(missing))[:200]}. "
+            "A proxy must pass them on",
+        )
+    if not match or not required <= names:
         raise ApiError(
             "IncompleteSignatureException",
             "The Authorization header must be SigV4, over Host, X-Amz-Date and X-Amz-Target",
@@ -86,17 +94,28 @@ class _Signer(SigV4Auth):  # type: ignore[misc]
         return f"{start}\n{hashlib.sha256(request.data).hexdigest()}"
 
 
-def verify(signed: Signed, secret: str, body: bytes) -> None:
-    request = AWSRequest("POST", "http://host/", data=body)
+def verify(signed: Signed, secret: str, body: bytes, addresses: Sequence[Address]) -> Address:
+    """Returns the address for which it was signed."""
+    for address in addresses:
+        if hmac.compare_digest(_signature(signed, secret, body, address), signed.signature):
+            return address
+    tried = " or ".join(ascii(f"{each.host}{each.path}"[:200]) for each in addresses)
+    raise _invalid_signature(
+        "The signature does not match. Check the secret access key. It was checked as a request "
+        f"to {tried}: a proxy that changes the host or the path must name the client's in "
+        "X-Forwarded-Host or X-Forwarded-Prefix, and may change no other signed header"
+    )
+
+
+def _signature(signed: Signed, secret: str, body: bytes, address: Address) -> str:
+    request = AWSRequest("POST", f"http://host{address.path}", data=body)
     for name, value in signed.headers:
-        request.headers[name] = value.encode(errors="replace").decode()
+        stated = address.host if name == "host" else value
+        request.headers[name] = stated.encode(errors="replace").decode()
     request.context["timestamp"] = signed.timestamp
     signer = _Signer(Credentials(signed.key_id, secret), signed.service, signed.region)
-    expected = signer.signature(
-        signer.string_to_sign(request, signer.canonical_request(request)), request
-    )
-    if not hmac.compare_digest(expected, signed.signature):
-        raise _invalid_signature("The signature does not match. Check the secret access key")
+    text = signer.string_to_sign(request, signer.canonical_request(request))
+    return str(signer.signature(text, request))
 
 
 def _invalid_signature(message: str) -> ApiError:

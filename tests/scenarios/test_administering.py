@@ -95,7 +95,7 @@ async def test_a_secret_is_set_outlasts_a_rotation_and_is_deleted(
     async with api_without_kafka(redis, encryption_key_file=str(key_file.path)) as api:
         stated = api.as_env() | {"MOORAGE_HOME": str(tmp_path), VARIABLE: str(key_file.path)}
         monkeypatch.setattr(os, "environ", stated)
-        await asyncio.to_thread(secret.set_secret, "/shop/db", file, False, False)
+        await asyncio.to_thread(secret.set_secret, "/shop/db", file, False, None, False)
         await asyncio.to_thread(secret.rotate_key, False)
         assert (await ledger.current_key.get()).number == 2
         assert (await ledger.secrets.read([reference], key_file))[reference].value == value

@@ -137,6 +137,7 @@ async def _container(view: View, task: Task, stated: str) -> str:
 
 def _session(backend: Backend, cluster: Cluster, task: Task, start: Start) -> Json:
     caller, task_arn = CALLER.get(), ecs.task_arn(cluster.name, task.id)
+    root = caller.address.host + caller.address.path.rstrip("/")
     session = Session(
         id=f"ecs-execute-command-{secrets.token_hex(12)}",
         key_id=caller.key.id,
@@ -153,7 +154,7 @@ def _session(backend: Backend, cluster: Cluster, task: Task, start: Start) -> Js
         "interactive": start.terminal is not None,
         "session": {
             "sessionId": session.id,
-            "streamUrl": f"{'wss' if caller.secure else 'ws'}://{caller.host}{CLIENT_ROUTE}",
+            "streamUrl": f"{'wss' if caller.secure else 'ws'}://{root}{CLIENT_ROUTE}",
             "tokenValue": session.token(caller.key.secret),
         },
     }
