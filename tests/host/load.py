@@ -30,7 +30,8 @@ class Handler(BaseHTTPRequestHandler):
             api.request("POST", "/")
             said += b" " + api.getresponse().read()
             api.close()
-        head = b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n" % len(said)
+        status = b"500 Broken" if said == b"broken" else b"200 OK"
+        head = b"HTTP/1.1 %s\\r\\nContent-Length: %d\\r\\n\\r\\n" % (status, len(said))
         self.wfile.write(head + said)
 
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
@@ -38,7 +39,9 @@ time.sleep(1)
 ThreadingHTTPServer.request_queue_size = 128
 ThreadingHTTPServer(("", 8080), Handler).serve_forever()
 """
-"""It listens only a second after it starts, keeps connections open, and dies at once on SIGTERM."""
+"""It listens only a second after it starts, keeps connections open, and dies at once on SIGTERM.
+
+The version "broken" answers 500."""
 
 
 def app(name, count, version, *, network, cpu, **fields):
@@ -69,8 +72,8 @@ class Load:
     One in ten takes 5 s, so that every stop finds some in flight.
     """
 
-    def __init__(self, port):
-        self._url = f"http://127.0.0.1:{port}"
+    def __init__(self, port, paths=("/", "/api")):
+        self._url, self._paths = f"http://127.0.0.1:{port}", paths
         self.outcomes = []
 
     @contextlib.asynccontextmanager
@@ -88,7 +91,7 @@ class Load:
     async def _keep_sending(self, session, requests):
         chance = random.Random(0)  # A fixed order would fall in step with the proxy's round robin.
         while True:
-            path, slow = chance.choice(("/", "/api")), chance.random() < 0.1
+            path, slow = chance.choice(self._paths), chance.random() < 0.1
             requests.create_task(self._send(session, path, slow))
             await asyncio.sleep(1 / PER_SECOND)
 
