@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import secrets
-import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -12,55 +11,22 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from tests.host import stand_in_images
 from tests.host.commands import printed
-from tests.host.dockerd import Dockerd
 from tests.host.engine import real_engine
-from tests.host.lan import CHECKOUT
 from tests.host.rig import RealHost, run
+from tests.host.shop import BRIDGE_ADDRESS, bridged_dockerd, copy_example, edit, push_images
 from tests.support.plane import until
-
-EXAMPLE = CHECKOUT / "examples/shop"
-BRIDGE_ADDRESS = "198.51.100.10"
-BRIDGE = "shop-bridge"
-
-
-def edit(file, old, new):
-    text = file.read_text()
-    assert old in text
-    file.write_text(text.replace(old, new))
 
 
 @pytest.fixture(scope="module")
 def dockerd():
-    """It publishes ports through its proxy, and leaves the other tests' firewall alone."""
-    with contextlib.ExitStack() as stack:
-        run("ip", "link", "add", BRIDGE, "up", "type", "bridge")
-        stack.callback(run, "ip", "link", "delete", BRIDGE)
-        run("ip", "address", "add", f"{BRIDGE_ADDRESS}/24", "dev", BRIDGE)
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage"))
-        started = Dockerd(Path(directory), bridge=BRIDGE).start()
-        stack.callback(started.remove)
+    with bridged_dockerd() as started:
         yield started
 
 
 @pytest.fixture(scope="module")
 def pushed(dockerd, registry, tmp_path_factory):
-    """Two versions of the shop's image, and a stand-in for Redis's. No engine keeps a copy."""
-    app = shutil.copytree(EXAMPLE / "app", tmp_path_factory.mktemp("shop") / "app")
-    stand_in_images.python(dockerd)
-    stand_in_images.redis(dockerd)
-    names = [registry.image(name) for name in ("shop/app:1", "shop/app:2", stand_in_images.REDIS)]
-    dockerd.docker("build", "--tag", names[0], app)
-    edit(app / "web.py", 'TITLE = "The shop"', 'TITLE = "The new shop"')
-    dockerd.docker("build", "--tag", names[1], app)
-    dockerd.docker("tag", stand_in_images.REDIS, names[2])
-    login = "--username", registry.username, "--password-stdin", registry.address
-    dockerd.docker("login", *login, input=registry.password)
-    for name in names:
-        dockerd.docker("push", name)
-    dockerd.docker("logout", registry.address)
-    dockerd.docker("image", "prune", "--all", "--force")
+    push_images(dockerd, registry, tmp_path_factory.mktemp("shop"))
 
 
 @pytest.fixture(params=["dockerd", pytest.param("podman", marks=pytest.mark.soak)])
@@ -137,15 +103,8 @@ class Shop:
 
 @pytest.fixture
 def shop(plane, registry, pushed, tmp_path):
-    directory = shutil.copytree(EXAMPLE, tmp_path / "shop")
-    shop = Shop(plane, directory)
-    edit(directory / "web.yaml", "- port: 8080", f"- port: {shop.port}")
-    for name in "api.yaml", "web.yaml":
-        edit(directory / name, "registry.example.com", registry.address)
-    # Docker Hub is out of reach, so Redis comes from the private registry too.
-    login = "repositoryCredentials: {credentialsParameter: /shop/registry-login}"
-    image = stand_in_images.REDIS
-    edit(directory / "db.yaml", image, f"{registry.image(image)}\n      {login}")
+    shop = Shop(plane, tmp_path / "shop")
+    copy_example(shop.directory, registry, shop.port)
     return shop
 
 
