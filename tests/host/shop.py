@@ -1,4 +1,4 @@
-"""What examples/shop needs: an engine, its images in a private registry, and files that name them."""
+"""What examples/shop needs: an engine, images in a private registry, and files that name them."""
 
 import contextlib
 import shutil

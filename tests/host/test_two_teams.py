@@ -1,4 +1,4 @@
-"""Two teams share the cluster of examples/shop, as docs/how-to/teams.md says, with default settings.
+"""Two teams share the cluster of examples/shop, as the manual says, with default settings.
 
 Each has only its file of exports, and the firewall closes Redis's port to it.
 """
@@ -68,10 +68,8 @@ def stack(registry, tmp_path):
 def closed_port(stack):
     port = urlsplit(stack.endpoints().redis_url).port
     rule = f"meta skgid {TEAMS_GROUP} tcp dport {port} counter reject with tcp reset"
-    run(
-        "nft",
-        f"table inet teams {{ chain out {{ type filter hook output priority 0; {rule}; }}; }}",
-    )
+    chain = f"chain out {{ type filter hook output priority 0; {rule}; }}"
+    run("nft", f"table inet teams {{ {chain}; }}")
     yield port
     run("nft", "delete table inet teams")
 
@@ -141,8 +139,7 @@ def test_two_teams_share_a_cluster(stack, closed_port, registry, route_port, tmp
 
     shop.types("moorage scale shop-web 3 --wait && moorage explain shop-web")
     assert json.loads(shop.types("moorage history shop-web --json"))[0]["by"].startswith("shop")
-    assert "root.shop" in (refused := stack.run("changes", "--refused").stdout)
-    print(refused)
+    assert "root.shop" in stack.run("changes", "--refused").stdout
 
     assert "packets 0 " in run("nft", "list table inet teams")
     connect = f"import socket; socket.create_connection(('127.0.0.1', {closed_port}))"
