@@ -1,7 +1,7 @@
 """The part of a cluster's records that a credential may see if it is bound to queues.
 
-It sees its queues, their services and tasks, and every instance. An instance shows what is free on
-it, and nothing of who holds the rest. A kind of record that is not named here is not shown.
+It sees its queues, their services, tasks and listeners, and every instance. An instance shows what
+is free on it, and nothing of who holds the rest. A kind of record that is not named here is hidden.
 """
 
 from collections import Counter
@@ -16,6 +16,7 @@ from moorage_core.model.commit import Commit
 from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import RUNNING, STOPPED
+from moorage_core.model.load_balancing import Listener, LoadBalancer
 from moorage_core.model.other_names import without_other_names
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
@@ -72,6 +73,8 @@ def visible_to(caller: Caller, cluster: Cluster) -> Commit:
     volumes = sorted({v for each in demands for v in each.tied_volumes + each.written_volumes})
     held = Counter(each.instance for each in tasks if each.state is not STOPPED)
     queues = tuple(each for each in cluster.tree.queues if caller.owns(each.name))
+    balancers = {b.arn: b for b in cluster.records(LoadBalancer).values() if caller.owns(b.queue)}
+    listeners = cluster.records(Listener).values()
     statuses = cluster.records(RouteStatus)
     return Commit(
         cluster=cluster.name,
@@ -91,6 +94,8 @@ def visible_to(caller: Caller, cluster: Cluster) -> Commit:
         ),
         trees=(replace(cluster.tree, queues=queues),),
         usage=tuple(each for name, each in cluster.usage.items() if caller.owns(name)),
+        load_balancers=tuple(balancers.values()),
+        listeners=tuple(each for each in listeners if each.load_balancer in balancers),
         route_statuses=tuple(statuses[name] for name in services if name in statuses),
         unreachable_hosts=tuple(cluster.records(UnreachableHost).values()),
     )
