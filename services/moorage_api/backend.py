@@ -1,5 +1,6 @@
 """What every operation is given: the ledger, the settings, and an up-to-date view of a cluster."""
 
+import asyncio
 import copy
 
 from moorage_api.arns import name_in
@@ -41,6 +42,7 @@ class Backend:
             secret=endpoints.require("secret_access_key"),
             manages_keys=True,
         )
+        self._key_reads: dict[str, asyncio.Task[AccessKey | None]] = {}
         self.caller = UNBOUND
         self.throttle, self.recorder = Throttle(self.settings.api_rate), replica.recorder
         self.reading_threads, self.planning_threads = Threads(4), Threads(2)
@@ -57,6 +59,14 @@ class Backend:
     async def key(self, key_id: str) -> AccessKey | None:
         if key_id == self._own_key.id:
             return self._own_key
+        if key_id not in self._key_reads:
+            self._key_reads[key_id] = asyncio.create_task(self._read_key(key_id))
+        return await asyncio.shield(self._key_reads[key_id])
+
+    async def _read_key(self, key_id: str) -> AccessKey | None:
+        """Requests that come together share one read. None joins it once it has begun, so a
+        revoked key is refused at once."""
+        del self._key_reads[key_id]
         stored = await self.ledger.account.key(key_id)
         try:
             return stored.decrypted(self.encryption_keys) if stored else None

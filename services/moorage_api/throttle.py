@@ -6,6 +6,7 @@ that have one default queue are a team. They share a rate, and pay more for what
 
 import asyncio
 import contextlib
+import random
 import time
 import weakref
 from collections import Counter
@@ -24,7 +25,8 @@ COSTS = {
     **dict.fromkeys(("Moorage:GetTaskList", "Moorage:GetTaskSnapshot", "Moorage:FindTasks"), 4),
     **dict.fromkeys(("Moorage:GetServiceList", "Moorage:GetQueues", "Moorage:GetProblems"), 4),
     **dict.fromkeys(("Moorage:GetInstanceList", "Moorage:GetInstanceSnapshot"), 4),
-    "Moorage:GetRoutes": 4,
+    **dict.fromkeys(("Moorage:GetRoutes", "ecs:DescribeServices", "ecs:DescribeTasks"), 4),
+    **dict.fromkeys(("ecs:DescribeClusters", "ecs:DescribeContainerInstances"), 4),
 }
 PAGE_COST = 4
 """For the dashboard's data."""
@@ -35,7 +37,8 @@ REQUESTS_AT_ONCE = 2
 TURN_SECONDS = 0.05
 """A request that takes longer is waiting for something, such as an agent, and gives up its turn."""
 REFUSAL_SECONDS = 1
-"""A team's refusal is held this long, or a client that retries at once would only ask faster."""
+"""A team's refusal is held for once or twice this. Otherwise clients that retry at once would ask
+faster, and all together."""
 MAX_STREAMS = 32
 """For each team."""
 
@@ -57,7 +60,7 @@ class Throttle:
             return
         if not key.queues:
             raise Throttled("Rate exceeded")
-        await asyncio.sleep(REFUSAL_SECONDS)
+        await asyncio.sleep(REFUSAL_SECONDS * random.uniform(1, 2))
         raise Throttled(f"Rate exceeded, by the keys of {_payer(key)} together")
 
     def charge_for_size(self, key: AccessKey, size: int) -> None:

@@ -7,6 +7,7 @@ import functools
 from moorage_agent_gateway.gateway import Gateway
 from moorage_api.backend import Backend
 from moorage_api.view import View
+from moorage_controller.recorder import Recorder
 from moorage_controller.replica import Replica
 from moorage_controller.settings import Endpoints, Settings
 from moorage_controller.watch import Watch
@@ -65,6 +66,16 @@ SERVICES = {
 }
 
 
+class _NoRequestLog:
+    """No decision reads that log, and the simulated Redis would wake its reader at each commit."""
+
+    async def add(self, *records):
+        pass
+
+    async def published(self):
+        await asyncio.Future()
+
+
 class Process:
     def __init__(self, run, service):
         self.run, self.service = run, service
@@ -82,6 +93,8 @@ class Process:
 
     async def _serve(self):
         replica = Replica(self.service, _ENDPOINTS, self.run.settings)
+        replica.ledger.request_log = _NoRequestLog()
+        replica.recorder = Recorder(replica.ledger.request_log)
         await replica.join()
         async with asyncio.TaskGroup() as group:
             group.create_task(replica.keep_alive())
