@@ -16,6 +16,7 @@ from moorage_core.errors import Invalid, Unavailable
 from moorage_ledger.account import AccessKey
 from moorage_ledger.encryption import KeyFile
 from tests.support.api import api_without_kafka
+from tests.support.ecs import Ecs
 from tests.support.specs import member, queue
 from tests.support.volumes import join
 
@@ -147,3 +148,13 @@ async def test_a_team_has_only_so_many_streams_and_a_waiting_request_gives_up_it
     await asyncio.wait(holding)
     with limits.stream(shop):
         pass
+
+
+async def test_a_load_balancers_form_is_recorded_too(api):
+    elb = Ecs(api, service="elbv2")
+    [balancer] = (await elb.create_load_balancer(Name="front"))["LoadBalancers"]
+    arn = balancer["LoadBalancerArn"]
+    await elb.add_tags(ResourceArns=[arn], Tags=[{"Key": "team", "Value": "shop"}])
+    created, tagged = await recorded(api)
+    assert (created["operation"], created["resources"]) == ("elbv2:CreateLoadBalancer", [arn])
+    assert (tagged["by"], tagged["request"]) == ("MOORTEST", {"ResourceArns": arn})
