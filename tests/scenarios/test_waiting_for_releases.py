@@ -1,6 +1,7 @@
 """What the commands say, and how long they wait, while a release takes its planned time."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,10 +11,12 @@ from moorage_api.extensions.table_rows import service_row
 from moorage_cli.commands import deploy
 from moorage_cli.options.shared import TimeLimit
 from moorage_controller.api_client import call
-from moorage_core.explain import Situation, explain_service
+from moorage_core.explain import Situation, checked_advice, explain_service
+from moorage_core.model.explanation import when
 from moorage_core.model.strategy import Stage
 from moorage_core.rollout.planned_waits import planned_until
 from moorage_core.spec.deployment_event import parse_event
+from tests.support.dashboard import logged_in
 from tests.support.routed_specs import routed
 from tests.support.specs import service
 from tests.support.staged_specs import BLUE_GREEN, CANARY, pause, staged
@@ -109,6 +112,7 @@ async def test_a_paused_release_is_named_and_both_revisions_are_counted(timed):
 
     found = explain_service(timed.service(), Situation(timed.cluster, timed.now))
     assert found.cause.startswith(f"6 tasks running (3 new, 3 old), 3 desired; {stage}")
+    assert found.since == when(timed.service().deployment.staged.since)
     assert service_row(timed.cluster, timed.service(), timed.now)[-1].startswith(stage)
 
 
@@ -164,3 +168,34 @@ async def test_the_logs_of_a_large_service_are_those_of_its_newest_tasks(world, 
     found = await call(api, "Moorage.ListLogSources", {"cluster": world.name, "service": "web"})
     newest = {task.id for task in world.started}
     assert ({each["task"] for each in found["sources"]}, found["omitted"]) == (newest, 1)
+
+
+async def test_the_dashboard_checks_advice_once_for_many_polls(world, api, monkeypatch):
+    dry_runs, finishes = [], checked_advice.finishes
+    monkeypatch.setattr(checked_advice, "finishes", lambda *a: dry_runs.append(a) or finishes(*a))
+    await world.join("a", cpu=1024)
+    assert await world.deploy(service("web", 3, 512)) == "blocked"
+    viewer = await logged_in(SimpleNamespace(endpoints=api))
+
+    async def poll(find):  # Each search has a response of its own.
+        dry_runs.clear()
+        page = await viewer.page("services/web", world.name, find=find)
+        return page["explanation"]["advice"], bool(dry_runs)
+
+    advice, checked = await poll("a")
+    assert advice
+    assert checked
+    assert await poll("b") == (advice, False)
+    await world.deploy(service("web", 4, 512))
+    assert (await poll("c"))[1]
+
+
+async def test_the_progress_of_a_rollback_names_its_revision(timed, api):
+    await timed.release(web(2), 100)
+    await timed.publish({"action": "rollback", "serviceName": "web"})
+    [request] = timed.service().unanswered
+    event = {"cluster": timed.name, "service": "web", "position": request.position}
+    asked = {"events": [event | {"recordTimestamp": request.timestamp}]}
+
+    [state] = (await call(api, "Moorage.GetDeploymentProgress", asked))["items"]
+    assert state["progress"] == "rolling back to web:1: 0 of 3 running, 3 waiting, 3 to replace"

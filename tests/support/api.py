@@ -7,6 +7,7 @@ from aiohttp import web
 
 from moorage import Client
 from moorage_api.backend import Backend
+from moorage_api.dashboard.routes import Dashboard
 from moorage_api.dispatch import Dispatcher
 from moorage_api.view import View
 from moorage_controller.replica import Replica
@@ -35,7 +36,9 @@ async def api_without_kafka(redis, **settings):
     replica = Replica(
         "api", msgspec.structs.replace(endpoints, redis_url=redis.url), Settings(**settings)
     )
-    app = Dispatcher(Backend(replica, _Snapshots(replica))).application()
+    dispatcher = Dispatcher(backend := Backend(replica, _Snapshots(replica)))
+    app = dispatcher.application()
+    Dashboard(backend, dispatcher.call).add_to(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     async with replica.ledger as ledger:
         await ledger.create_if_missing()

@@ -131,16 +131,23 @@ async def deploy_files(
     return all(each.answer and each.answer.ok for each in deployments)
 
 
-async def wait_for_answers(deployments: list[Published], limit: TimeLimit, report: Report) -> None:
+async def wait_for_answers(
+    deployments: list[Published], limit: TimeLimit, report: Report, if_unanswered: str = ""
+) -> None:
+    async def wait_for(published: Published) -> None:
+        await _follow_within(published, limit, report)
+        if published.answer is None:
+            report.unanswered(published, if_unanswered or _why_no_answer(published, limit.seconds))
+
     progress = asyncio.create_task(_show_progress(deployments, report))
     try:
-        await asyncio.gather(*(_wait_for_answer(each, limit, report) for each in deployments))
+        await asyncio.gather(*map(wait_for, deployments))
     finally:
         progress.cancel()
         await asyncio.wait([progress])
 
 
-async def _wait_for_answer(published: Published, limit: TimeLimit, report: Report) -> None:
+async def _follow_within(published: Published, limit: TimeLimit, report: Report) -> None:
     following, left = asyncio.create_task(_follow(published, report)), limit.seconds
     try:
         while left > 0:
@@ -150,7 +157,6 @@ async def _wait_for_answer(published: Published, limit: TimeLimit, report: Repor
                 return following.result()
             if limit.counts_planned_waits or time.monotonic() > published.planned_until:
                 left -= time.monotonic() - began
-        report.unanswered(published, _why_no_answer(published, limit.seconds))
     finally:
         following.cancel()
         await asyncio.wait([following])

@@ -7,8 +7,8 @@ from moorage_cli.commands.deploy import Published, Report, wait_for_answers
 from moorage_cli.options.shared import TimeLimit
 from moorage_core.spec.deployment_event import parse_event
 
-REJECTION_SECONDS = 2
-"""How long to listen without --wait, so that a mistake does not look like success."""
+_BRIEFLY = TimeLimit(2, counts_planned_waits=True)
+"""How long to listen without --wait, to show a rejection or what the event has set going."""
 
 
 async def act(
@@ -23,14 +23,11 @@ async def act(
     report = Report(as_json)
     async with Client() as client:
         published = Published(event, await publish(client))
+        report.note(event, "published")
         if limit is not None:
-            report.note(event, "published")
             await wait_for_answers([published], limit, report)
             return bool(published.answer and published.answer.ok)
-        try:
-            answer = await published.handle.wait(REJECTION_SECONDS)
-        except TimeoutError:
-            report.unanswered(published, "published; --wait would wait for the answer")
-            return True
-    report.answered(event, answer)
-    return answer.ok
+        await wait_for_answers(
+            [published], _BRIEFLY, report, "no answer yet; --wait would wait for it"
+        )
+    return published.answer is None or published.answer.ok

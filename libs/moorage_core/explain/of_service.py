@@ -53,6 +53,8 @@ def explain_service(
     changing_since = max(service.deployment.created_at, service.status.unsteady_at)
     if service.next_release:
         changing_since = service.next_release.created_at
+    elif _is_paused(service) and service.deployment.staged:
+        changing_since = service.deployment.staged.since
     reachable = has_traffic(service) and service.state is not ServiceState.INACTIVE
     return Explanation(
         kind="service",

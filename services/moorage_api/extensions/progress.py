@@ -46,6 +46,8 @@ def _progress(event: Event, cluster: Cluster, hosts: Hosts, now: Instant) -> Jso
         waits = None if release.blocker else describe_next_release(release)
         return {"progress": waits, "blocker": release.blocker, **planned}
     progress = describe_progress(service, cluster.tasks_of(service.group), hosts)
+    if service.deployment.is_rolling_back:
+        progress = f"rolling back to {service.spec.target.definition}: {progress}"
     if countdown := describe_countdown(service, now):
         progress += f"; {countdown}"
     elif (staged := service.deployment.staged) and staged.bake_ends > now:
