@@ -71,7 +71,7 @@ async def test_each_kind_of_change_is_listed_with_how_it_ended(world):
     assert changes(setting) == {"deploymentConfiguration.maximumPercent": (200, 300)}
     assert "circuit breaker" in failed["reason"]
     assert (rollback["eventId"], list(rollback["images"].values())) == (None, ["app:2"])
-    assert changes(rollback) == {"taskDefinition": ("web:3", "web:2")}
+    assert list(changes(rollback).values()) == [("web:3", "web:2"), ("app:3", "app:2")]
 
 
 async def test_no_text_that_could_be_a_secret_is_kept(world):

@@ -43,7 +43,8 @@ def _details(entry: HistoryEntry) -> Iterator[str]:
     yield from map(_describe, entry.changes)
     if entry.more_changes:
         yield f"and {terminal.count(entry.more_changes, 'more field')}"
-    if entry.kind in ("create", "rollback"):
+    only_names = [each.field for each in entry.changes] == ["taskDefinition"]
+    if entry.kind == "create" or (entry.kind == "rollback" and only_names):
         yield from (f"image of {name}: {image}" for name, image in entry.images.items() if image)
     yield from filter(None, (entry.cause, entry.reason))
 

@@ -80,7 +80,7 @@ def return_to_last_good(service: Service, now: Instant) -> decisions.Decided:
     if not service.deployment.failure:
         return decisions.Decided(service, of_cancelling)
     rolled_back, events = decisions.fail(
-        service, service.deployment.failure, now, rolled_back_by="ECS deployment rollback"
+        service, service.deployment.failure, now, rolled_back_by="ECS deployment failed"
     )
     # Its failure was announced when it happened.
     news = [e for e in events if not (isinstance(e, DeploymentChange) and e.state == "FAILED")]

@@ -119,6 +119,7 @@ def entries(oldest_first: Iterable[HistoryRecord], waiting: str = "") -> list[En
             begun = _begun(at, record, changes.get(record.deployment))
             if last:
                 deployments[-1] = _followed_by(last, begun)
+                begun = _with_what_it_undoes(begun, last)
             deployments.append(begun)
         elif last and last.deployment == record.deployment:
             if record.state == "FAILED":
@@ -161,6 +162,21 @@ def _begun(at: Instant, event: DeploymentChange, change: SpecChange | None) -> E
         cause=event.reason.removeprefix(usual).strip(),
         ending=Ending.IN_PROGRESS,
     )
+
+
+def _with_what_it_undoes(entry: Entry, earlier: Entry) -> Entry:
+    """An automatic rollback records only the two revisions. The release has how they differ."""
+    own, release = entry.change, earlier.change
+    if not (own and release and own.event is None and own.kind is ChangeKind.ROLLBACK):
+        return entry
+    undone = tuple(
+        FieldChange(each.field, each.after, each.before)
+        for each in release.fields
+        if each.field.startswith("taskDefinition")
+    )
+    if own.fields != undone[:1] or release.more_fields:
+        return entry
+    return replace(entry, change=replace(own, fields=undone))
 
 
 def _followed_by(earlier: Entry, later: Entry) -> Entry:

@@ -52,7 +52,7 @@ def roll_back(service: Service, reason: str, now: Instant) -> Decided:
     if not can_fail(service):
         raise Invalid(f"serviceName: {service.name} has no release under way to roll back")
     reason = f"{reason.removesuffix('.')}. {describe_rollback(service)}"
-    return fail(service, reason, now, rolled_back_by="ECS deployment rollback")
+    return fail(service, reason, now, rolled_back_by="ECS deployment failed")
 
 
 def describe_rollback(service: Service) -> str:
