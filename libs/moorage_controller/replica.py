@@ -49,6 +49,9 @@ async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(RETRY_SECONDS)
 
 
+WhileLost = Callable[[Settings], contextlib.AbstractAsyncContextManager[None]]
+
+
 class Replica:
     """Replicas divide the work by hashing each key over those whose lease is live.
 
@@ -75,6 +78,8 @@ class Replica:
         """How many replicas a new topic gets. It is known once this process has joined."""
         self.ready = False
         """The service sets this once it can do its work."""
+        self.while_lost: WhileLost | None = None
+        """What the service does while it waits for a restore."""
         self.monitor = Monitor()
         self.monitor.checks.append(self._problem)
         self.monitor.readings.append(self._read_outboxes)
@@ -112,7 +117,8 @@ class Replica:
 
     async def join(self) -> None:
         await with_retries(self.ledger.open)
-        await with_retries(self._check_for_lost_ledger)
+        async with contextlib.AsyncExitStack() as meanwhile:
+            await with_retries(lambda: self._check_for_lost_ledger(meanwhile))
         await with_retries(lambda: self.ledger.prepare_to_write(self.settings.redis_allow_unsynced))
         stated = self.settings.kafka_replication
         self.replication = await with_retries(lambda: kafka.create_topics(self.endpoints, stated))
@@ -125,11 +131,14 @@ class Replica:
             await asyncio.sleep(REPORT_SECONDS)
             await with_retries(self._key_holder.report)
 
-    async def _check_for_lost_ledger(self) -> None:
+    async def _check_for_lost_ledger(self, meanwhile: contextlib.AsyncExitStack) -> None:
         try:
             await refuse_if_lost(self.ledger, self.endpoints)
         except LedgerLost:
             self._waits_for = "Redis has lost its data. `moorage restore --help` says how to go on"
+            if self.while_lost:
+                await meanwhile.enter_async_context(self.while_lost(self.settings))
+                self.while_lost = None
             raise
         self._waits_for = _STARTING
 
@@ -176,13 +185,14 @@ async def serve_as(replica: Replica, serve: Serve) -> None:
         await replica.leave()
 
 
-def run_service(service: str, serve: Serve) -> None:
+def run_service(service: str, serve: Serve, while_lost: WhileLost | None = None) -> None:
     """The whole of a service's `__main__`. SIGTERM and SIGINT end it cleanly."""
     logs.configure(service, "text")  # Until the settings, which may be wrong, have been read.
     gc.set_threshold(*GC_THRESHOLD)
 
     async def main() -> None:
         replica = Replica(service, Endpoints.from_env(), Settings.from_env())
+        replica.while_lost = while_lost
         logs.configure(service, replica.settings.log_format)
         running = asyncio.create_task(serve_as(replica, serve))
         for number in (signal.SIGTERM, signal.SIGINT):

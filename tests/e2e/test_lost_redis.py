@@ -34,6 +34,8 @@ def test_up_keeps_the_servers_for_a_restore_and_the_task_runs_on(tmp_path):
                 shutil.rmtree(stack.home.root / "redis" / "appendonlydir")
 
                 assert "moorage restore" in stack.run("up", "--detach", succeeds=False).stderr
+                # The api service may start only after `up` has given up.
+                wait_until(lambda: "no ledger" in stack.run("services", succeeds=False).stderr)
                 for listing in ("services", "tasks", "audit"):
                     assert "holds no ledger" in stack.run(listing, succeeds=False).stderr
                 stack.run("restore", backup)
