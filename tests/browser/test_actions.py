@@ -5,10 +5,11 @@ import re
 from playwright.async_api import expect
 
 from tests.support import dashboard
+from tests.support.api import api_client
 from tests.support.browser import log_in, region, visit
 from tests.support.plane import until
 from tests.support.routed_specs import routed
-from tests.support.specs import service, with_breaker
+from tests.support.specs import member, queue, service, with_breaker
 
 CANARY = {
     "deploymentConfiguration": {
@@ -75,6 +76,26 @@ async def test_scaling_rolling_back_stopping_and_draining_need_a_confirmation(pl
     await visit(page, "services/web")
     await expect(region(page, "History")).to_be_visible()
     await expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
+
+async def test_a_bound_key_sees_its_own_queues_and_cannot_drain(plane, page):
+    await dashboard.up(plane)
+    await plane.up("quota")
+    await api_client(plane.endpoints).apply_quota({"queues": [queue("shop"), queue("blog")]})
+    agent = await plane.join()
+    await plane.complete(member("cart", 1, of="shop"))
+    await plane.complete(member("posts", 1, of="blog"))
+
+    await log_in(page, plane, await plane.ledger.account.create_key("ann", False, ["root.shop"]))
+    await expect(page.get_by_role("contentinfo")).to_contain_text("It sees only root.shop")
+    main = page.get_by_role("main")
+    for route in "services", "tasks", "queues", f"instances/{agent.instance_id}":
+        await visit(page, route)
+        await expect(main).to_contain_text(re.compile(r"cart|root\.shop"))
+        await expect(main).not_to_contain_text(re.compile("posts|blog"))
+    await expect(main.get_by_role("button", name="Drain")).to_have_count(0)
+    await visit(page, "services/cart")
+    await expect(main.get_by_role("button", name="Scale")).to_be_visible()
 
 
 async def test_a_canary_is_promoted_and_rolled_back_and_a_failure_stays_in_view(plane, page):
