@@ -27,6 +27,7 @@ from moorage_ledger.pauses import Pauses
 from moorage_ledger.recovery import ClusterRecovery
 from moorage_ledger.scripts import ClusterScripts, Outcome, SeenCommits
 from moorage_ledger.service_history import ServiceHistory
+from moorage_ledger.service_usage import UsageStore
 from moorage_ledger.stored import Stored, decode_records, decode_stored, decode_table, decode_tables
 from moorage_ledger.task_archive import TaskArchive
 from moorage_ledger.task_definitions import TaskDefinitions, placeholder
@@ -59,6 +60,7 @@ class ClusterLedger:
         self.outbox = Outbox(redis, name, self._scripts)
         self.pauses = Pauses(redis, self._key("pauses"))
         self.recovery = ClusterRecovery(redis, name, self._scripts)
+        self.service_usage = UsageStore(redis, name)
 
     def of_default_cluster(self) -> "ClusterLedger":
         """That cluster has the records that all share."""
