@@ -159,9 +159,8 @@ def upgrade_the_agent(site):
     assert_kept(before, site.state())
     assert_audit_passes(site)
     [job] = site.running(startedBy="cron")
-    assert site.stack.report("logs", job["taskArn"], **site.operator, **site.access_key) == {
-        "app": "job\n"
-    }
+    for credential in site.operator, site.access_key:
+        assert site.stack.report("logs", job["taskArn"], **credential) == {"app": "job\n"}
 
 
 def replace_the_oldest_task(site):
@@ -211,7 +210,9 @@ async def check_through_an_api(site, redis):
         counts = {each["serviceName"]: each["desiredCount"] for each in services}
         assert counts == {"api": 2, "too-big": 1, "web": 2}
         assert len(site.stack.report("tasks", **elsewhere)) == 8
-        assert site.stack.report("keys", "list", **elsewhere) == site.stack.report("keys", "list")
+        # The operator got its key after the backup.
+        created = [key for key in site.stack.report("keys", "list") if not key["ofCredential"]]
+        assert site.stack.report("keys", "list", **elsewhere) == created
 
     async with api_without_kafka(redis) as endpoints:
         await asyncio.to_thread(check, endpoints.as_env())
