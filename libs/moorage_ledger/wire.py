@@ -214,6 +214,7 @@ class GroupReservation(_Table, kw_only=True):
     allows_for_earlier_requests: bool = False
     all_nominated: bool = False
     """Whether each task goes to the instance on which capacity was set aside for it."""
+    gang_size: int | None = None
     tasks: list[TaskReservation]
 
     @property
@@ -274,6 +275,7 @@ def reservation(request: commit.ReservationRequest) -> GroupReservation:
         alarm=tasks[0].deadline,
         seen=request.seen,
         allows_for_earlier_requests=request.allows_for_earlier_requests,
+        gang_size=request.gang_size or None,
         all_nominated=all(task.nominated_instance == task.instance for task in tasks),
         tasks=[
             TaskReservation(

@@ -12,6 +12,7 @@ from moorage_core.model.lifecycle import ENDING, Instant, after
 from moorage_core.model.service import SMALL_SERVICE_TASKS
 from moorage_core.model.task import service_of
 from moorage_core.rollout.context import HEALTHY_AFTER, MIN_HEALTHY_TIME, Context, Policy
+from moorage_core.rollout.gang_run import end_broken_runs
 from moorage_core.rollout.reconcile import reconcile
 from moorage_core.rollout.secret_changes import is_watching
 from moorage_core.scheduler.cache import SchedulerCache
@@ -39,6 +40,8 @@ class DeploymentController(Controller):
         self._next_secret_poll: Instant = 0
         self._releasing: set[str] = set()
         """The services that have a `next_release`."""
+        self._gang_runs: set[str] = set()
+        """The groups in which a gang of standalone tasks may have lost a member."""
 
     def apply(self, commit: Commit) -> None:
         if commit.sequence <= self.cluster.sequence - GENERATION_JUMP:
@@ -48,6 +51,7 @@ class DeploymentController(Controller):
     def resync(self) -> None:
         self._scheduler_cache = SchedulerCache(self.cluster)
         self._queue = WorkQueue(self.cluster.services)
+        self._gang_runs = {t.group for t in self.cluster.tasks.values() if t.gang and not t.service}
         self._releasing = {s.name for s in self.cluster.services.values() if s.next_release}
         self._watching_secrets = {s.name for s in self.cluster.services.values() if is_watching(s)}
 
@@ -60,6 +64,7 @@ class DeploymentController(Controller):
         self._queue.add(task.service for task in commit.tasks if task.state in ENDING)
         self._queue.add_delayed(map(service_of, {task.group: None for task in commit.tasks}))
         self._queue.add(service_before_release(t.group) for t in commit.tasks if t.one_run)
+        self._gang_runs.update(t.group for t in commit.tasks if t.gang and not t.service)
         # A retired task frees the capacity and the quota that it had kept for its replacement.
         self._capacity_changed |= bool(commit.remaining_resources or commit.usage or commit.retired)
         if commit.instances:
@@ -67,6 +72,8 @@ class DeploymentController(Controller):
             self._queue.add(self._scheduler_cache.daemons)
 
     async def work(self) -> None:
+        if self._gang_runs:
+            await self._end_broken_runs()
         if self._watching_secrets:
             await self._poll_secrets(self.replica.ledger.now())
         self._enqueue_affected_by_cluster(self.replica.ledger.now())
@@ -97,6 +104,14 @@ class DeploymentController(Controller):
         self._queue.add(change.service.name for change in changes if change.service)
         if (instant := self._queue.next_at()) is not None:
             self.wake_at(instant)
+
+    async def _end_broken_runs(self) -> None:
+        groups, self._gang_runs, now = sorted(self._gang_runs), set(), self.replica.ledger.now()
+        for group in filter(self.replica.owns, groups):
+            if changes := end_broken_runs(self.cluster, group, now):
+                self._gang_runs.add(group)  # A change may be stale.
+                await self.commit(changes)
+                self.wake()
 
     async def _published_until(self) -> Instant:
         """0 unless a `beforeRelease` has yet to start. Nothing else needs to know."""

@@ -29,8 +29,8 @@ LARGE_SERVICE_DELAY = 60_000
 that a large deployment does not delay a small one."""
 
 BLOCKED = "blocked"
-"""Replicas divide the groups among them, but the one that owns this key has all blocked tasks.
-Capacity that becomes free is then given out in one order."""
+"""Replicas divide the groups among them, but the one that owns this key has all blocked tasks
+and all gangs. Capacity that becomes free is then given out in one order."""
 
 
 class PlacementController(Controller):
@@ -78,7 +78,7 @@ class PlacementController(Controller):
         for group, waiting in by_group.items():
             # Each task has its own key, so that replicas agree on its owner whether they learned of
             # it from a commit or from a snapshot.
-            keys = {BLOCKED if task.blocker else group for task in waiting}
+            keys = {BLOCKED if task.blocker or task.gang else group for task in waiting}
             if any(map(self.replica.owns, keys)):
                 rank, created_at = min(map(priority_then_age, waiting))
                 if BLOCKED not in keys and len(self.cluster.tasks_of(group)) > SMALL_SERVICE_TASKS:
@@ -120,7 +120,9 @@ class PlacementController(Controller):
         """Only the owner of the blocked tasks watches for capacity to become free."""
         owns_blocked = self.replica.owns(BLOCKED)
         for group, wait in waits.items():
-            self._pending.park(group, wait if owns_blocked else replace(wait, anywhere=None))
+            if not owns_blocked:
+                wait = Wait() if wait.gang else replace(wait, anywhere=None)
+            self._pending.park(group, wait)
 
     async def _commit_updates(self, tasks: list[Task]) -> None:
         stopped = [task.id for task in tasks if not task.live]

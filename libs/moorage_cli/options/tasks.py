@@ -26,7 +26,12 @@ def run_task(
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND]", help="For its first essential container."),
     ] = None,
-    count: Annotated[int, typer.Option(metavar="N", help="How many, up to 10.")] = 1,
+    count: Annotated[
+        int, typer.Option(metavar="N", help="How many: up to 10, or 100 in a gang.")
+    ] = 1,
+    gang: Annotated[
+        bool, typer.Option("--gang", help="Place all or none. If one fails, stop the others.")
+    ] = False,
     queue: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Their queue, if not the key's own or root.default."),
@@ -44,11 +49,12 @@ def run_task(
     """Run tasks once, outside any service."""
     from moorage_cli.commands.run import run_tasks
 
+    tags = {"moorage:queue": queue, "moorage:gang": "true" if gang else None}
     request = {
         "cluster": cluster,
         "count": count,
         "enableExecuteCommand": enable_exec,
-        "tags": [{"key": "moorage:queue", "value": queue}] if queue is not None else [],
+        "tags": [{"key": key, "value": value} for key, value in tags.items() if value is not None],
     }
     if not run(run_tasks(definition, command or [], request, wait_seconds(wait, timeout), as_json)):
         raise typer.Exit(1)

@@ -10,6 +10,7 @@ from moorage_core.admission import (
     apply,
     before_release,
     earlier_revisions,
+    gangs,
     queue_rules,
     release_actions,
     revisions,
@@ -246,6 +247,7 @@ class Admission:
         if active and active.spec.daemon != event.daemon:
             raise Invalid("schedulingStrategy: cannot change; delete the service first")
         wanted = with_strategy(wanted, target, active)
+        gangs.check(stored, wanted, target, self.queues)
         rules = self._rules(caller)
         target = rules.check_update(event, active, wanted, target, revision)
 
@@ -267,6 +269,7 @@ class Admission:
             *rules.warnings(target),
             *volume_warnings(caller, target, self._volume_owners(change.records)),
             *shared_volumes.warnings(wanted, active, self.cluster),
+            *gangs.warnings(wanted, active),
             *definition_warnings(revision, target, self.cluster),
             *strategy_warnings(wanted.spec.extra_fields, wanted.spec.strategy),
             *routing_warnings(wanted),

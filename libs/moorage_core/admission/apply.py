@@ -110,6 +110,7 @@ def with_settings(service: Service, event: DeploymentEvent) -> Service:
         minimum_healthy_percent=minimum_healthy_percent,
         maximum_percent=maximum_percent,
         daemon=event.daemon,
+        gang=bool(event.gang),
         breaker=event.breaker,
         rebalances=event.availability_zone_rebalancing == "ENABLED" and not event.daemon,
         extra_fields=event.extra_fields,

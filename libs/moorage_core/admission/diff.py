@@ -43,6 +43,7 @@ EFFECTS = {
     "action": Effect.SCALE,
     "desiredCount": Effect.SCALE,
     "schedulingStrategy": Effect.SCALE,
+    "gang": Effect.SCALE,
     "priority": Effect.INERT,
     "deploymentConfiguration": Effect.INERT,
     "enableExecuteCommand": Effect.INERT,

@@ -33,10 +33,11 @@ def as_event(service: Service) -> Json:
     described = ecs.describe_service("", service, (), {})
     settings = ("deploymentConfiguration", "schedulingStrategy", "availabilityZoneRebalancing")
     event = without_refused_fields(stored | {name: described[name] for name in settings})
-    # The queue and the priority are stated as fields, unless a tag already states them.
+    # These are stated as fields, unless a tag already states them.
     untagged = set(TAGS.values()) - {TAGS.get(key) for key in tags_of(service)}
     event |= {"taskDefinition": target.definition}
-    return event | {name: getattr(target, name) for name in untagged}
+    fields = {"queue": target.queue, "priority": target.priority, "gang": service.spec.gang or None}
+    return event | {name: fields[name] for name in untagged if fields[name] is not None}
 
 
 def tags_of(service: Service) -> dict[str, str]:

@@ -292,6 +292,7 @@ def describe_service(cluster: str, service: Service, tasks: Collection[Task], ho
         "moorage": {
             "queue": service.spec.target.queue,
             "priority": service.spec.target.priority,
+            **({"gang": True} if service.spec.gang else {}),
             "waitingCount": sum(task.state is WAITING for task in tasks)
             + count_uncreated(service, tasks),
             "unknownCount": concerns[Concern.UNKNOWN],

@@ -9,6 +9,7 @@ from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, waiting_without_blocker
 from moorage_core.explain.funnel import Funnel
 from moorage_core.explain.holders import full_queues, short_queues
+from moorage_core.explain.of_gang import why_gang_waits
 from moorage_core.explain.situation import Situation
 from moorage_core.explain.traffic import traffic_to
 from moorage_core.explain.why_here import why_here
@@ -85,6 +86,8 @@ def explain_task(task: Task, situation: Situation) -> Explanation:
 def _why_waiting(funnel: Funnel, full: list[FullQueue], situation: Situation) -> Finding:
     """From the capacity as it is now, not from the task's blocker: placement may be down."""
     task = funnel.task
+    if task.gang and (finding := why_gang_waits(task, situation)):
+        return finding
     if funnel.feasible and not full:
         return _fits_but_unplaced(task, funnel.feasible, situation)
     if task.held_until > situation.now:

@@ -198,6 +198,8 @@ class ReservationRequest:
     groups have on the chosen instances: it is then stale if they have a later reservation."""
     allows_for_earlier_requests: bool = False
     """If so, reservations for the requests before it in the same batch do not make it stale."""
+    gang_size: int = 0
+    """If set, the tasks are a gang of this many, and the ledger reserves all of them or none."""
 
 
 class Verdict(StrEnum):

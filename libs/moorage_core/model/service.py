@@ -195,6 +195,7 @@ class ServiceSpec(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     minimum_healthy_percent: int
     maximum_percent: int
     daemon: bool = False
+    gang: bool = False
     breaker: Breaker | None = None
     rebalances: bool = True
     strategy: Strategy = Strategy()
@@ -217,7 +218,7 @@ class ServiceSpec(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     @property
     def floor(self) -> int:
         """The fewest healthy tasks that a change may leave."""
-        return 0 if self.stops_first else self.minimum_healthy
+        return 0 if self.stops_first or self.gang else self.minimum_healthy
 
     @property
     def minimum_healthy(self) -> int:
@@ -227,7 +228,9 @@ class ServiceSpec(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     @property
     def ceiling(self) -> int:
         """The most tasks that a change may have at once, stopping ones included."""
-        return self.desired if self.stops_first else self.desired * self.maximum_percent // 100
+        if self.stops_first or self.gang:
+            return self.desired
+        return self.desired * self.maximum_percent // 100
 
 
 class ServiceStatus(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

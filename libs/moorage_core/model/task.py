@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from moorage_core.model.before_release import MAX_LAST_LINES, OneRun
 from moorage_core.model.deactivation import DEACTIVATING, DEACTIVATION_OWNER, Deactivation
+from moorage_core.model.gang import GANG, Gang
 from moorage_core.model.image_pins import Digest
 from moorage_core.model.lifecycle import (
     ASSIGNED,
@@ -112,6 +113,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     """The parts of its RunTask or StartTask request that were not acted on."""
     one_run: OneRun | None = None
     """Set if it runs a service's `beforeRelease`."""
+    gang: Gang | None = None
     last_lines: str = ""
     """If such a task has failed: the end of its output, with its secrets masked."""
 
@@ -245,9 +247,12 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     @property
     def awaits_its_service(self) -> bool:
         """Whether, once stopped, it must stay in view of its service: to have its failure counted,
-        to pass its capacity to its replacement, or to tell how a `beforeRelease` ended."""
+        to pass its capacity to its replacement, to tell how a `beforeRelease` ended, or to have the
+        rest of its run's gang stopped."""
         if self.one_run:
             return True
+        if self.gang and not self.service:
+            return not self.clean_exit and self.cause != GANG
         return bool((self.fault or self.reserved_for_replacement) and self.service)
 
     def is_protected(self, now: Instant) -> bool:

@@ -28,6 +28,8 @@ class Harm(IntEnum):
 
     Losing a standalone task counts as this too, since nothing replaces it.
     """
+    STOPS_A_GANG = 3
+    """All the other tasks of its gang would stop too."""
 
 
 def is_serving(task: Task) -> bool:
@@ -36,6 +38,8 @@ def is_serving(task: Task) -> bool:
 
 def harm_of_losing_one(serving: int, owner: TaskOwner) -> Harm:
     """The harm of stopping a serving task, when its owner has `serving` of them."""
+    if isinstance(owner, Service) and owner.spec.gang:
+        return Harm.STOPS_A_GANG
     if isinstance(owner, Service) and serving > owner.spec.minimum_healthy:
         return Harm.KEEPS_MINIMUM_HEALTHY
     return Harm.BREAKS_MINIMUM_HEALTHY

@@ -3,8 +3,10 @@
 Start with `reconcile`. It sorts the tasks into `task_sets` once, and runs a series of phases. A
 phase reads the service's `view` and yields typed `actions`. Only `apply` changes anything.
 
-    replica_service, daemon_service
+    replica_service, daemon_service, gang_service
                          the phases of each kind of service, in order
+    gang_run, gang_members
+                         how a gang that has lost a member is found, and a run's is stopped
     strategies/          how a deployment replaces old tasks
     deployment, proof, circuit_breaker, completion
                          how a deployment begins, proves itself, fails and completes

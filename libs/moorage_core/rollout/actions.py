@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from moorage_core.model.events import Event
+from moorage_core.model.gang import Gang
 from moorage_core.model.lifecycle import Fault, Instant
 from moorage_core.model.service import Service, Target
 from moorage_core.model.task import Task
@@ -18,7 +19,7 @@ from moorage_core.model.task import Task
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Start:
-    """Creates waiting tasks. The last four fields become those of each `Task`."""
+    """Creates waiting tasks. The last five fields become those of each `Task`."""
 
     count: int = 1
     target: Target | None = None
@@ -27,6 +28,7 @@ class Start:
     reserved_for_replacement: str = ""
     replaces: str = ""
     cause: str = ""
+    gang: Gang | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,6 +103,7 @@ def _new_task(view: ServiceView, start: Start) -> Task:
         reserved_for_replacement=start.reserved_for_replacement,
         replaces=start.replaces,
         cause=start.cause,
+        gang=start.gang,
     )
 
 

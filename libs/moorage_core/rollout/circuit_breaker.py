@@ -29,7 +29,9 @@ def trips(service: Service) -> bool:
     latest, breaker = service.deployment, service.spec.breaker
     if not breaker or latest.state is not DeploymentState.IN_PROGRESS:
         return False
-    return latest.consecutive_failures >= breaker.threshold(service.spec.desired)
+    # One failure ends a whole gang's attempt, as it does that of a service with one task.
+    size = 1 if service.spec.gang else service.spec.desired
+    return latest.consecutive_failures >= breaker.threshold(size)
 
 
 def fail_deployment(view: ServiceView, last_failed: Task | EarlyPull) -> Actions:

@@ -142,7 +142,7 @@ def _with_failing_instances(view: ServiceView, service: Service, failed: list[Ta
 def _could_do_better(view: ServiceView, service: Service) -> bool:
     """Whether the failures are confined to some instances, and there is capacity on others."""
     failing = len(service.status.failing_on)
-    if service.spec.daemon or failing >= MOST_AVOIDED:
+    if service.spec.daemon or service.spec.gang or failing >= MOST_AVOIDED:
         return False
     confined = failing == 1 or runs_elsewhere(view, service)
     return confined and places_elsewhere(view, service) > 0

@@ -37,6 +37,12 @@ def stop_failing_new_tasks(view: ServiceView) -> Actions:
                 yield from _stop(view, task)
 
 
+def stop_unhealthy(view: ServiceView) -> Actions:
+    """For a gang, beside which no replacement can start."""
+    for task in _failing(view):
+        yield from _stop(view, task)
+
+
 def notice_unhealthy(view: ServiceView) -> Actions:
     """Notes when the trouble began. Tasks that are created after that are replacements."""
     service = view.service

@@ -5,6 +5,7 @@ running, and the service waits until the protection has ended.
 """
 
 from moorage_core.model.events import ServiceAction
+from moorage_core.model.gang import GANG
 from moorage_core.model.task import HEALTH_CHECK
 from moorage_core.rollout import messages
 from moorage_core.rollout.actions import Stop
@@ -14,7 +15,7 @@ TASKS_NAMED = 3
 
 
 def holds_off(view: ServiceView, stop: Stop) -> bool:
-    return stop.cause != HEALTH_CHECK and view.is_protected(stop.task)
+    return stop.cause not in (HEALTH_CHECK, GANG) and view.is_protected(stop.task)
 
 
 def describe_wait(view: ServiceView) -> ServiceAction | None:

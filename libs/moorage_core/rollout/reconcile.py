@@ -27,6 +27,7 @@ from moorage_core.rollout.actions import Actions
 from moorage_core.rollout.apply import apply
 from moorage_core.rollout.context import Context
 from moorage_core.rollout.daemon_service import reconcile_daemons
+from moorage_core.rollout.gang_service import reconcile_gang
 from moorage_core.rollout.replica_service import reconcile_replicas
 from moorage_core.rollout.strategies import staged
 from moorage_core.rollout.view import ServiceView
@@ -91,6 +92,9 @@ def _phases(view: ServiceView) -> Actions:
         yield from health.stop_failing_new_tasks(view)
         if view.service.spec.daemon:
             yield from reconcile_daemons(view)
+        elif view.service.spec.gang:
+            yield from reconcile_gang(view)
+            yield from last_target.end_wait(view)
         else:
             yield from reconcile_replicas(view, failed.blamed_instances)
             yield from last_target.end_wait(view)

@@ -22,6 +22,10 @@ class Wait:
     """Some tasks wait for a change on these instances."""
     full_queue: str | None = None
     """The queue whose max keeps the nominated tasks from being placed."""
+    gang: tuple[Need, int] | None = None
+    """A gang waits for this many tasks with this need to fit."""
+    gathers: bool = False
+    """That gang has its turn, so any capacity that becomes free matters to it."""
     until: Instant | None = None
     """When a preemptor stops waiting for its victims, or a standalone task is tried again."""
 

@@ -143,5 +143,5 @@ def _needs_capacity_kept(task: Task) -> bool:
     if task.state is not STOPPED and task.reserves_capacity_on == task.instance:
         return False  # It is stopping, and will pass its own reservation on to its replacement.
     if task.held_until:
-        return True
+        return not task.blocker.startswith("QUOTA:")  # A gang's turn may be for quota alone.
     return not (task.blocker.startswith("QUOTA:") or task.blocker in _NOT_ALLOWED_THERE)

@@ -6,16 +6,19 @@ from the later ones, and returns requests that its caller sends to the ledger.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 from moorage_core.model.commit import ReservationRequest
 from moorage_core.model.lifecycle import Instant, after
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task, service_of
-from moorage_core.scheduler import standalone
+from moorage_core.scheduler import gang_placement, standalone
 from moorage_core.scheduler.blocked import Wait, why_blocked
 from moorage_core.scheduler.fair_order import FairOrder
+from moorage_core.scheduler.feasibility import Need
 from moorage_core.scheduler.fleet import Fleet
+from moorage_core.scheduler.gang_turns import Turns, WaitingGang
 from moorage_core.scheduler.reservation import assigned, depends_on_other_tasks, request_reservation
 from moorage_core.scheduler.service_tasks import ServiceTasks
 from moorage_core.scheduler.standalone import Rejection
@@ -58,17 +61,25 @@ def schedule(
     if new_tasks:
         cycle.place_new_tasks(new_tasks)
 
-    # 2. Standalone tasks that an agent has refused, and that need another instance.
+    # 2. Standalone tasks that an agent has refused, and that need another instance. Also the gang
+    # that has its turn, which goes before all other services.
     services = []
     for group in groups:
-        if service := fleet.cluster.services.get(service_of(group)):
-            services.append(service)
-        else:
+        if (service := fleet.cluster.services.get(service_of(group))) is None:
             cycle.retry_standalone_tasks(group)
+        elif service.spec.gang and cycle.turns.holder == service.name:
+            cycle.place_gang(service)
+        else:
+            services.append(service)
 
     # 3. Services: by priority, then by their queue's share of the cluster, then by age.
     order = FairOrder(cycle.draft, services)
     for service in order:
+        if cycle.is_full:
+            break
+        if service.spec.gang:
+            cycle.place_gang(service)
+            continue
         tasks = cycle.tasks_to_place(service)
 
         # 4. Choose instances for a batch of its tasks, and request their reservations.
@@ -97,7 +108,11 @@ class _Cycle:
 
     @property
     def is_full(self) -> bool:
-        return self._placements_left == 0
+        return self._placements_left <= 0
+
+    @cached_property
+    def turns(self) -> Turns:
+        return Turns(self._fleet.cluster, self._now)
 
     def place_new_tasks(self, tasks: Sequence[Task]) -> None:
         request, self.result.rejected = standalone.place_new(
@@ -119,6 +134,35 @@ class _Cycle:
             self.result.waits[group] = Wait(until=after(self._now, STANDALONE_RETRY_SECONDS))
         else:
             self.result.waits[group] = Wait()
+
+    def place_gang(self, service: Service) -> None:
+        """All of it, even if that is more than the cycle has left, or none."""
+        fleet, draft, now, need = self._fleet, self.draft, self._now, Need.of(service)
+        if (waiting := WaitingGang.of(fleet.cluster, service)) is None:
+            self.result.waits[service.group] = Wait()
+        elif rows := gang_placement.choose_rows(draft, waiting, now):
+            placed = [
+                assigned(task, draft.instances[row], now, self._assign_deadline)
+                for task, row in zip(waiting.members, rows, strict=True)
+            ]
+            strict = depends_on_other_tasks(draft, need.constraints, placed)
+            request = request_reservation(
+                draft.cluster,
+                placed,
+                strict=strict,
+                allows_for_earlier_requests=not need.constraints.about_neighbours,
+            )
+            self.result.reservation_requests.append(request)
+            draft.take(rows, need.demand, need.queue)
+            self._placements_left -= len(placed)
+        # As in `record_blockers`, it is judged on the fleet.
+        elif self._updates_left and not gang_placement.choose_rows(fleet, waiting, now):
+            wait, updates = gang_placement.why_blocked(fleet, waiting, self.turns, now)
+            self.result.waits[service.group] = wait
+            self.result.updated_tasks += updates
+            self._updates_left = max(self._updates_left - len(updates), 0)
+            if wait.gathers and updates:
+                gang_placement.keep_in_draft(draft, updates)
 
     def tasks_to_place(self, service: Service) -> ServiceTasks:
         """Those of its current revision, unless a fallback task of its last good one can start."""

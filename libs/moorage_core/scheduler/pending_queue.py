@@ -37,6 +37,7 @@ class PendingQueue:
         self._by_need: dict[Need, _Parked] = {}
         self._by_nominated_instance: dict[str, set[str]] = {}
         self._by_full_queue: dict[str, set[str]] = {}
+        self._gangs: dict[str, tuple[Need, int]] = {}
         self._deadlines: dict[str, Instant] = {}
         # As `wake_those_that_fit` last saw them.
         self._fleet: Fleet | None = None
@@ -53,7 +54,7 @@ class PendingQueue:
         """Until something that it waits for changes. One that waits for nothing is forgotten."""
         self._due.discard(group)
         self._remove_from_indexes(group)
-        if not (wait.anywhere or wait.nominated_instances or wait.until):
+        if not (wait.anywhere or wait.nominated_instances or wait.gang or wait.until):
             self._sort_keys.pop(group, None)
             return
         self._waits[group] = wait
@@ -66,6 +67,8 @@ class PendingQueue:
             self._by_nominated_instance.setdefault(instance, set()).add(group)
         if wait.full_queue:
             self._by_full_queue.setdefault(wait.full_queue, set()).add(group)
+        if wait.gang:
+            self._gangs[group] = wait.gang
         if wait.until:
             self._deadlines[group] = wait.until
 
@@ -80,6 +83,7 @@ class PendingQueue:
             _discard(self._by_nominated_instance, instance, group)
         if wait.full_queue:
             _discard(self._by_full_queue, wait.full_queue, group)
+        self._gangs.pop(group, None)
         self._deadlines.pop(group, None)
 
     def wake(self, groups: set[str]) -> None:
@@ -112,9 +116,13 @@ class PendingQueue:
             may_fit = grown or need.constraints.about_neighbours or parked.blocker.is_quota
             if (may_fit or need.demand.tied_volumes) and _fits(fleet, need):
                 self.wake(self._by_need.pop(need).groups)
+        for group, (need, size) in self._gangs.items():
+            if (grown and self._waits[group].gathers) or _gang_may_fit(fleet, need, size):
+                self.wake({group})
 
     def wake_those_with_outdated_blockers(self, fleet: Fleet) -> None:
         """The groups that fit by now, or are blocked by something other than their tasks say."""
+        self.wake(set(self._gangs))
         for need, parked in list(self._by_need.items()):
             if (fit := Fit(fleet, need)).any() or fit.blocker() != parked.blocker:
                 self.wake(self._by_need.pop(need).groups)
@@ -125,6 +133,12 @@ def _discard(index: dict[str, set[str]], key: str, group: str) -> None:
         index[key].discard(group)
         if not index[key]:
             del index[key]
+
+
+def _gang_may_fit(fleet: Fleet, need: Need, size: int) -> bool:
+    """It counts all that is kept as free, since some of that may be kept for this gang."""
+    fit = Fit(fleet, need, nominated=True)
+    return fit.quota() >= size and int(fit.slots().sum()) >= size
 
 
 def _fits(fleet: Fleet, need: Need) -> bool:

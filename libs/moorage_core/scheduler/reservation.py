@@ -34,13 +34,13 @@ def assigned(task: Task, host: Instance, now: Instant, deadline: Instant) -> Tas
 def request_reservation(
     cluster: Cluster, tasks: list[Task], *, strict: bool, allows_for_earlier_requests: bool = False
 ) -> ReservationRequest:
-    """For `assigned` tasks of one group and one queue.
+    """For `assigned` tasks of one group and one queue. A gang needs a request of its own.
 
     The ledger refuses the request if another scheduler has placed tasks of the group meanwhile,
     since the spread would then be wrong. If it is `strict`, the ledger also refuses a task whose
     instance has had any other reservation since this cache's last commit.
     """
-    group = tasks[0].group
+    group, gang = tasks[0].group, tasks[0].gang
     seen = cluster.sequence if strict else None
     return ReservationRequest(
         group,
@@ -48,6 +48,7 @@ def request_reservation(
         tasks,
         seen,
         allows_for_earlier_requests=allows_for_earlier_requests,
+        gang_size=gang.size if gang else 0,
     )
 
 

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage_core.model.commit import ReservationRequest
+from moorage_core.model.gang import Gang
 from moorage_core.model.lifecycle import STOPPED, WAITING, Fault, Instant, StopCode
 from moorage_core.model.task import Task
 from moorage_core.scheduler.feasibility import Blocker, Fit, Need
 from moorage_core.scheduler.fleet import Fleet
+from moorage_core.scheduler.gang_fit import GangFit
 from moorage_core.scheduler.ignored_images import warn_on_placement
 from moorage_core.scheduler.reservation import assigned, depends_on_other_tasks, request_reservation
 from moorage_core.scheduler.scoring import Ranking, seed_of
@@ -41,6 +43,8 @@ def place_new(
 ) -> tuple[ReservationRequest | None, list[Rejection]]:
     """`tasks` come from one request, so they share a group, a queue and placement rules."""
     placed, rejected = list[Task](), list[Rejection]()
+    if blocker := _gang_blocker(draft, tasks[0]):
+        return None, [Rejection(tasks[0], blocker, _instance_to_name(draft, tasks[0]))]
     for task in tasks:
         if isinstance(choice := _take_slot(draft, task, placed), Blocker):
             rejected.append(Rejection(task, choice, _instance_to_name(draft, task)))
@@ -57,12 +61,22 @@ def place_new(
 def retry(draft: Fleet, group: str, now: Instant, assign_deadline: Instant) -> Retry:
     """Places a group's waiting tasks again. One that still fits nowhere at its deadline stops."""
     result = Retry()
-    for task in draft.cluster.tasks_of(group):
-        if task.state is not WAITING:
-            continue
+    waiting = [task for task in draft.cluster.tasks_of(group) if task.state is WAITING]
+    gang_blockers: dict[Gang | None, Blocker] = {}
+    for gang in dict.fromkeys(task.gang for task in waiting if task.gang):
+        members = [task for task in waiting if task.gang == gang]
+        if len(members) != gang.size:  # It has lost a member, and is about to be stopped.
+            waiting = [task for task in waiting if task.gang != gang]
+        elif blocker := _gang_blocker(draft, members[0]):
+            gang_blockers[gang] = blocker
+        else:
+            waiting = members  # A gang is a request of its own. The next cycle takes the others.
+            break
+    for task in waiting:
         if result.placed and task.queue != result.placed[0].queue:
             continue  # A request charges only one queue. The next cycle takes this task.
-        if not isinstance(choice := _take_slot(draft, task, result.placed), Blocker):
+        choice = gang_blockers.get(task.gang) or _take_slot(draft, task, result.placed)
+        if not isinstance(choice, Blocker):
             result.placed.append(assigned(task, draft.instances[choice], now, assign_deadline))
         elif now >= task.deadline and not task.one_run:
             code, fault = StopCode.FAILED_TO_START, Fault.PLATFORM
@@ -75,6 +89,15 @@ def retry(draft: Fleet, group: str, now: Instant, assign_deadline: Instant) -> R
                 blocked = task.revise(blocker=str(choice.code), reason=str(choice), fault=None)
                 result.updated.append(blocked)
     return result
+
+
+def _gang_blocker(draft: Fleet, member: Task) -> Blocker | None:
+    """None if the task is in no gang, or if all of its gang fits."""
+    if member.gang is None:
+        return None
+    need, own = Need.of(draft.cluster.owner_of(member)), draft.holding(member.group)
+    fit = GangFit(draft, need, member.gang.size, own)
+    return None if fit.fits else fit.blocker()
 
 
 def _take_slot(draft: Fleet, task: Task, placed: list[Task]) -> int | Blocker:

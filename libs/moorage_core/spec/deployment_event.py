@@ -121,6 +121,7 @@ class DeploymentEvent(Level):
     desired_count: Annotated[Number, Field(ge=0, le=MAX_DESIRED_COUNT)] | None = None
     queue: Annotated[Text, Field(max_length=255)] = DEFAULT_QUEUE
     priority: Annotated[Number, Field(ge=-(10**9), le=10**9)] = 0
+    gang: bool | None = None
     task_definition: TaskDefinition | str | None = None
     scheduling_strategy: Annotated[Literal["REPLICA", "DAEMON"], either_case("upper")] = "REPLICA"
     deployment_configuration: DeploymentConfiguration = DeploymentConfiguration()

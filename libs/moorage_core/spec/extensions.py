@@ -2,7 +2,7 @@
 
 AWS's clients drop fields that they do not know, and deploy tools often describe a task definition
 and then register the result. To survive that, placement rules are encoded in Docker labels, and a
-service's queue and priority in tags.
+service's queue, priority and `gang` in tags.
 """
 
 import json
@@ -12,7 +12,7 @@ from moorage_core.errors import Invalid
 
 CONTAINER_RULES = "moorage.placement"
 TASK_RULES = "moorage.task-placement"
-TAGS = {"moorage:queue": "queue", "moorage:priority": "priority"}
+TAGS = {"moorage:queue": "queue", "moorage:priority": "priority", "moorage:gang": "gang"}
 _RULES = ("placementConstraints", "affinities", "spread")
 
 Json = dict[str, Any]
@@ -69,14 +69,16 @@ def _add_rules(level: Json, text: Any, place: str) -> None:
 
 
 def with_tagged_fields(request: Json) -> Json:
-    """The request, with `queue` and `priority` set from its `moorage:` tags."""
+    """The request, with `queue`, `priority` and `gang` set from its `moorage:` tags."""
     tags = request.get("tags")
     for tag in tags if isinstance(tags, list) else ():
         key = str(tag.get("key")) if isinstance(tag, dict) else ""
         if key.lower().startswith("moorage:") and key not in TAGS:
             raise Invalid(f"tags: {key[:128]} is not one of {', '.join(TAGS)}")
         if field := TAGS.get(key):
-            if str(request.get(field)) not in ("None", str(tag.get("value"))):
-                raise Invalid(f"{field}: is {request[field]}, but the tag {tag['key']} differs")
+            stated = request.get(field)
+            as_tag = json.dumps(stated) if isinstance(stated, bool) else str(stated)
+            if as_tag not in ("None", str(tag.get("value"))):
+                raise Invalid(f"{field}: is {as_tag}, but the tag {tag['key']} differs")
             request = request | {field: tag.get("value", "")}
     return request

@@ -8,7 +8,8 @@
 --             no two write one shared volume, and none mounts one that is tied to another instance;
 --             none takes its queue, or a queue above that, over its max;
 --             no task is placed by rules whose answer another reservation has since changed;
---             none takes what was set aside for another task after the commit `request.seen`
+--             none takes what was set aside for another task after the commit `request.seen`;
+--             the tasks of a gang are all reserved, or all get the same refusal
 --
 -- It checks that a task fits, and not that its instance is unchanged. So two placement replicas do not
 -- conflict merely by choosing the same instance. A request is stale if another has placed tasks of
@@ -111,8 +112,8 @@ local function may_be_set_aside(instance, queue)
   return has_unseen_nomination('on:' .. instance)
 end
 
--- The arguments after `group` are the fields of a wire.TaskReservation.
-local function reserve(group, id, version, record, instance, attempt_id, encoded_demand)
+-- The verdict of a task that cannot be reserved, or nil. It changes nothing.
+local function refusal(group, id, version, instance, remaining, demand, charge)
   local queue, is_new = group.queue, version == 1
   if version_of('tasks', id) ~= version - 1 then
     return 'stale'
@@ -126,8 +127,6 @@ local function reserve(group, id, version, record, instance, attempt_id, encoded
   if any_unseen_nomination and not group.all_nominated and may_be_set_aside(instance, queue) then
     return 'stale'
   end
-  local remaining = remaining_on(instance)
-  local demand, charge, stored_charge = parse_demand(queue, encoded_demand)
   if not remaining or not remaining.open then
     return 'closed' -- The instance takes no new tasks.
   end
@@ -140,13 +139,48 @@ local function reserve(group, id, version, record, instance, attempt_id, encoded
   if not is_within_quota(queue, charge) then
     return 'no quota'
   end
+  return nil
+end
+
+-- Tries the whole gang on copies of the counters, each task beside those before it.
+local function refusal_of_gang(group)
+  if #group.tasks ~= group.gang_size then
+    return 'stale'
+  end
+  local copies, total_charge = {}, {}
+  for _, task in ipairs(group.tasks) do
+    local id, version, _, instance, _, encoded_demand = unpack(task)
+    local demand, charge = parse_demand(group.queue, encoded_demand)
+    for index, amount in ipairs(charge) do
+      total_charge[index] = (total_charge[index] or 0) + amount
+    end
+    local remaining = copies[instance] or cmsgpack.unpack(cmsgpack.pack(remaining_on(instance)))
+    local verdict = refusal(group, id, version, instance, remaining, demand, total_charge)
+    if verdict then
+      return verdict
+    end
+    add_amounts(remaining, demand, -1)
+    change_names(add_names, remaining, demand)
+    copies[instance] = remaining
+  end
+  return nil
+end
+
+-- The arguments after `group` are the fields of a wire.TaskReservation.
+local function reserve(group, id, version, record, instance, attempt_id, encoded_demand)
+  local queue, remaining = group.queue, remaining_on(instance)
+  local demand, charge, stored_charge = parse_demand(queue, encoded_demand)
+  local verdict = refusal(group, id, version, instance, remaining, demand, charge)
+  if verdict then
+    return verdict
+  end
   take(remaining, demand)
   count_against(queue, 'used', charge, 1)
   stage_batched('HSET', 'charges', id, stored_charge)
   stage_batched('HSET', 'reservations:' .. instance, attempt_id, encoded_demand)
   store('tasks', id, version, record)
   publish('tasks', record)
-  if is_new then
+  if version == 1 then
     stage('ZADD', prefix .. 'alarms', group.alarm, id)
   end
   return 'done'
@@ -181,9 +215,10 @@ for _, group in each(request.groups) do
     missed[group] = missed_a_reservation(group)
   end
   local current = not missed[group] and version_of(GROUP_VERSIONS, group.name) == group.version - 1
+  local verdict_of_all = not current and 'stale' or group.gang_size and refusal_of_gang(group)
   local any_reserved = false
   for _, task in ipairs(group.tasks) do
-    local verdict = current and reserve(group, unpack(task)) or 'stale'
+    local verdict = verdict_of_all or reserve(group, unpack(task))
     verdicts[#verdicts + 1] = verdict
     any_reserved = any_reserved or verdict == 'done'
   end

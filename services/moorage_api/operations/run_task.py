@@ -16,7 +16,7 @@ from moorage_api.paging import at_most
 from moorage_api.tag_lists import read_tags
 from moorage_api.view import View
 from moorage_core import ecs
-from moorage_core.admission import queue_rules
+from moorage_core.admission import gangs, queue_rules
 from moorage_core.admission.ownership import out_of_reach
 from moorage_core.admission.volume_owners import Volumes
 from moorage_core.ecs import Json
@@ -24,6 +24,7 @@ from moorage_core.errors import Unavailable
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Verdict
+from moorage_core.model.gang import MAX_GANG_SIZE, Gang
 from moorage_core.model.lifecycle import WAITING, after
 from moorage_core.model.ownership import SecretScope, VolumeOwner
 from moorage_core.model.resources import Demand
@@ -67,13 +68,16 @@ _REASONS = {
 
 
 async def run_task(backend: Backend, request: Json) -> Json:
-    if not 1 <= (count := request.get("count", 1)) <= MAX_COUNT:
-        raise invalid(f"count: must be from 1 to {MAX_COUNT}")
+    most = MAX_GANG_SIZE if (is_gang := _asks_for_gang(request)) else MAX_COUNT
+    if not 1 <= (count := request.get("count", 1)) <= most:
+        raise invalid(f"count: must be from 1 to {most}")
     view = await backend.view(request)
     template = await _task_template(backend, view, request)
     if not any(each.registered for each in view.cluster.instances.values()):
         raise invalid("No Container Instances were found in your cluster.")
     ids, account = await _task_ids(backend, view, request, count), backend.ledger.account
+    if is_gang:
+        template = msgspec.structs.replace(template, gang=Gang(id=ids[0], size=len(ids)))
     # A retry gets the first call's failures. If none were saved, it places the remaining tasks.
     key = f"{view.cluster.name}/result of {ids[0]}"
     async with view.placing:
@@ -89,6 +93,8 @@ async def run_task(backend: Backend, request: Json) -> Json:
 
 
 async def start_task(backend: Backend, request: Json) -> Json:
+    if _asks_for_gang(request):
+        raise invalid("tags: moorage:gang goes only with RunTask")
     names, view = at_most(request, "containerInstances", MAX_COUNT), await backend.view(request)
     template, tasks, failures = await _task_template(backend, view, request), [], []
     for name in map(name_in, names):
@@ -105,6 +111,11 @@ async def start_task(backend: Backend, request: Json) -> Json:
         failures += await _place(backend, view.whole, tasks)
     started = await describe_by_id(view, [task.id for task in tasks])
     return {"tasks": list(started.values()), "failures": failures}
+
+
+def _asks_for_gang(request: Json) -> bool:
+    stated = {"serviceName": "run", "gang": with_tagged_fields(request).get("gang")}
+    return bool(validate(DeploymentEvent, stated).gang)
 
 
 async def _task_ids(backend: Backend, view: View, request: Json, count: int) -> list[str]:
@@ -156,6 +167,8 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
     capabilities += _check_queue(backend.caller, view.whole.cluster, event, text)
     await _check_secrets(backend, revision, event.queue, text)
     rules = event.rules(definition)
+    if _asks_for_gang(request):
+        gangs.check_demand(definition.demand)
     if backend.caller.is_bound and definition.demand.tied_volumes:
         await _take_volumes(backend, request, definition.demand)
     now = backend.now()
@@ -240,6 +253,8 @@ async def _place(backend: Backend, view: View, tasks: list[Task]) -> list[Json]:
         fleet, now = view.scheduler_cache.fleet(), backend.now()
         deadline = after(now, backend.settings.assign_timeout)
         new_tasks = [task for task in tasks if task.id not in stored]
+        if stored and tasks[0].gang:
+            return failures
         result = schedule(fleet, (), now, deadline, new_tasks=new_tasks)
         failures += (_failure(view, each) for each in result.rejected)
         if not result.reservation_requests:

@@ -71,7 +71,9 @@ class VictimChooser:
 
     def cost(self, task: Task) -> VictimCost:
         harm, skews_spread = Harm.NOT_SERVING, False
-        if is_serving(task):
+        if task.gang:
+            harm = Harm.STOPS_A_GANG
+        elif is_serving(task):
             owner = self._cluster.owner_of(task)
             serving = self._projection.serving_tasks(owner)
             harm = harm_of_losing_one(serving.counts.total(), owner)

@@ -11,6 +11,7 @@ loop, or it is held after a recovery. Standalone tasks never do.
 4. Nothing preempts while its queue, or a queue above that, is over its max. That queue is in a
    grace period, which preempting would cut short.
 5. A daemon's tasks are never victims. Tasks that are stopping count as stopped.
+6. A gang preempts only if all of it will then fit. A victim's whole gang is stopped with it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from moorage_core.model.lifecycle import WAITING
 from moorage_core.model.queue import NOTHING, Amounts, charge_of, exceeded, lineage
 from moorage_core.model.service import CRASH_LOOP_ATTEMPTS, Service
 from moorage_core.model.task import Task, service_of
+from moorage_core.scheduler.gang_turns import WaitingGang
 
 MAX_PREEMPTORS_PER_COMMIT = 100
 
@@ -118,6 +120,9 @@ def preemptors_of(cluster: Cluster, service: Service) -> list[Task]:
     nobody. A rolling update that has stalled may have one more, so that it can go on.
     """
     spec = service.spec
+    if spec.gang:
+        gang = WaitingGang.of(cluster, service)
+        return gang.members if gang and gang.members[0].blocker else []
     live = [task for task in cluster.tasks_of(service.group) if task.live]
     blocked = [
         task

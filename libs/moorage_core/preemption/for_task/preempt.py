@@ -7,6 +7,8 @@ for it until a deadline. The scheduler places it once they have stopped.
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Preconditions
 from moorage_core.model.commit_size import BATCH_BYTES, size_of
@@ -26,6 +28,10 @@ from moorage_core.preemption.for_task.eligibility import (
 from moorage_core.preemption.for_task.projection import Projection
 from moorage_core.scheduler.feasibility import Fit, HasNoOtherWriter, Need
 from moorage_core.scheduler.fleet import Fleet
+from moorage_core.scheduler.gang_fit import GangFit, without_what_is_kept_for
+
+MAX_GANG_VICTIM_BYTES = 4 * BATCH_BYTES
+"""All of a gang's victims must be in one commit, and so in one Kafka record."""
 
 
 def next_preemption(
@@ -50,15 +56,18 @@ def next_preemption(
 
 def _search_key(service: Service) -> Hashable:
     """If the search for victims fails for a service, it fails for all that have the same key."""
-    return Entitlement.of(service), Need.of(service), service.name if service.spec.daemon else None
+    own_name = service.name if service.spec.daemon or service.spec.gang else None
+    return Entitlement.of(service), Need.of(service), own_name
 
 
 def _preempt_for(
     service: Service, preemptors: Sequence[Task], fleet: Fleet, now: Instant
 ) -> Change | None:
-    cluster, daemon = fleet.cluster, service.spec.daemon
+    cluster, daemon, gang = fleet.cluster, service.spec.daemon, service.spec.gang
+    if gang:  # It may have its turn.
+        fleet = without_what_is_kept_for(fleet, preemptors)
     fit = Fit(fleet, Need.of(service), nominated=daemon)
-    if not daemon and fit.any():
+    if GangFit(fleet, fit.need, len(preemptors)).fits if gang else not daemon and fit.any():
         return None  # It fits already, and the scheduler has yet to notice.
 
     projection, entitlement = Projection(fleet, service, now), Entitlement.of(service)
@@ -75,22 +84,29 @@ def _preempt_for(
         if (choice := chooser.choose(preemptor)) is None:
             if daemon:
                 continue  # Its next task is for another instance.
+            if gang:
+                return None
             break
 
-        victims = [
-            evicted(cluster, task, now, _reason(task, service, queue)) for task in choice.victims
-        ]
+        chosen = projection.with_their_gangs(choice.victims)
+        victims = [evicted(cluster, task, now, _reason(task, service, queue)) for task in chosen]
         projection.add_preemption(choice.row, victims)
         may_preempt = partial(_may_preempt, cluster, entitlement, queue)
         tasks += projection.hasten(projection.fleet.instances[choice.row].id, may_preempt)
         tasks += [*victims, _nominated(preemptor, choice.row, projection)]
-        victim_bytes += sum(map(size_of, choice.victims))
-        if victim_bytes >= BATCH_BYTES:
+        victim_bytes += sum(map(size_of, chosen))
+        if gang and victim_bytes >= MAX_GANG_VICTIM_BYTES:
+            return None
+        if not gang and victim_bytes >= BATCH_BYTES:
             break
-        chooser.update_cost(choice.row)
+        for row in {choice.row, *(fleet.row[task.instance] for task in chosen if task.gang)}:
+            chooser.update_cost(row)
 
     if not tasks:
         return None
+    if gang:  # Its members wait together, for the last victim.
+        until = max(task.held_until for task in tasks if task.live)
+        tasks = [replace(task, held_until=until) if task.live else task for task in tasks]
     all_victims = projection.victims.values()
     return Change(
         tasks=tasks,

@@ -37,7 +37,7 @@ class Projection:
         self.victims: dict[str, Task] = {}
         """Those chosen so far, by id, in their STOPPING versions."""
         self.task_counts = fleet.count(
-            task for task in cluster.tasks_of(service.group) if task.live
+            task for task in cluster.tasks_of(service.group) if task.live and not task.gang
         )
         """How many of the service's tasks each instance has, or is nominated for."""
         self._now = now
@@ -65,6 +65,15 @@ class Projection:
         self.fleet.vacate(victims)
         self.fleet.take([row], self._demand, self._queue)
         self.task_counts[row] += 1
+
+    def with_their_gangs(self, victims: Sequence[Task]) -> list[Task]:
+        """The victims, and the other placed members of any gang that they are in."""
+        found = {task.id: task for task in victims}
+        for group, gang in dict.fromkeys((t.group, t.gang.id) for t in victims if t.gang):
+            for task in self.cluster.tasks_of(group):
+                if task.gang and task.gang.id == gang and task.live and task.instance:
+                    found[task.id] = task
+        return list(found.values())
 
     def capacity_free_by(self, instance: str) -> Instant:
         """The last stop deadline of the tasks whose capacity or quota a preemptor there needs."""
