@@ -37,6 +37,12 @@ def a_reservation_without_its_eni_check(patch):
     patch(store, "source_of", without)
 
 
+def a_gang_that_is_reserved_task_by_task(patch):
+    source_of, check = store.source_of, " or group.gang_size and refusal_of_gang(group)"
+    assert source_of("reserve").count(check) == 1
+    patch(store, "source_of", lambda name: source_of(name).replace(check, ""))
+
+
 def an_agent_that_queues_what_does_not_fit(patch):
     assign = Agent._assign
 

@@ -31,6 +31,7 @@ from moorage_ledger import ClusterLedger
 from moorage_ledger.keys import GENERATION_KEY
 from moorage_ledger.scripts import GENERATION_JUMP, SeenCommits
 from moorage_ledger.task_definitions import TaskDefinitions
+from tests.simulator import gangs
 from tests.simulator.facts import FactChecks
 from tests.simulator.ingress import DrainChecks
 from tests.simulator.quota_files import QuotaFiles
@@ -104,6 +105,7 @@ class Referee:
 
     def saw_kafka_lost(self):
         users = self._run.users
+        self._maybe_lost |= {*users.gang_events}
         self._maybe_lost |= {*users.events, *users.previews, *users.decisions}
         self._maybe_lost -= self._facts.answers.keys()
         self._kafka_was_lost = True
@@ -159,6 +161,7 @@ class Referee:
         self._check_evictions(commit, before)
         self._releases.check(commit, before, self.cluster)
         if script == "reserve":
+            gangs.check_reservations(self._run, commit)
             self._check_placements(commit)
             self._check_kept_room(commit, before)
 
@@ -210,6 +213,7 @@ class Referee:
                 != (each.state is STOPPING and each.instance)
                 and not cluster.owner_of(each).spec.daemon
                 and (each.held_until or not each.blocker.startswith(not_for_want_of_room))
+                and not (each.gang and each.blocker.startswith("QUOTA:"))
             ]
             demands = [*kept, *self.held[task.instance].values()]
             left = cluster.instances[task.instance].capacity.less(demands)
@@ -311,7 +315,9 @@ class Referee:
             or any(self._will_change_by_itself(task) for task in cluster.tasks.values())
             or any(map(self._has_an_exit_to_report, self._run.machines))
             or any(
-                task.state is WAITING and task.held_until > now for task in cluster.tasks.values()
+                # A gang's turn has a blocker, and counts as rest.
+                task.state is WAITING and task.held_until > now and not (task.gang and task.blocker)
+                for task in cluster.tasks.values()
             )
         )
 
@@ -331,6 +337,7 @@ class Referee:
 
     def check_rest(self, events):
         self._check_every_task_runs_or_has_a_reason()
+        gangs.check_rest(self.cluster)
         self._check_nothing_was_overlooked()
         self._check_nothing_leaks()
         self._facts.check_revisions(
@@ -424,6 +431,7 @@ class Referee:
         unanswered = (
             {*events, *users.previews, *users.decisions} - self._facts.answers.keys() - owed
         )
+        unanswered |= {*users.gang_events} - self._facts.answers.keys() - owed
         assert unanswered <= self._maybe_lost, f"neither answer nor blocker: {unanswered}"
         in_doubt = {events[each]["serviceName"] for each in self._maybe_lost & events.keys()}
         firsts = {event["id"]: event for event in events.values()}

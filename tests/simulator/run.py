@@ -11,7 +11,7 @@ from collections import Counter
 from unittest import mock
 
 from moorage_core.model.resources import Resources
-from tests.simulator import broker, faults, ingress, store
+from tests.simulator import broker, faults, gangs, ingress, store
 from tests.simulator.clock import Loop
 from tests.simulator.machines import Machine
 from tests.simulator.processes import DEFAULT_TIMES, SERVICES, SHORT_TIMES, Process, running
@@ -39,6 +39,7 @@ class Run(logging.Handler):
         self.has_routes = seed % 2 == 0
         self.staging_chance = random.Random(f"staging {seed}")
         self.has_stages = seed % 8 >= 6
+        self._gangs = gangs.GangUsers(self, seed) if seed % 16 == 13 else None
         self.loop = Loop()
         self.has_default_times = seed % 5 == 4
         self.settings = DEFAULT_TIMES if self.has_default_times else SHORT_TIMES
@@ -109,6 +110,8 @@ class Run(logging.Handler):
             size = Resources(chance.choice([1024, 2048, 4096]), 4096, chance.randint(1, 5))
             self.machines.append(Machine(self, f"host{number}", zone, size))
         await asyncio.sleep(chance.choice([0, 1.5, 1.5]))  # For the replicas to find each other.
+        if self._gangs:
+            self.in_background(self._gangs.work())
         await users.rush()
         if self.has_default_times:
             self._faults.add(self.spawn(users.release_in_turn()))

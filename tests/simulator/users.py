@@ -40,6 +40,8 @@ class Users:
         """The same, of events for a cluster that comes and goes."""
         self.decisions = []
         """The same, of events that promote or roll back a release."""
+        self.gang_events = []
+        """The same, of events for gangs. Some are refused as too large."""
         self.bad_images = set()
         """Those that crash within the time in which a release proves itself, or are unhealthy."""
 

@@ -388,6 +388,8 @@ class World:
                 assert len(new) <= service.spec.ceiling
         elif any(task.version == 1 for task in own):
             assert 100 * len(alive) <= service.spec.desired * service.spec.maximum_percent
+        if service.spec.gang:  # It stops whole, whatever its minimum is.
+            return
         if service.spec.target.demand.written_volumes:  # One writer comes before the minimum.
             assert sum(bool(task.instance and task.demand.written_volumes) for task in alive) <= 1
             return

@@ -53,4 +53,4 @@ def warnings(wanted: Service, active: Service | None) -> Iterator[str]:
         return
     same_tasks = spec.target.template_hash == active.spec.target.template_hash
     if not same_tasks or spec.desired != active.spec.desired:
-        yield "gang: all its tasks stop before any new one starts, whatever minimumHealthyPercent is"
+        yield "gang: all its tasks stop before any new one starts, despite minimumHealthyPercent"

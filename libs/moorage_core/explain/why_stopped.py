@@ -1,5 +1,6 @@
 """Who stopped a task, and what its owner can do about that."""
 
+from moorage_core.model.gang import GANG
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Fault, StopCode
 from moorage_core.model.task import PREEMPTION, Task
@@ -9,6 +10,8 @@ from moorage_core.recovery.repair import LOST
 def stopped_by(task: Task) -> str:
     if task.cause == PREEMPTION:
         return "the preemption service"
+    if task.cause == GANG:
+        return "the deployment service, with the rest of its gang"
     if task.stop_code is StopCode.USER_INITIATED:
         return "a user, with StopTask"
     if task.stop_code is StopCode.ESSENTIAL_CONTAINER_EXITED:

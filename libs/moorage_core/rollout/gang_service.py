@@ -101,12 +101,12 @@ def _instance_to_keep(view: ServiceView, task: Task) -> str:
 def _start(view: ServiceView) -> Actions:
     service, size = view.service, view.service.spec.desired
     reserving = list(view.tasks.reserving.values())
+    in_crash_loop = service.status.backoff.attempts >= CRASH_LOOP_ATTEMPTS
     if size and view.may_launch:
         gang = Gang(id=view.context.new_id(), size=size)
         kept = [task.reserved_for_replacement for task in reserving[:size]]
         for instance, count in Counter(kept + [""] * (size - len(kept))).items():
             yield Start(count=count, nominated_instance=instance, gang=gang)
-    elif size and not service.deployment.failure:
-        if service.status.backoff.attempts < CRASH_LOOP_ATTEMPTS:
-            return  # The capacity stays kept through a short backoff.
+    elif size and not (service.deployment.failure or in_crash_loop):
+        return  # The capacity stays kept through a short backoff.
     yield from map(Retire, reserving)

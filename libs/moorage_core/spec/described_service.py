@@ -33,7 +33,7 @@ def is_describe_services_output(data: object) -> bool:
 
 
 def without_read_only_fields(service: dict[str, Any]) -> dict[str, Any]:
-    """Keeps the cluster, queue, priority and `gang` from those fields, unless the event has its own."""
+    """Keeps the cluster, queue, priority and `gang` from those fields, unless it has its own."""
     event = {name: value for name, value in service.items() if name not in READ_ONLY}
     shown = {"cluster": service.get("clusterArn")}
     if isinstance(extras := service.get("moorage"), dict):
