@@ -156,6 +156,25 @@ def test_run_reports_how_a_task_ended_and_stop_ends_one(stack, tmp_path):
     )
 
 
+def test_a_gang_stops_whole_when_one_of_its_tasks_does(stack, tmp_path):
+    register(stack, "gang")
+    first_fails = f"mkdir {tmp_path}/first && exit 3; exec sleep 600"
+    run = ("run", "gang", "--gang", "--count", "3", "--wait", "--", "sh", "-c", first_fails)
+    assert "Its gang lost task" in stack.run(*run, succeeds=False).stdout
+
+    def arns():
+        tasks = stack.report("tasks", "--service", "gang")
+        return {task["taskArn"] for task in tasks if task["lastStatus"] == "RUNNING"}
+
+    create = "create-service --service-name gang --task-definition gang --desired-count 2"
+    aws(stack, create, "--tags", "key=moorage:gang,value=true")
+    wait_until(lambda: len(arns()) == 2)
+    old = arns()
+    stack.run("stop", min(old))
+    wait_until(lambda: len(arns() - old) == 2)
+    aws(stack, "delete-service --service gang --force")
+
+
 def test_a_created_key_works_until_it_is_revoked(stack):
     key = stack.report("keys", "create", "viewer", "--read-only")
     own = {"AWS_ACCESS_KEY_ID": key["accessKeyId"], "AWS_SECRET_ACCESS_KEY": key["secretAccessKey"]}

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from moorage import Client
 from moorage_agent_gateway.instance_change import InstanceChange
+from moorage_controller.api_client import call
 from moorage_core.errors import Invalid
 from moorage_core.explain.of_service import explain_service
 from moorage_core.explain.situation import Situation
@@ -385,6 +386,21 @@ async def test_the_tag_makes_a_gang_of_the_largest_size(world):
     assert [task.gang.size for task in world.tasks()] == [100] * 100
     assert await world.deploy(SCALE | {"desiredCount": 0}) == "completed"
     assert (world.service().spec.gang, world.tasks()) == (True, [])
+
+
+async def test_the_tag_works_through_the_api_and_survives_an_update(ledger, api):
+    world = await World.create(ledger, name="tagged")
+    where = {"cluster": "tagged"}
+    await call(api, "RegisterTaskDefinition", specs.definition("web"))
+    create = {"serviceName": "web", "taskDefinition": "web", "desiredCount": 2}
+    await call(api, "CreateService", where | TAG | create)
+    reply = await call(api, "UpdateService", where | {"service": "web", "desiredCount": 3})
+    with pytest.raises(Invalid, match="a gang has at most 100"):
+        await call(api, "UpdateService", where | {"service": "web", "desiredCount": 101})
+
+    await world.reload()
+    assert reply["service"]["moorage"]["gang"] is world.service().spec.gang is True
+    assert world.service().spec.desired == 3
 
 
 # Runs

@@ -40,7 +40,7 @@ def test_the_promises_hold_under_faults_and_a_seed_replays_exactly():
     ("fault", "first", "complaint"),
     [
         (put_back.a_reservation_without_its_eni_check, 4, "RESOURCE:ENI: .* more is|eni=-"),
-        (put_back.a_gang_that_is_reserved_task_by_task, 205, "a gang is partly reserved"),
+        (put_back.a_gang_that_is_reserved_task_by_task, 13, "a gang is partly reserved"),
         (put_back.an_agent_that_queues_what_does_not_fit, 48, "queues what it has not admitted"),
         (put_back.a_deadline_that_restarts_with_its_service, 66, "a deadline of root.. passed"),
         (put_back.a_release_that_need_not_prove_itself, 69, "a bad release leaves"),
