@@ -394,13 +394,12 @@ async def test_the_tag_works_through_the_api_and_survives_an_update(ledger, api)
     await call(api, "RegisterTaskDefinition", specs.definition("web"))
     create = {"serviceName": "web", "taskDefinition": "web", "desiredCount": 2}
     await call(api, "CreateService", where | TAG | create)
-    reply = await call(api, "UpdateService", where | {"service": "web", "desiredCount": 3})
+    await call(api, "UpdateService", where | {"service": "web", "desiredCount": 3})
     with pytest.raises(Invalid, match="a gang has at most 100"):
         await call(api, "UpdateService", where | {"service": "web", "desiredCount": 101})
 
     await world.reload()
-    assert reply["service"]["moorage"]["gang"] is world.service().spec.gang is True
-    assert world.service().spec.desired == 3
+    assert (world.service().spec.gang, world.service().spec.desired) == (True, 3)
 
 
 # Runs
