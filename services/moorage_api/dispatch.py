@@ -12,7 +12,16 @@ import msgspec
 from aiohttp import web
 from botocore import xform_name
 
-from moorage_api import cloud_map, elb, extensions, query_protocol, rights, secret_apis, shapes
+from moorage_api import (
+    autoscaling,
+    cloud_map,
+    elb,
+    extensions,
+    query_protocol,
+    rights,
+    secret_apis,
+    shapes,
+)
 from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
 from moorage_api.calls import Call, oversee
@@ -145,6 +154,13 @@ class Dispatcher:
         reply = await oversee(self._backend, Call(key, cloud_map.API.service, name, body), answer)
         return shapes.write_reply(name, reply, cloud_map.API.service)
 
+    async def _answer_autoscaling(self, request: web.Request, name: str) -> Json:
+        key, body = await self._authenticate(request, autoscaling.SERVICE)
+        call, backend = Call(key, autoscaling.SERVICE, name, body), self._backend.acting_as(key)
+        return await oversee(
+            backend, call, lambda: autoscaling.answer(backend, key, name, _read_body(body))
+        )
+
     async def call(
         self, key: AccessKey, name: str, body: bytes, via: Channel = Channel.API
     ) -> Json:
@@ -178,6 +194,8 @@ class Dispatcher:
         target = request.headers.get("X-Amz-Target", "")
         if target.partition(".")[0] == cloud_map.TARGET:
             return await self._answer_cloud_map(request, target.partition(".")[2])
+        if target.partition(".")[0] == autoscaling.TARGET:
+            return await self._answer_autoscaling(request, target.partition(".")[2])
         secret_api = secret_apis.BY_TARGET.get(target.partition(".")[0])
         key, body = await self._authenticate(request, secret_api.service if secret_api else "ecs")
         if secret_api:

@@ -20,6 +20,8 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "boolean": (bool, "true or false"),
     "integer": (int, "a whole number"),
     "long": (int, "a whole number"),
+    "timestamp": (int | float, "a number of seconds since 1970"),
+    "double": (int | float, "a number"),
 }
 _UNITS = {"list": " items", "string": " characters", "blob": " bytes"}
 

@@ -134,6 +134,22 @@ _ELB = {
     "DescribeTags": READ,
 }
 
+_AUTOSCALING = {
+    "RegisterScalableTarget": WRITE,
+    "DeregisterScalableTarget": WRITE,
+    "DescribeScalableTargets": READ,
+    "PutScalingPolicy": WRITE,
+    "DeleteScalingPolicy": WRITE,
+    "DescribeScalingPolicies": READ,
+    "PutScheduledAction": WRITE,
+    "DeleteScheduledAction": WRITE,
+    "DescribeScheduledActions": READ,
+    "DescribeScalingActivities": READ,
+    "TagResource": WRITE,
+    "UntagResource": WRITE,
+    "ListTagsForResource": READ,
+}
+
 _CLOUD_MAP = {
     "CreatePrivateDnsNamespace": WRITE,
     "CreateHttpNamespace": WRITE,
@@ -218,6 +234,7 @@ RULES: dict[str, dict[str, Right]] = {
     "ssm": _SSM,
     "secretsmanager": _SECRETS_MANAGER,
     "elbv2": _ELB,
+    "application-autoscaling": _AUTOSCALING,
     "servicediscovery": _CLOUD_MAP,
     "Moorage": _MOORAGE,
     "stream": _STREAMS,

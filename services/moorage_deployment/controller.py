@@ -16,6 +16,7 @@ from moorage_core.rollout.gang_run import end_broken_runs
 from moorage_core.rollout.reconcile import reconcile
 from moorage_core.rollout.secret_changes import is_watching
 from moorage_core.scheduler.cache import SchedulerCache
+from moorage_deployment.autoscaler import Autoscaler
 from moorage_deployment.recovery import Recovery
 from moorage_deployment.secret_watch import SECRET_POLL_SECONDS, redeployments
 from moorage_deployment.work_queue import WorkQueue
@@ -33,6 +34,7 @@ class DeploymentController(Controller):
         self._policy = policy_of(self.settings)
         self._scheduler_cache = SchedulerCache(self.cluster)
         self._queue = WorkQueue(())
+        self._autoscaler = Autoscaler(replica)
         self._wanting_capacity: set[str] = set()
         self._instances_changed = self._capacity_changed = False
         self._next_review: Instant = 0
@@ -52,12 +54,14 @@ class DeploymentController(Controller):
         self._scheduler_cache = SchedulerCache(self.cluster)
         self._queue = WorkQueue(self.cluster.services)
         self._gang_runs = {t.group for t in self.cluster.tasks.values() if t.gang and not t.service}
+        self._autoscaler.notice(self.cluster.services.values())
         self._releasing = {s.name for s in self.cluster.services.values() if s.next_release}
         self._watching_secrets = {s.name for s in self.cluster.services.values() if is_watching(s)}
 
     def on_commit(self, commit: Commit) -> None:
         self._scheduler_cache.on_commit(commit)
         self._queue.add(service.name for service in commit.services)
+        self._autoscaler.notice(commit.services)
         self._releasing.update(each.name for each in commit.services if each.next_release)
         self._queue.add(status.name for status in commit.route_statuses)
         self._watching_secrets.update(each.name for each in commit.services if is_watching(each))
@@ -76,6 +80,7 @@ class DeploymentController(Controller):
             await self._end_broken_runs()
         if self._watching_secrets:
             await self._poll_secrets(self.replica.ledger.now())
+        await self._autoscale()
         self._enqueue_affected_by_cluster(self.replica.ledger.now())
         due_at = self._queue.next_at()
         if due_at is None:
@@ -122,6 +127,16 @@ class DeploymentController(Controller):
         if not unstarted:
             return 0
         return await self.ledger.outbox.waiting_since() or max(unstarted) + 1
+
+    async def _autoscale(self) -> None:
+        if (due_at := self._autoscaler.due_at) is None:
+            return
+        if due_at <= self.replica.ledger.now():
+            cluster = self.cluster
+            changes = await self._autoscaler.poll(cluster)
+            if changes and cluster is self.cluster:  # Or it was reloaded meanwhile.
+                await self.commit(changes)
+        self.wake_at(self._autoscaler.due_at or due_at)
 
     async def _poll_secrets(self, now: Instant) -> None:
         if now >= self._next_secret_poll:

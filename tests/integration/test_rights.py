@@ -12,7 +12,16 @@ import pytest
 import typer
 from botocore import xform_name
 
-from moorage_api import cloud_map, dispatch, elb, extensions, rights, secret_apis, shapes
+from moorage_api import (
+    autoscaling,
+    cloud_map,
+    dispatch,
+    elb,
+    extensions,
+    rights,
+    secret_apis,
+    shapes,
+)
 from moorage_api.dashboard import actions, pages
 from moorage_cli.main import app
 from moorage_core.model.lifecycle import RUNNING
@@ -48,6 +57,7 @@ def served():
     """By API: what the api service answers."""
     modules = {api.service: api.modules for api in (elb.API, cloud_map.API)}
     modules |= {api.service: [api.operations] for api in secret_apis.BY_TARGET.values()}
+    modules[autoscaling.SERVICE] = autoscaling.MODULES
     found = {
         service: {
             name

@@ -7,6 +7,7 @@ last delete it. `$name` stands for an id that an earlier reply gave.
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from moorage_api.autoscaling.requests import Resource
 from tests.support.load_balancers import NOT_FOUND, forward, on_path
 from tests.support.specs import definition
 
@@ -53,6 +54,7 @@ ecs, ssm, manager, elb, names, moorage, stream, page, action, command = map(
         *("stream", "dashboard", "dashboard action", "command"),
     ),
 )
+scaling = _rows_of("application-autoscaling")
 
 ARN = "arn:aws:ecs:us-east-1:000000000000"
 ELB_ARN = "arn:aws:elasticloadbalancing:us-east-1:000000000000"
@@ -87,6 +89,12 @@ BALANCER, GROUP = {"LoadBalancerArn": "$balancer"}, {"TargetGroupArn": "$group"}
 LISTENER = {"ListenerArn": "$listener"}
 CERTIFICATES = LISTENER | {"Certificates": [{"CertificateArn": "/shop/db"}]}
 REGISTRY = {"ResourceARN": "arn:aws:servicediscovery:us-east-1:000000000000:service/$registry"}
+ECS_ONLY = {"ServiceNamespace": "ecs"}
+SCALABLE = ECS_ONLY | {
+    "ResourceId": "service/default/shop-web",
+    "ScalableDimension": "ecs:service:DesiredCount",
+}
+SCALABLE_ARN = {"ResourceARN": Resource("default", "shop-web").arn}
 KEY_ID = "(MOOR[0-9A-F]{16})"
 GRANTS = ["processes", "hostNetwork"]
 QUEUES = {"queues": [{"name": "root.shop", "grants": GRANTS}, {"name": "root.blog"}]}
@@ -115,6 +123,13 @@ CREATES = [
     ecs("RegisterTaskDefinition", WRITERS, definition("shop-web"), creates=True),
     ecs("CreateService", WRITERS, {"serviceName": "shop-web", "taskDefinition": "shop-web",
         "desiredCount": 1}, creates=True, gives={"number": r"ecs-svc/(\d+)"}),
+    scaling("RegisterScalableTarget", WRITERS, SCALABLE | {"MinCapacity": 1, "MaxCapacity": 5}),
+    scaling("PutScalingPolicy", WRITERS, SCALABLE | {"PolicyName": "busy",
+        "TargetTrackingScalingPolicyConfiguration": {"TargetValue": 90, "DisableScaleIn": True,
+        "PredefinedMetricSpecification": {
+            "PredefinedMetricType": "ECSServiceAverageMemoryUtilization"}}}),
+    scaling("PutScheduledAction", WRITERS, SCALABLE | {"ScheduledActionName": "sale",
+        "Schedule": "at(2190-01-01T00:00:00)", "ScalableTargetAction": {"MinCapacity": 2}}),
     ecs("RunTask", WRITERS, {"taskDefinition": "shop-web", "clientToken": "once"},
         gives={"job": r"task/default/(\w+)"}),
     ecs("StartTask", WRITERS, {"taskDefinition": "shop-web", "containerInstances": ["$instance"]}),
@@ -179,6 +194,11 @@ READS = [
     names("GetInstancesHealthStatus", ANY_KEY, {"ServiceId": "$registry"}),
     names("DiscoverInstances", ANY_KEY, {"NamespaceName": "shop.local", "ServiceName": "api"}),
     names("ListTagsForResource", ANY_KEY, REGISTRY),
+    scaling("DescribeScalableTargets", ANY_KEY, ECS_ONLY, shows="shop-web"),
+    scaling("DescribeScalingPolicies", ANY_KEY, ECS_ONLY, shows="busy"),
+    scaling("DescribeScheduledActions", ANY_KEY, ECS_ONLY, shows="sale"),
+    scaling("DescribeScalingActivities", ANY_KEY, SCALABLE),
+    scaling("ListTagsForResource", ANY_KEY, SCALABLE_ARN),
 
     moorage("GetServiceHistory", ANY_KEY, WEB, shows="create"),
     moorage("ListLogSources", ANY_KEY, {"name": "shop-shell"}, shows="$shell"),
@@ -278,9 +298,14 @@ CHANGES = [
     names("UpdateService", WRITERS, {"Id": "$registry", "Service": {"Description": "Ours"}}),
     names("TagResource", WRITERS, REGISTRY | {"Tags": TAGS}),
     names("UntagResource", WRITERS, REGISTRY | {"TagKeys": ["tier"]}),
+    scaling("TagResource", WRITERS, SCALABLE_ARN | {"Tags": {"tier": "gold"}}),
+    scaling("UntagResource", WRITERS, SCALABLE_ARN | {"TagKeys": ["tier"]}),
 ]
 
 DELETES = [
+    scaling("DeleteScheduledAction", WRITERS, SCALABLE | {"ScheduledActionName": "sale"}),
+    scaling("DeleteScalingPolicy", WRITERS, SCALABLE | {"PolicyName": "busy"}),
+    scaling("DeregisterScalableTarget", WRITERS, SCALABLE),
     ecs("DeleteService", WRITERS, WEB | {"force": True}),
     ecs("DeregisterTaskDefinition", WRITERS, {"taskDefinition": "shop-web:1"}),
     ecs("DeleteTaskDefinitions", WRITERS, {"taskDefinitions": ["shop-web:1"]}, shows="DELETE"),

@@ -38,6 +38,7 @@ def show(found: Explanation, *, link: bool = True) -> None:
     if found.owner:
         _section("Owner", [found.owner])
     _section("Deadline", _deadline(found))
+    _section("Scaling", found.autoscaling)
     _evidence(found)
     if found.traffic:
         terminal.say()

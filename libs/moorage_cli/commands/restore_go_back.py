@@ -131,6 +131,8 @@ class ClusterRevert:
         self._note_quota(quota)
         for change in going_back.generic_changes(cluster, self._earlier):
             self._note_generic_record(change)
+        for change in going_back.autoscaling_changes(cluster, self._earlier):
+            self._note_autoscaling(change)
         for instance in instances:
             self._note_instance(cluster.instances[instance.id], instance)
         dry_run = DryRun(_as_if_committed(snapshot, quota, instances))
@@ -150,9 +152,11 @@ class ClusterRevert:
         await self._revert_quotas()
         await self._revert_generic_records()
         await self._revert_instances()
+        await self._revert_autoscaling(only_removals=True)  # Or it would keep their counts.
         cluster = await self._cluster()
         for request in self._requests:
             await self._deploy(cluster, request)
+        await self._revert_autoscaling()
         cluster = await self._cluster()
         if self._newer_than_backup and going_back.is_empty(cluster):
             await self._ledger.account.forget_cluster(self._name)
@@ -199,6 +203,21 @@ class ClusterRevert:
             for change, committed in zip(changes, await self._commit(changes), strict=True):
                 if committed:
                     self._note_generic_record(change)
+
+    async def _revert_autoscaling(self, *, only_removals: bool = False) -> None:
+        while changes := [
+            each
+            for each in going_back.autoscaling_changes(await self._cluster(), self._earlier)
+            if not (only_removals and each.service and each.service.autoscaling)
+        ]:
+            for change, committed in zip(changes, await self._commit(changes), strict=True):
+                if committed:
+                    self._note_autoscaling(change)
+
+    def _note_autoscaling(self, change: Change) -> None:
+        if service := change.service:
+            what = "gets back its autoscaling" if service.autoscaling else "is no longer autoscaled"
+            self._note(f"service {service.name}", what)
 
     async def _revert_instances(self) -> None:
         done = [False]

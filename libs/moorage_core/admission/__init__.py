@@ -13,6 +13,7 @@
   Cloud Map's part, and `claims` refuses what another service already has.
 - `strategy`: checks its strategy and hooks.
 - `apply`: builds the service's new record, and begins a deployment if one is needed.
+- `autoscaling`: sets its limits and policies, and keeps the count that the autoscaler has chosen.
 - `answers`: answers the event, or leaves it pending, and supersedes older ones.
 
 `release_actions` decides a promotion, and a rollback during a release. Any other rollback is an

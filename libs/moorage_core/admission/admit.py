@@ -8,6 +8,7 @@ import msgspec
 from moorage_core.admission import (
     answers,
     apply,
+    autoscaling,
     before_release,
     earlier_revisions,
     gangs,
@@ -246,10 +247,13 @@ class Admission:
             wanted = wanted.with_spec(desired=asked.spec.desired)
         if active and active.spec.daemon != event.daemon:
             raise Invalid("schedulingStrategy: cannot change; delete the service first")
+        wanted, of_count = autoscaling.with_autoscaling(wanted, event, asked, target, now)
         wanted = with_strategy(wanted, target, active)
         gangs.check(stored, wanted, target, self.queues)
         rules = self._rules(caller)
         target = rules.check_update(event, active, wanted, target, revision)
+        if active and wanted.autoscaling not in (None, active.autoscaling):
+            autoscaling.check_grants(rules, active)
 
         change = Change(revision=revision if is_new else None)
         change.records += self._take_volumes(caller, active, wanted, target, revision)
@@ -266,6 +270,7 @@ class Admission:
             shared_volumes.check(wanted, self._all_services(), caller)
         warnings = [
             *of_queue,
+            *of_count,
             *rules.warnings(target),
             *volume_warnings(caller, target, self._volume_owners(change.records)),
             *shared_volumes.warnings(wanted, active, self.cluster),

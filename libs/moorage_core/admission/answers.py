@@ -9,7 +9,6 @@ import msgspec
 
 from moorage_core.errors import Invalid
 from moorage_core.model.commit import Change, Receipt
-from moorage_core.model.deployment import Proof
 from moorage_core.model.events import Answer, Result
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Request, Service
@@ -65,7 +64,7 @@ def answer_adjustment(
         change.service = wanted.amend(version=wanted.version + 1)
         return
     # With a count of 0, a release could complete without having shown that it works.
-    release_goes_on = _is_releasing(before) and wanted.spec.desired > 0
+    release_goes_on = before.is_releasing and wanted.spec.desired > 0
     releases = [each for each in before.status.pending if release_goes_on and not each.adjusts]
     only_scales = event.task_definition is None and event.desired_count is not None
     request = msgspec.structs.replace(request, adjusts=True, only_scales=only_scales)
@@ -92,13 +91,6 @@ def answer_repeat(
 
 def _has_id(requests: Collection[Request], event_id: str) -> bool:
     return any(each.id == event_id for each in requests)
-
-
-def _is_releasing(service: Service) -> bool:
-    """Whether a deployment is replacing an earlier one, rather than creating the service."""
-    deployment = service.deployment
-    replaces = service.status.last_good is not None or deployment.proof is not Proof.NOT_NEEDED
-    return deployment.in_progress and replaces
 
 
 def _leave_pending(

@@ -148,7 +148,7 @@ def deleted(event: DeploymentEvent, service: Service | None) -> Service:
     if service.state is not ServiceState.ACTIVE:
         return service
     return (
-        service.amend(state=ServiceState.DRAINING)
+        service.amend(state=ServiceState.DRAINING, autoscaling=None)
         .with_spec(desired=0)
         .with_deployment(state=DeploymentState.STOPPED, failure="")
         .with_status(hold=None)

@@ -62,10 +62,10 @@ def hold_back(
     if active is None or active.status.unreleased:
         service = wanted.with_status(unreleased=True)
     else:
-        service = active
+        service = active.amend(autoscaling=wanted.autoscaling)
         change.events[:] = [e for e in change.events if not isinstance(e, DeploymentChange)]
         if waiting and event.task_definition is None and _only_scales(waiting, wanted):
-            scaled = active.with_spec(desired=wanted.spec.desired)
+            scaled = service.with_spec(desired=wanted.spec.desired)
             scaled = scaled.amend(next_release=replace(waiting, spec=wanted.spec))
             answers.answer_adjustment(change, request, event, active, scaled, now, ())
             return True

@@ -44,6 +44,7 @@ EFFECTS = {
     "desiredCount": Effect.SCALE,
     "schedulingStrategy": Effect.SCALE,
     "gang": Effect.SCALE,
+    "autoscaling": Effect.INERT,
     "priority": Effect.INERT,
     "deploymentConfiguration": Effect.INERT,
     "enableExecuteCommand": Effect.INERT,
@@ -97,6 +98,7 @@ def _fields(service: Service, definition: TaskDefinition) -> dict[str, Any]:
         "placementStrategy": target.rules.strategies,
         "availabilityZoneRebalancing": service.spec.rebalances,
         "desiredCount": service.spec.desired,
+        "autoscaling": service.autoscaling and service.autoscaling.settings,
         "priority": target.priority,
         "deploymentConfiguration": (
             bounds,

@@ -85,6 +85,7 @@ def _changed_fields(
             yield from sorted(inside, key=lambda each: not each.field.endswith(".image"))
     if before.spec.desired != after.spec.desired:
         yield FieldChange("desiredCount", before.spec.desired, after.spec.desired)
+    yield from history.autoscaling_changes(before.autoscaling, after.autoscaling)
     if before.with_spec(desired=after.spec.desired).spec != after.spec:
         yield from _differences("", "", _settings(before), _settings(after))
 

@@ -176,6 +176,8 @@ class Explanation(_Part, frozen=True, kw_only=True):
     troubles: tuple[HeldUpTasks, ...] = ()
     traffic: Traffic | None = None
     """For a service that maps a port. For a task of one, its only target is that task."""
+    autoscaling: tuple[str, ...] = ()
+    """Its limits and targets, its last change, and what holds it back."""
     trace_url: str | None = None
 
     def as_json(self) -> dict[str, Any]:

@@ -61,6 +61,8 @@ class SpecChange(msgspec.Struct, frozen=True, omit_defaults=True, tag=True, kw_o
     """The id of the deployment event. None if Moorage made the change by itself."""
     by: str = ""
     """The name of the credential that sent that event, if it is known."""
+    cause: str = ""
+    """Why the autoscaler made it."""
     fields: tuple[FieldChange, ...] = ()
     more_fields: int = 0
     """How many others changed."""
@@ -112,7 +114,8 @@ def entries(oldest_first: Iterable[HistoryRecord], waiting: str = "") -> list[En
         last = deployments[-1] if deployments else None
         if isinstance(record, SpecChange):
             if record.deployment is None:
-                others.append(Entry(at=at, change=record, kind=record.kind, ending=Ending.APPLIED))
+                applied = Entry(at=at, change=record, kind=record.kind, ending=Ending.APPLIED)
+                others.append(replace(applied, cause=record.cause))
             if record.kind is ChangeKind.DELETE and last and last.ending is Ending.IN_PROGRESS:
                 deployments[-1] = _ended(last, Ending.SUPERSEDED, at, "The service was deleted.")
         elif record.state == "IN_PROGRESS":

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from moorage_core.model.autoscaling import Autoscaling
 from moorage_core.model.before_release import OneRun
-from moorage_core.model.deployment import Deployment
+from moorage_core.model.deployment import Deployment, Proof
 from moorage_core.model.durations import read_duration
 from moorage_core.model.image_pins import ImagePin
 from moorage_core.model.lifecycle import Instant
@@ -322,6 +323,7 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     deployment: Deployment
     status: ServiceStatus = ServiceStatus()
     next_release: NextRelease | None = None
+    autoscaling: Autoscaling | None = None
 
     @property
     def as_asked(self) -> "Service":
@@ -342,6 +344,12 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     def group(self) -> str:
         return group_of(self.name)
 
+    @property
+    def is_releasing(self) -> bool:
+        """Whether a deployment is replacing an earlier one, rather than creating the service."""
+        replaces = self.status.last_good or self.deployment.proof is not Proof.NOT_NEEDED
+        return self.deployment.in_progress and bool(replaces)
+
     def is_last_good(self, template_hash: str) -> bool:
         last_good = self.status.last_good
         return last_good is not None and last_good.template_hash == template_hash
@@ -357,6 +365,12 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def with_status(self, **changes: Any) -> "Service":
         return replace(self, status=replace(self.status, **changes))
+
+    def scaled_to(self, count: int) -> "Service":
+        """A release that has yet to begin gets the count too."""
+        waiting = self.next_release
+        waiting = waiting and replace(waiting, spec=replace(waiting.spec, desired=count))
+        return self.with_spec(desired=count).amend(next_release=waiting)
 
     def unsettled(self, now: Instant) -> "Service":
         return self.with_status(steady=False, unsteady_at=now) if self.status.steady else self

@@ -4,9 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from moorage_core.admission.patch import as_event
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid
+from moorage_core.model.autoscaling import Autoscaling
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change
 from moorage_core.model.instance import Instance
@@ -95,7 +98,8 @@ def _comparable(service: Service, revisions: Mapping[str, Revision], *, with_num
     revision = revisions.get(service.spec.target.definition)
     content = revision.digest if revision else None
     number = service.spec.target.definition if with_number else None
-    return _as_event_with_count(service) | {"taskDefinition": (content, number)}
+    event = as_event(service) if service.autoscaling else _as_event_with_count(service)
+    return event | {"taskDefinition": (content, number)}
 
 
 def quota_change(cluster: Cluster, earlier: ClusterInBackup, now: Instant) -> Change:
@@ -159,6 +163,24 @@ def generic_changes(cluster: Cluster, earlier: ClusterInBackup) -> Iterator[Chan
         for name in sorted(then):
             if (record := kind.to_replace(now.get(name), then[name])) is not None:
                 yield Change(records=[record])
+
+
+def autoscaling_changes(cluster: Cluster, earlier: ClusterInBackup) -> Iterator[Change]:
+    """One change for each service whose autoscaling differs from the backup's."""
+    for then in earlier.services:
+        service, wanted = cluster.services.get(then.name), then.autoscaling
+        if not (service and service.state is then.state is ServiceState.ACTIVE):
+            continue
+        if _as_set_by_users(service.autoscaling) != _as_set_by_users(wanted):
+            wanted = wanted and replace(wanted, new_limits="a restore")
+            yield Change(service=service.amend(version=service.version + 1, autoscaling=wanted))
+
+
+def _as_set_by_users(scaling: Autoscaling | None) -> Autoscaling | None:
+    """Scheduled actions change the limits, so those are compared only if there are none."""
+    if scaling and scaling.actions:
+        return replace(scaling.settings, min=0, max=0)
+    return scaling and scaling.settings
 
 
 def is_empty(cluster: Cluster) -> bool:

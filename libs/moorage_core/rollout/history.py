@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from moorage_core.model.autoscaling import Autoscaling, Metric
 from moorage_core.model.commit import Change
 from moorage_core.model.events import DeploymentChange
-from moorage_core.model.history import ChangeKind, FieldChange, SpecChange
+from moorage_core.model.history import ChangeKind, FieldChange, SpecChange, Value
 from moorage_core.model.service import Service, ServiceState
 
 MAX_FIELDS = 50
@@ -47,6 +48,33 @@ def record(
                 images=dict(images or {}) if begins else {},
             )
         )
+
+
+def autoscaling_changes(before: Autoscaling | None, after: Autoscaling | None) -> list[FieldChange]:
+    old, new = _settings_of(before), _settings_of(after)
+    return [
+        FieldChange(f"autoscaling.{name}", old.get(name), new.get(name))
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+
+
+def _settings_of(scaling: Autoscaling | None) -> dict[str, Value]:
+    if scaling is None:
+        return {}
+    settings: dict[str, Value] = {"min": scaling.min, "max": scaling.max}
+    for policy in scaling.policies:
+        name = policy.name if policy.name == policy.metric else f"{policy.metric}[{policy.name}]"
+        settings[name] = policy.target / 60 if policy.metric is Metric.REQUESTS else policy.target
+    for action in scaling.actions:
+        for field in "expression", "timezone", "min", "max":
+            value = getattr(action, field)
+            settings[f"schedule[{action.name}].{field}"] = None if value == "" else value
+    return settings | {
+        "scaleOutSuspended": scaling.scale_out_suspended or None,
+        "scaleInSuspended": scaling.scale_in_suspended or None,
+        "scheduleSuspended": scaling.schedule_suspended or None,
+    }
 
 
 def _kind(

@@ -14,6 +14,7 @@ from moorage_core.model.durations import MILLISECONDS, duration_in_words
 from moorage_core.model.placement_rules import Rules
 from moorage_core.model.queue import DEFAULT_QUEUE
 from moorage_core.model.service import Breaker
+from moorage_core.spec.autoscaling import StatedAutoscaling
 from moorage_core.spec.before_release import BeforeRelease
 from moorage_core.spec.decoding import check_plain
 from moorage_core.spec.definition_checks import read_definition
@@ -130,6 +131,7 @@ class DeploymentEvent(Level):
     min_healthy_time: Annotated[str, BeforeValidator(_read_healthy_time)] | None = None
     health_check_grace_period_seconds: Annotated[Number, Field(ge=0, lt=2**31)] | None = None
     before_release: BeforeRelease | None = None
+    autoscaling: StatedAutoscaling | None = None
     ingress: IngressList = ()
     spread: Spreads = ()
     placement_strategy: Strategies = ()
@@ -234,6 +236,8 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
     if isinstance(stated, dict) and "taskDefinition" in stated and stated.get("tags"):
         event._drops_definition_tags = True
     _check_action_fields(event)
+    if event.autoscaling:
+        event.autoscaling.check()
     if event.action in ("apply", "upsert") and definition is None:
         raise Invalid(
             "taskDefinition: is required, since an event states the whole service; "

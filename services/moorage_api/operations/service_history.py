@@ -23,7 +23,7 @@ def events(
 
     A rollback begins in the same commit that reports the failure, so events are dated 1 ms later.
     """
-    attributed = [(at, each) for at, each in adjustments if each.by]
+    attributed = [(at, each) for at, each in adjustments if each.by and not each.cause]
     merged: list[tuple[Instant, ServiceAction | DeploymentChange | SpecChange]]
     merged = sorted([*newest_first, *attributed], key=itemgetter(0), reverse=True)
     return [
