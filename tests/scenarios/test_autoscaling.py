@@ -239,6 +239,7 @@ async def test_what_cannot_work_is_rejected_by_name(world):
         (autoscaled(cpuu=5), "autoscaling.cpuu: is not a known field"),
         (autoscaled(requestsPerTask=5), "autoscaling.requestsPerTask: needs an HTTP route"),
         (service("web", 1, 0, fields={"autoscaling": {"max": 2, "cpu": 5}}), "which is not stated"),
+        (autoscaled(2, {"gang": True}), "autoscaling: a gang"),
         (autoscaled(fields=DAEMON), "autoscaling: a DAEMON"),
         (mounting("web") | {"autoscaling": {"max": 2, "cpu": 5}}, "only one task can write"),
         (autoscaled(schedule=[cron | {"timezone": "Berlin"}]), "schedule[0].timezone: must be"),

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from moorage_api.autoscaling.policies import CONFIGURATION
+from moorage_core.ecs import definition_arn
 from tests.support.ecs import Ecs
 from tests.support.scaling_world import ScalingWorld, autoscaled
 from tests.support.specs import queue
@@ -126,6 +127,8 @@ async def test_a_team_can_autoscale_only_what_it_could_scale_out_itself(world, a
     keys = [await ledger.account.create_key(it, False, [f"root.{it}"]) for it in ("shop", "blog")]
     shop, blog = (client(api, key.id, key.secret) for key in keys)
     assert "privileged" in await shop.refusal("register_scalable_target", **LIMITS)
+    owner = [{"key": "moorage:queue", "value": "root.shop"}]
+    await Ecs(api).tag_resource(resourceArn=definition_arn("web:1"), tags=owner)
     block = {"action": "update", "serviceName": "web", "autoscaling": {"max": 9, "cpu": 50}}
     [plan] = await world.plan_events([block], keys[0].caller)
     assert "privileged" in plan.forecast.answer.reason

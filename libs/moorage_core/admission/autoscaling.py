@@ -57,6 +57,8 @@ def with_autoscaling(
 def check_scalable(spec: ServiceSpec, field: str) -> None:
     if spec.daemon:
         raise Invalid(f"{field}: a DAEMON runs once on each instance, so it cannot be autoscaled")
+    if spec.gang:
+        raise Invalid(f"{field}: a gang restarts when its count changes, so cannot be autoscaled")
     if written := spec.target.demand.written_volumes:
         raise Invalid(
             f"{field}: only one task can write {volumes.named(written)}, "

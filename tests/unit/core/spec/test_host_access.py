@@ -45,7 +45,7 @@ OF_RUN_TASK = f"""
 OF_OVERRIDE = "name command cpu memory memoryReservation environment environmentFiles"
 WITH_CHECKS_OF_THEIR_OWN = """
     taskDefinition queue priority schedulingStrategy enableExecuteCommand ingress loadBalancers
-    serviceRegistries serviceConnectConfiguration
+    serviceRegistries serviceConnectConfiguration autoscaling
 """
 
 
