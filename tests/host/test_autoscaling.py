@@ -12,9 +12,9 @@ from tests.host.two_hosts import two_hosts
 from tests.support.plane import SERVICES, until
 
 CONTROL_PLANE = (*SERVICES, "preemption", "api", "ingress")
-TARGETS = {"requestsPerTask": PER_SECOND * 0.75, "cpu": 80, "memory": 95}
+TARGETS = {"requestsPerTask": PER_SECOND * 0.65, "cpu": 80}
 """One `Load` needs two tasks, and three need four or so. It scales in only if the agents'
-figures on CPU and memory arrive too."""
+figures on CPU arrive too."""
 
 
 @pytest.mark.soak

@@ -1,5 +1,6 @@
 """The next change to an autoscaled service's count or limits, with the reason for it."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -46,7 +47,8 @@ class Outcome(NamedTuple):
     """To be given to the next call for this service."""
 
 
-class _Step(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Step:
     count: int
     why: str = ""
     impairment: Impairment | None = None

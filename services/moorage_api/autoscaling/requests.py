@@ -111,7 +111,7 @@ def target_of(resource: Resource, service: Service | None) -> Autoscaling:
 
 
 def with_item(items: Iterable[Named], item: Named, limit: int, what: str) -> tuple[Named, ...]:
-    by_name = {each.name: each for each in (*items, item)}
+    by_name = {each.name: each for each in items} | {item.name: item}
     if len(by_name) > limit:
         raise ApiError("LimitExceededException", f"A service may have at most {limit} {what}")
     return tuple(by_name.values())

@@ -37,7 +37,7 @@ OF_SERVICE = f"""
     {PLACEMENT} id action cluster serviceName deploymentId hookId desiredCount clientToken tags
     forceNewDeployment minHealthyTime healthCheckGracePeriodSeconds availabilityZoneRebalancing
     deploymentConfiguration deploymentController beforeRelease.command beforeRelease.container
-    beforeRelease.timeout gang
+    beforeRelease.timeout gang gang
 """
 OF_RUN_TASK = f"""
     {PLACEMENT} cluster clientToken tags count group startedBy overrides.cpu overrides.memory
