@@ -51,6 +51,7 @@ soak: install
 	$(BIN)/python -m pytest tests/faults/three_brokers.py
 	$(BIN)/python -m tests.bench.churn
 	tests/host/prepare.sh
+	$(BIN)/python -c 'from tests.host.terraform import fetch; fetch()'
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host -m soak
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host/moving_tag.py tests/host/by_the_manual.py
 	$(BIN)/python -m pip download --quiet --only-binary :all: --require-hashes -r requirements.lock --dest .venv/wheels
@@ -59,7 +60,7 @@ soak: install
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host/by_compose.py
 	MOORAGE_TEST_CYCLED=500 tests/host/apart.sh $(BIN)/python -m pytest tests/host -k no_slot
 	MOORAGE_TEST_RELEASES=20 tests/host/apart.sh $(BIN)/python -m pytest -s tests/host/test_no_request_fails.py
-	tests/host/soak.sh $(patsubst %,--ignore=tests/host/test_%.py,cluster shop between_hosts no_request_fails pull_first) \
+	tests/host/soak.sh $(patsubst %,--ignore=tests/host/test_%.py,cluster shop between_hosts no_request_fails pull_first terraform) \
 		--deselect tests/host/test_names.py::test_two_agents_on_one_host_learn_of_services_from_the_control_plane
 
 faults: install

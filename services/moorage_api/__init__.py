@@ -5,5 +5,6 @@ A request goes through `dispatch`, which checks its `signature`, its key's `righ
 `view` of a cluster, or the `team_view` if its key is bound to queues. `dashboard/` is the web
 dashboard, on the same port, and `secret_apis/` has the parts of SSM and Secrets Manager. `upkeep`
 looks after the secret store. `elb/` and `cloud_map/` have the parts of those two APIs, and share
-`resource_calls`. ELB alone speaks the `query_protocol`. `exec_sessions/` runs commands in tasks.
+`resource_calls`. ELB and `sts` speak the `query_protocol`. `exec_sessions/` runs commands in tasks.
+`other_services` answers a call to any other of AWS's services.
 """

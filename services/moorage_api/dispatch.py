@@ -1,6 +1,6 @@
 """Authenticates a request, and calls the function for its operation.
 
-ELB's requests are forms, and get XML. Those of the other APIs are in AWS's JSON 1.1 protocol.
+ELB's and STS's requests are forms, and get XML. The others are in AWS's JSON 1.1 protocol.
 """
 
 import logging
@@ -21,6 +21,7 @@ from moorage_api import (
     rights,
     secret_apis,
     shapes,
+    sts,
 )
 from moorage_api.backend import Backend
 from moorage_api.caller import CALLER, Caller
@@ -30,6 +31,7 @@ from moorage_api.errors import ApiError, invalid
 from moorage_api.exec_sessions import operations as exec_operations
 from moorage_api.long_requests import deadline
 from moorage_api.operations import (
+    capacity_providers,
     clusters,
     instances,
     run_task,
@@ -41,8 +43,10 @@ from moorage_api.operations import (
     task_protection,
     tasks,
 )
-from moorage_api.signature import read_signature, verify
+from moorage_api.other_services import refuse_other_services
+from moorage_api.signature import read_signature, signed_service, verify
 from moorage_core.ecs import Json
+from moorage_core.ecs.request_rules import check_request
 from moorage_core.errors import Invalid, Unavailable
 from moorage_core.model.request_record import Channel
 from moorage_core.spec.decoding import MAX_EVENT_BYTES, check_plain, decode_event
@@ -53,10 +57,10 @@ log = logging.getLogger(__name__)
 
 TARGET = "AmazonEC2ContainerServiceV20141113."
 MAX_BODY_BYTES = 4 * MAX_EVENT_BYTES
-FORM = "application/x-www-form-urlencoded"
 
 _MODULES = (
     clusters,
+    capacity_providers,
     task_definitions,
     services,
     service_deployments,
@@ -88,13 +92,16 @@ class Dispatcher:
         self._operations = operations()
 
     def application(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[explain_unstripped_path])
+        middlewares = refuse_other_services, explain_unstripped_path
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=middlewares)
         app.router.add_post("/", self._serve)
         return app
 
     async def _serve(self, request: web.Request) -> web.Response:
         request_id, status = str(uuid.uuid4()), 200
-        is_form = "X-Amz-Target" not in request.headers and request.content_type == FORM
+        is_form = (
+            "X-Amz-Target" not in request.headers and request.content_type == query_protocol.FORM
+        )
         try:
             body = await self._answer_in_time(request, request_id, is_form)
         except Exception as error:
@@ -131,9 +138,13 @@ class Dispatcher:
             raise ApiError("SerializationException", "The body could not be read") from None
 
     async def _answer_form(self, request: web.Request, request_id: str) -> bytes:
+        if signed_service(request.headers.get("Authorization", "")) == sts.SERVICE:
+            return await self._answer_sts(request, request_id)
         key, body = await self._authenticate(request, elb.SIGNING_NAME)
         form = query_protocol.read_form(body)
-        form.pop("Version", None)
+        if form.pop("Version", None) == elb.CLASSIC_VERSION:
+            message = "Classic load balancers are not supported by Moorage. It has part of elbv2"
+            raise ApiError("InvalidAction", message)
         name, model = str(form.pop("Action", "")), shapes.model(elb.API.service)
 
         async def answer() -> Json:
@@ -143,6 +154,17 @@ class Dispatcher:
 
         reply = await oversee(self._backend, Call(key, elb.API.service, name, form), answer)
         return query_protocol.write_reply(model.operation_model(name), reply, request_id)
+
+    async def _answer_sts(self, request: web.Request, request_id: str) -> bytes:
+        key, body = await self._authenticate(request, sts.SERVICE)
+        name = str(query_protocol.read_form(body).get("Action", ""))
+
+        async def answer() -> Json:
+            return sts.answer(key, name)
+
+        reply = await oversee(self._backend, Call(key, sts.SERVICE, name, {}), answer)
+        operation = shapes.model(sts.SERVICE).operation_model(name)
+        return query_protocol.write_reply(operation, reply, request_id)
 
     async def _answer_cloud_map(self, request: web.Request, name: str) -> Json:
         key, body = await self._authenticate(request, cloud_map.API.service)
@@ -180,6 +202,8 @@ class Dispatcher:
             raise _unsupported(name)
         rights.check(key, "ecs", name)
         stated = shapes.read_request(name, _read_body(body))
+        if name != "RegisterTaskDefinition":  # It is yet to be checked against its shape.
+            check_request(name, stated)
         reply = await self._operations[name](self._backend.acting_as(key), stated)
         return shapes.write_reply(name, reply)
 

@@ -9,6 +9,7 @@ from moorage_api.errors import ApiError
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid
 
+FORM = "application/x-www-form-urlencoded"
 MAX_FIELDS = 5000
 MAX_DEPTH = 16
 

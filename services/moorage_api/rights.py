@@ -34,6 +34,11 @@ _ECS = {
     "DeleteCluster": ADMINISTER,
     "DescribeClusters": READ,
     "ListClusters": READ,
+    "CreateCapacityProvider": ADMINISTER,
+    "UpdateCapacityProvider": ADMINISTER,
+    "DeleteCapacityProvider": ADMINISTER,
+    "PutClusterCapacityProviders": ADMINISTER,
+    "DescribeCapacityProviders": READ,
     "DescribeContainerInstances": READ,
     "ListContainerInstances": READ,
     "UpdateContainerInstancesState": ADMINISTER,
@@ -231,6 +236,7 @@ _DASHBOARD = {
 
 RULES: dict[str, dict[str, Right]] = {
     "ecs": _ECS,
+    "sts": {"GetCallerIdentity": READ},
     "ssm": _SSM,
     "secretsmanager": _SECRETS_MANAGER,
     "elbv2": _ELB,

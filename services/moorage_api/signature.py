@@ -22,6 +22,7 @@ _AUTHORIZATION = re.compile(
     r"aws4_request, *SignedHeaders=([a-z0-9;-]+), *Signature=([0-9a-f]{64})",
     re.ASCII,
 )
+_SCOPE = re.compile(r"Credential=[^/]*/[0-9]{8}/[\w-]*/([\w-]{1,64})/aws4_request", re.ASCII)
 _MUST_BE_SIGNED = {"host", "x-amz-date"}
 
 
@@ -35,6 +36,11 @@ class Signed:
     timestamp: str
     signature: str
     headers: list[tuple[str, str]]
+
+
+def signed_service(authorization: str) -> str:
+    """The service that the header's credential is scoped to. Empty if it has none."""
+    return scope[1] if (scope := _SCOPE.search(authorization)) else ""
 
 
 def read_signature(headers: Iterable[tuple[str, str]], now: float, expected: str = "ecs") -> Signed:

@@ -105,7 +105,7 @@ async def test_public_task_definitions_come_back_whole_and_reserve_what_ecs_woul
         assert " ".join(held) == row["also_holds"].replace("dyn/tcp", "")
 
 
-async def test_terraforms_calls_create_update_and_destroy(plane, ecs):
+async def test_a_cluster_and_its_service_are_created_updated_and_deleted(plane, ecs):
     settings = [{"name": "containerInsights", "value": "enabled"}]
     created = await ecs.create_cluster(clusterName="prod", tags=tags(team="shop"))
     where = {"cluster": (arn := created["cluster"]["clusterArn"])}
@@ -119,7 +119,7 @@ async def test_terraforms_calls_create_update_and_destroy(plane, ecs):
     )
     agent = await plane.join(cluster="prod", trunking=True)
 
-    extra = {"taskRoleArn": "arn:aws:iam::1:role/app", "requiresCompatibilities": ["FARGATE"]}
+    extra = {"taskRoleArn": "arn:aws:iam::1:role/app", "requiresCompatibilities": ["EC2"]}
     registered = await ecs.register(definition("web") | extra | {"tags": tags(team="shop")})
     web = {"taskDefinition": registered["taskDefinitionArn"]}
     read = await ecs.describe_task_definition(**web, include=["TAGS"])
@@ -131,7 +131,7 @@ async def test_terraforms_calls_create_update_and_destroy(plane, ecs):
     stated = web | {
         "serviceName": "web",
         "desiredCount": 2,
-        "launchType": "FARGATE",
+        "launchType": "EC2",
         "propagateTags": "SERVICE",
         "enableExecuteCommand": True,
         "healthCheckGracePeriodSeconds": 5,

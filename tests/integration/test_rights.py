@@ -21,6 +21,7 @@ from moorage_api import (
     rights,
     secret_apis,
     shapes,
+    sts,
 )
 from moorage_api.dashboard import actions, pages
 from moorage_cli.main import app
@@ -69,6 +70,7 @@ def served():
     return found | {
         "ecs": set(dispatch.operations()),
         "Moorage": set(extensions.OPERATIONS),
+        "sts": {sts.OPERATION},
         "stream": {"exec"},
         "dashboard": {"log-in", "log-out", "status", "actions", *pages.PAGES},
     }

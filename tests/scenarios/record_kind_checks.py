@@ -32,6 +32,7 @@ CONTENTS = {
     "target_groups": ({"port": 1}, {"attributes": {"a": "b"}}),
     "namespaces": ({"description": "one"}, {"has_dns": False}),
     "registries": ({"ttls": {"A": 1}}, {"failure_threshold": 1}),
+    "capacity_providers": ({"tags": {"a": "b"}}, {"auto_scaling_group": "[]"}),
     "route_statuses": ({"digest": "one"}, {"digest": "two"}),
     "volume_owners": ({"queue": "root.a"}, {"queue": "root.b"}),
     "unreachable_hosts": ({"since": 1}, {"since": 2}),

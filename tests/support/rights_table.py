@@ -143,6 +143,8 @@ READS = [
     ecs("DescribeTasks", ANY_KEY, {"tasks": ["$task", "$job"]}, shows="shop-web"),
     ecs("GetTaskProtection", ANY_KEY, PROTECTED, shows="protectionEnabled"),
     ecs("ListClusters", ANY_KEY, shows="default"),
+    ecs("DescribeCapacityProviders", ANY_KEY, shows="FARGATE_SPOT"),
+    Row("sts", "GetCallerIdentity", ANY_KEY, shows="000000000000"),
     ecs("DescribeClusters", ANY_KEY, shows='"activeServicesCount":2'),
     ecs("ListContainerInstances", ANY_KEY, {"filter": "task:group == service:shop-web"},
         shows="$instance"),
@@ -328,6 +330,14 @@ DELETES = [
 ADMINISTRATION = [
     ecs("CreateCluster", ADMINISTRATORS, {"clusterName": "spare"}),
     ecs("UpdateCluster", ADMINISTRATORS, {"cluster": "spare"}),
+    ecs("CreateCapacityProvider", ADMINISTRATORS, {"name": "hosts",
+        "autoScalingGroupProvider": {"autoScalingGroupArn": "group"}}),
+    ecs("UpdateCapacityProvider", ADMINISTRATORS, {"name": "hosts"}),
+    ecs("TagResource", ADMINISTRATORS, {"resourceArn": f"{ARN}:capacity-provider/hosts",
+        "tags": ECS_TAGS}),
+    ecs("DeleteCapacityProvider", ADMINISTRATORS, {"capacityProvider": "hosts"}),
+    ecs("PutClusterCapacityProviders", ADMINISTRATORS, {"cluster": "spare",
+        "capacityProviders": ["FARGATE"], "defaultCapacityProviderStrategy": []}),
     ecs("DeleteCluster", ADMINISTRATORS, {"cluster": "spare"}),
     *(row for arn in ("cluster/default", "container-instance/default/$instance") for row in (
         ecs("TagResource", ADMINISTRATORS, {"resourceArn": f"{ARN}:{arn}", "tags": ECS_TAGS}),

@@ -2,6 +2,7 @@
 
 - `arns`: ARNs, ids and timestamps.
 - `describe`: tasks, instances, services and queues, as the Describe operations return them.
+- `api_fields`: what only the API adds to those. `request_rules`: which requests ECS refuses.
 - `stages`: where a staged release stands, as DescribeServiceDeployments returns it.
 - `listings`, `summaries`: figures and short descriptions, for the commands and the dashboard.
 - `eventbridge`: the same shapes as events, for the public Kafka topics.

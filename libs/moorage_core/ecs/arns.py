@@ -19,6 +19,10 @@ def cluster_arn(cluster: str) -> str:
     return f"{_ARN}:cluster/{cluster}"
 
 
+def capacity_provider_arn(name: str) -> str:
+    return f"{_ARN}:capacity-provider/{name}"
+
+
 def task_arn(cluster: str, task: str) -> str:
     return f"{_ARN}:task/{cluster}/{task}"
 

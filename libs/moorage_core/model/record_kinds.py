@@ -17,6 +17,7 @@ from typing import Annotated, NamedTuple, TypeAlias, TypeVar, get_args, get_type
 
 import msgspec
 
+from moorage_core.model.capacity_provider import CapacityProvider
 from moorage_core.model.cloud_map import Namespace, Registry
 from moorage_core.model.group_version import GroupVersion
 from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
@@ -82,6 +83,7 @@ class Records(msgspec.Struct, frozen=True, kw_only=True):
     target_groups: Annotated[tuple[TargetGroup, ...], Table()] = ()
     namespaces: Annotated[tuple[Namespace, ...], Table()] = ()
     registries: Annotated[tuple[Registry, ...], Table()] = ()
+    capacity_providers: Annotated[tuple[CapacityProvider, ...], Table()] = ()
     route_statuses: Annotated[tuple[RouteStatus, ...], Table(observed=True)] = ()
     unreachable_hosts: Annotated[tuple[UnreachableHost, ...], Table(observed=True)] = ()
     volume_owners: Annotated[tuple[VolumeOwner, ...], Table(observed=True)] = ()

@@ -11,6 +11,8 @@ from moorage_api.elb import listeners, load_balancers, rules, tags, target_group
 from moorage_api.resource_calls import ResourceApi
 
 SIGNING_NAME = "elasticloadbalancing"
+CLASSIC_VERSION = "2012-06-01"
+"""That of the older API, `elb`, whose requests are signed under the same name."""
 
 API = ResourceApi(
     service="elbv2",

@@ -1,5 +1,7 @@
 """The operations on clusters."""
 
+from collections.abc import Collection
+
 from moorage_api.arns import missing, name_in
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, client_error, invalid
@@ -11,6 +13,9 @@ from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.lifecycle import RUNNING
 from moorage_core.model.service import ServiceState
 from moorage_core.spec.fields import NAME_PATTERN, not_acted_on
+
+_ON_REQUEST = {"TAGS": "tags", "SETTINGS": "settings", "CONFIGURATIONS": "configuration"}
+"""By the value of `include` that asks for it: a field that DescribeClusters otherwise omits."""
 
 
 async def create_cluster(backend: Backend, request: Json) -> Json:
@@ -61,7 +66,8 @@ async def describe_clusters(backend: Backend, request: Json) -> Json:
     names = request.get("clusters") or [DEFAULT_CLUSTER]
     if len(names) > 100:
         raise invalid("clusters: must have at most 100 items")
-    found = {name: await _describe(backend, name_in(name)) for name in names}
+    include = request.get("include", ())
+    found = {name: await _describe(backend, name_in(name), include) for name in names}
     return {
         "clusters": [each for each in found.values() if each],
         "failures": [missing(ecs.cluster_arn(name_in(n))) for n, each in found.items() if not each],
@@ -74,14 +80,18 @@ async def list_clusters(backend: Backend, request: Json) -> Json:
     return {"clusterArns": list(map(ecs.cluster_arn, names)), **page.more}
 
 
-async def _describe(backend: Backend, name: str) -> Json | None:
+async def _describe(
+    backend: Backend, name: str, include: Collection[str] = tuple(_ON_REQUEST)
+) -> Json | None:
     account, arn = backend.ledger.account, ecs.cluster_arn(name)
     settings, active = await account.settings_of(name), await backend.ledger.has_cluster(name)
     if settings is None and not active:
         return None
     unused = [name for name, value in (settings or {}).items() if value]
-    return {
-        "statistics": ecs.as_attributes(not_acted_on(unused)),
+    cluster = (await backend.view({"cluster": name})).cluster if active else None
+    statistics = _statistics(cluster) if "STATISTICS" in include else []
+    shape = {
+        "statistics": statistics + ecs.as_attributes(not_acted_on(unused)),
         "settings": [{"name": "containerInsights", "value": "disabled"}],
         "capacityProviders": [],
         "defaultCapacityProviderStrategy": [],
@@ -90,8 +100,28 @@ async def _describe(backend: Backend, name: str) -> Json | None:
         "clusterName": name,
         "status": "ACTIVE" if active else "INACTIVE",
         "tags": as_tag_list((await account.tags([arn]))[0]),
-        **_counts((await backend.view({"cluster": name})).cluster if active else None),
+        **_counts(cluster),
     }
+    if "ATTACHMENTS" in include:
+        shape["attachments"] = []
+    omitted = {field for value, field in _ON_REQUEST.items() if value not in include}
+    return {"tags": [], "settings": []} | {k: v for k, v in shape.items() if k not in omitted}
+
+
+def _statistics(cluster: Cluster | None) -> list[Json]:
+    """Everything runs on instances, so it all counts as EC2."""
+    counts, services = _counts(cluster), cluster.services.values() if cluster else ()
+    on_instances = {
+        "running{}TasksCount": counts["runningTasksCount"],
+        "pending{}TasksCount": counts["pendingTasksCount"],
+        "active{}ServiceCount": counts["activeServicesCount"],
+        "draining{}ServiceCount": sum(each.state is ServiceState.DRAINING for each in services),
+    }
+    return [
+        {"name": name.format(launch_type), "value": str(value)}
+        for name, count in on_instances.items()
+        for launch_type, value in (("EC2", count), ("Fargate", 0))
+    ]
 
 
 def _counts(cluster: Cluster | None) -> Json:

@@ -20,6 +20,7 @@ from moorage_core.admission import gangs, queue_rules
 from moorage_core.admission.ownership import out_of_reach
 from moorage_core.admission.volume_owners import Volumes
 from moorage_core.ecs import Json
+from moorage_core.ecs.request_rules import check_network_mode
 from moorage_core.errors import Unavailable
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
@@ -148,6 +149,7 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
     warnings = _check_fields(request, revision.text)
     check_overrides(review(revision.text).usable, request.get("overrides", {}))
     definition = parse_definition(text := overridden(revision.text, overrides))
+    check_network_mode(request, definition.network_mode)
     tags = read_tags(request.get("tags", []))
     group = request.get("group") or f"family:{revision.family}"
     if group.startswith("service:") or len(group) > 255 + len("family:"):

@@ -7,17 +7,12 @@ from moorage_api.backend import Backend
 from moorage_api.paging import at_most
 from moorage_core import ecs
 from moorage_core.ecs import Json
+from moorage_core.ecs.api_fields import deployment_fields
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.service import Service, ServiceSpec, Target
 from moorage_core.spec.task_definition import parse_definition
 
-_STATED_FIELDS = (
-    "capacityProviderStrategy",
-    "loadBalancers",
-    "networkConfiguration",
-    "serviceConnectConfiguration",
-    "serviceRegistries",
-)
+_STATED_FIELDS = "loadBalancers", "monitoring", "serviceRegistries"
 
 
 async def describe_service_revisions(backend: Backend, request: Json) -> Json:
@@ -73,6 +68,6 @@ def _shape(cluster: str, name: str, deployment: str, spec: ServiceSpec, at: Inst
         "serviceArn": ecs.service_arn(cluster, name),
         "clusterArn": ecs.cluster_arn(cluster),
         "taskDefinition": ecs.definition_arn(spec.target.definition),
-        "launchType": "EC2",
+        **deployment_fields(spec.extra_fields),
         "createdAt": ecs.timestamp(at),
     }

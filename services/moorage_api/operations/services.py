@@ -7,7 +7,7 @@ from collections.abc import Callable
 from moorage_api.arns import missing, name_in
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, invalid
-from moorage_api.operations import service_history
+from moorage_api.operations import service_history, task_definitions
 from moorage_api.paging import Page, at_most
 from moorage_api.tag_lists import read_tags
 from moorage_api.view import View
@@ -17,6 +17,8 @@ from moorage_core.admission.memberships import membership_warnings
 from moorage_core.admission.request import direct_request
 from moorage_core.admission.routing import routing_warnings
 from moorage_core.ecs import Json
+from moorage_core.ecs.api_fields import whole_service
+from moorage_core.ecs.request_rules import check_network_mode
 from moorage_core.errors import Unavailable
 from moorage_core.model.commit import Verdict
 from moorage_core.model.deployment import DeploymentState
@@ -24,6 +26,7 @@ from moorage_core.model.service import Service, ServiceSpec, ServiceState
 from moorage_core.model.team_records import owns_service
 from moorage_core.spec.deployment_event import parse_event
 from moorage_core.spec.strategy import strategy_warnings
+from moorage_core.spec.task_definition import parse_definition
 from moorage_ledger import queries
 from moorage_ledger.lookup import load_admission, load_aws_resources
 
@@ -99,6 +102,7 @@ def require_active(service: Service | None) -> Service:
 
 async def create_service(backend: Backend, request: Json) -> Json:
     read_tags(request.get("tags", []))
+    await _check_network_mode(backend, request, request.get("taskDefinition", ""))
 
     def event_for(service: Service | None) -> Json | None:
         if service is None or service.state is ServiceState.INACTIVE:
@@ -110,6 +114,16 @@ async def create_service(backend: Backend, request: Json) -> Json:
         raise invalid("Creation of service was not idempotent.")
 
     return await change_service(backend, request, request["serviceName"], event_for)
+
+
+async def _check_network_mode(backend: Backend, request: Json, definition: str) -> None:
+    """Admission says what is wrong with a definition that cannot be found."""
+    if request.keys() & {"networkConfiguration", "launchType", "capacityProviderStrategy"}:
+        try:
+            revision, _ = await task_definitions.find(backend, definition)
+        except ApiError:
+            return
+        check_network_mode(request, parse_definition(revision.text).network_mode)
 
 
 def _is_retry(request: Json, spec: ServiceSpec) -> bool:
@@ -129,6 +143,9 @@ def _is_retry(request: Json, spec: ServiceSpec) -> bool:
 
 async def update_service(backend: Backend, request: Json) -> Json:
     named = {key: value for key, value in request.items() if key != "service"}
+    if current := (await backend.view(request)).cluster.services.get(name_in(request["service"])):
+        definition = request.get("taskDefinition") or current.spec.target.definition
+        await _check_network_mode(backend, request, definition)
 
     def event_for(service: Service | None) -> Json:
         require_active(service)
@@ -191,8 +208,7 @@ async def _describe(
         shape["currentServiceDeployment"] = ecs.deployment_arn(
             "service-deployment", cluster.name, service.name, service.deployment.id
         )
-    if "capacityProviderStrategy" not in shape:
-        shape.setdefault("launchType", "EC2")
+    shape = whole_service(shape, service)
     history = view.ledger.history
     events = service_history.events(
         await history.read(service, "events"), await history.adjustments(service)

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from moorage_api import rights
 from moorage_api.backend import Backend
 from moorage_api.errors import ApiError, invalid
-from moorage_api.operations import services, task_definitions
+from moorage_api.operations import capacity_providers, services, task_definitions
 from moorage_api.operations.tasks import change_task
 from moorage_api.tag_lists import as_tag_list, read_tags
 from moorage_core import ecs
@@ -17,7 +19,10 @@ from moorage_core.model.cluster import Cluster
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
 
-_ARN = re.compile(r"arn:[^/]*:(cluster|task-definition|service|task|container-instance)/(.+)")
+_ARN = re.compile(
+    r"arn:[^/]*:(cluster|task-definition|service|task|container-instance|capacity-provider)/(.+)"
+)
+_SHARED_BY_TEAMS = "cluster", "container-instance", "capacity-provider"
 
 Tags = dict[str, str]
 
@@ -30,13 +35,19 @@ async def _retag(backend: Backend, arn: str, edit: Callable[[Tags], Tags]) -> Ta
 
     if not (match := _ARN.fullmatch(arn)):
         raise invalid(
-            "resourceArn: must be that of a cluster, definition, service, task or instance"
+            "resourceArn: must be that of a cluster, capacity provider, definition, service, task "
+            "or instance"
         )
     kind, (cluster, _, name) = match[1], match[2].partition("/")
     if kind == "service":
         return await _retag_service(backend, cluster, name, checked)
     if kind == "task":
         return await _retag_task(backend, cluster, name, checked)
+    if kind == "capacity-provider":
+        provider = await capacity_providers.change_provider(
+            backend, arn, lambda stored: replace(stored, tags=checked(stored.tags))
+        )
+        return provider.tags
     if kind == "task-definition":
         revision, _ = await task_definitions.find(backend, arn)
         [before] = await backend.ledger.account.tags([ecs.definition_arn(revision.name)])
@@ -88,7 +99,7 @@ async def _retag_task(
 
 
 def _check_right(backend: Backend, arn: str) -> None:
-    if (match := _ARN.fullmatch(arn)) and match[1] in ("cluster", "container-instance"):
+    if (match := _ARN.fullmatch(arn)) and match[1] in _SHARED_BY_TEAMS:
         rights.refuse_if_bound(backend.caller, f"Changing the tags of a {match[1]}")
 
 

@@ -13,6 +13,7 @@ from moorage_api.tag_lists import as_tag_list, read_tags
 from moorage_core import ecs
 from moorage_core.admission.revisions import next_revision
 from moorage_core.ecs import Json
+from moorage_core.ecs.request_rules import check_compatibilities, check_tags
 from moorage_core.errors import Invalid
 from moorage_core.model.ownership import QUEUE_TAG, NameTaken, SecretScope, first_queue, queue_after
 from moorage_core.model.service import Revision
@@ -42,8 +43,10 @@ async def register_task_definition(backend: Backend, request: Json) -> Json:
     """Unlike an event, it always makes a new revision, as on ECS."""
     check_field_names(request.get("tags"), fields_of("Tag"), "tags")
     tags, registry = read_tags(request.pop("tags", None) or []), backend.ledger.task_definitions
+    check_tags([{"key": key} for key in tags])
     try:
         definition = read_definition(request)
+        check_compatibilities(definition.model_dump(mode="json", exclude_unset=True))
         validate(DeploymentEvent, {"serviceName": definition.family}).rules(definition)
     except Invalid as error:
         raise client_error(str(error)) from None

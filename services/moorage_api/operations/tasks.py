@@ -11,6 +11,7 @@ from moorage_api.tag_lists import as_tag_list
 from moorage_api.view import Filter, View, filters_of
 from moorage_core import ecs
 from moorage_core.ecs import Json
+from moorage_core.ecs.api_fields import whole_task
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.lifecycle import STOPPED, StopCode
@@ -35,6 +36,7 @@ async def describe_by_id(view: View, ids: Sequence[str]) -> dict[str, Json]:
     for each in found:
         task, definition = each.record, parse_definition(revisions[each.record.definition].text)
         shape = ecs.describe_task_now(view.cluster.name, task, definition, each.updated_at, hosts)
+        shape = whole_task(shape, task, definition)
         shapes[task.id] = shape | {"tags": as_tag_list(json.loads(task.tags or "{}"))}
     return {task_id: shapes[task_id] for task_id in ids if task_id in shapes}
 
@@ -43,7 +45,8 @@ async def describe_tasks(backend: Backend, request: Json) -> Json:
     ids = list(map(name_in, at_most(request, "tasks", 100)))
     found = await describe_by_id(view := await backend.view(request), ids)
     failures = [missing(ecs.task_arn(view.cluster.name, each)) for each in ids if each not in found]
-    return {"tasks": list(found.values()), "failures": failures}
+    hidden: Json = {} if "TAGS" in request.get("include", ()) else {"tags": []}
+    return {"tasks": [each | hidden for each in found.values()], "failures": failures}
 
 
 async def list_tasks(backend: Backend, request: Json) -> Json:
