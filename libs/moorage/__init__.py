@@ -9,6 +9,7 @@ Start at `_client`. Its methods lead to:
   `_task_filter`, `_snapshot` and `_versions`, and `_events` parses what they read.
 - `_plan` and `_quota`: plans and queues.
 - `_history`: what has changed in a service.
+- `_stats`: what a service uses.
 - `_logs` and `_log_lines`: tasks' output.
 - `_api`: calls to the API, and standalone tasks.
 """
@@ -23,6 +24,7 @@ from moorage._instance_changes import InstanceChange, InstanceChanges
 from moorage._log_lines import LogLine
 from moorage._plan import FieldChange, Move, Plan, PlannedTask
 from moorage._quota import Deadline, Queue, QuotaReport, Victim
+from moorage._stats import ServiceStats, Utilization
 from moorage._task_changes import TaskChanges
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.explanation import Explanation
@@ -50,9 +52,11 @@ __all__ = [
     "Queue",
     "QuotaReport",
     "ServiceAction",
+    "ServiceStats",
     "TaskChange",
     "TaskChanges",
     "Unavailable",
+    "Utilization",
     "Victim",
 ]
 

@@ -18,6 +18,7 @@ from moorage._log_lines import LogLine
 from moorage._plan import Plan, plan_deployment
 from moorage._publisher import Publisher, encode
 from moorage._quota import Queue, QuotaReport, apply_tree, read_queues
+from moorage._stats import ServiceStats, read_stats
 from moorage._task_changes import TaskChanges
 from moorage._task_filter import TaskFilter
 from moorage_controller.settings import Endpoints, Mechanism, WithOwnKey
@@ -233,6 +234,13 @@ class Client:
         Raises `Invalid` if the cluster has had no such service in the last 90 days.
         """
         return await read_history(self._find_api(), service, cluster, limit)
+
+    async def stats(self, service: str, *, cluster: str = "default") -> ServiceStats:
+        """What a service's running tasks use now, and its requests a second. It uses the API.
+
+        Raises `Invalid` if there is no such service.
+        """
+        return await read_stats(self._find_api(), service, cluster)
 
     async def explain(self, name: str, *, cluster: str | None = None) -> Explanation:
         """Explains the state of a task or a service. Of the services, only the API need be up.

@@ -19,6 +19,7 @@ from moorage_agent.hooks.network import NetworkHook
 from moorage_agent.host import Host
 from moorage_agent.inventory import AttemptInventory
 from moorage_agent.journal import Entry, Journal
+from moorage_agent.load_reporter import LoadReporter
 from moorage_agent.metadata.protection import ProtectionRequests
 from moorage_agent.names.task_names import TaskNames
 from moorage_agent.network.interface import Network
@@ -98,6 +99,7 @@ class Agent:
         self._names = names
         self._connection = Connection(gateway, self._hello, self._handle)
         self._early_pulls = EarlyPulls(images, self._connection.send) if images else None
+        self._loads = LoadReporter(runtime, self._connection, self._spawn)
         self._protection = protection
         if protection:
             protection.send = self._ask_for_protection
@@ -184,6 +186,7 @@ class Agent:
             runner = self._new_runner(entry.assignment, definition, entry.gpu_ids)
             await runner.restore(entry)
             self._inventory.add(runner.report, definition.demand)
+            self._loads.on_report(runner.report)
             log.info("Adopted task %s", entry.report.task)
         for runner in self._runners.values():
             self._spawn(runner.run())
@@ -355,6 +358,7 @@ class Agent:
             del self._runners[report.attempt_id]
             self._changed.set()
         self._inventory.update(report)
+        self._loads.on_report(report)
         self._connection.send(report)
         self._log(report)
 

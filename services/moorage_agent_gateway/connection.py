@@ -18,6 +18,7 @@ from moorage_core.model.agent_protocol import (
     FromAgent,
     Hello,
     Inventory,
+    Loads,
     PullReport,
     Reports,
     TurnedAway,
@@ -62,6 +63,8 @@ async def serve_agent(
             if isinstance(message, Inventory | Reports):
                 session.inbox.append(message)
                 gateway.on_activity(session)
+            elif isinstance(message, Loads):
+                gateway.usage.on_loads(session, message)
             elif isinstance(message, AskProtection):
                 gateway.task_protection.on_request(session, message)
             elif isinstance(message, PullReport):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
+from prometheus_client import Metric
 
 from moorage_agent_gateway.commit_parts import in_parts
 from moorage_agent_gateway.deactivations import Deactivations
@@ -16,6 +17,7 @@ from moorage_agent_gateway.reports import FailedStart, Policy
 from moorage_agent_gateway.session import Session
 from moorage_agent_gateway.task_protection import TaskProtection
 from moorage_agent_gateway.task_secrets import Need, needs_secrets, secrets_for
+from moorage_agent_gateway.usage import UsageSums
 from moorage_controller.controller import TICK_SECONDS, Controller
 from moorage_controller.replica import Replica
 from moorage_core.admission.volume_owners import team_volumes
@@ -72,6 +74,7 @@ class Gateway(Controller):
         """Those of registered agents, by instance."""
         self.early_pulls = EarlyPulls(self, self.sessions)
         self.task_protection = TaskProtection(self)
+        self.usage = UsageSums(self, self.sessions)
         self._deactivations = Deactivations(self, self.sessions)
         self._to_read: dict[Session, None] = {}
         """An ordered set of the sessions with something to record."""
@@ -89,6 +92,9 @@ class Gateway(Controller):
     @property
     def in_use(self) -> bool:
         return super().in_use or bool(self.sessions or self._to_read)
+
+    async def gauges(self) -> list[Metric]:
+        return self.usage.gauges()
 
     def resync(self) -> None:
         self._track(self.cluster.tasks.values())
@@ -145,7 +151,8 @@ class Gateway(Controller):
                 self.wake_at(after(now, TICK_SECONDS))
         else:
             self.wake_at(self._next_tick)
-        for due_at in (self._deactivations.due_at, self._names.due_at):
+        await self.usage.work()
+        for due_at in (self._deactivations.due_at, self._names.due_at, self.usage.due_at):
             if due_at is not None:
                 self.wake_at(due_at)
         if self._to_read or self._to_send:
@@ -367,13 +374,14 @@ class Gateway(Controller):
             session.hello, session.epoch = None, host.instance.epoch
             now = self.replica.ledger.now()
             session.assigned = {each.report.attempt_id: now for each in hello.inventory.holdings}
+            session.rejoined_at = now if session.assigned else 0
             if replaced := self.sessions.get(session.instance):
                 self._names.remove(replaced)
             self.sessions[session.instance] = session
             if SERVICE_NAMES in hello.capabilities and not hello.simulated:
                 self._names.add(session)
             self._subnets.inform(self.cluster, session)
-            session.send(Welcome(session.instance, protects_tasks=True))
+            session.send(Welcome(session.instance, protects_tasks=True, takes_loads=True))
             self._track(self.cluster.tasks_on(session.instance))
             self._drop_replaced([session.instance])
             log.info("%s joined %s as %s", hello.hostname, self.cluster.name, session.instance)

@@ -29,6 +29,8 @@ class Session:
         self.hello: Hello | None = hello
         """None once the instance is registered, and the agent has been sent `Welcome`."""
         self.epoch = 0
+        self.rejoined_at: Instant = 0
+        """When it was registered, if its agent had tasks already."""
         self.closed = False
         self.inbox: list[Inventory | Reports | FailedStart] = []
         """A message stays here until the ledger has recorded it."""

@@ -185,6 +185,7 @@ _MOORAGE = {
     "ListLogSources": READ,
     "GetLogs": READ,
     "GetTaskStats": READ,
+    "GetServiceStats": READ,
     "GetTaskList": READ,
     "GetTaskSnapshot": READ,
     "FindTasks": READ,

@@ -21,6 +21,7 @@ COSTS = {
     "Moorage:PlanDeployments": 40,
     "Moorage:Explain": 20,
     "stream:exec": 20,
+    "Moorage:GetServiceStats": 4,
     **dict.fromkeys(("Moorage:GetLogs", "Moorage:ListLogSources", "Moorage:GetTaskStats"), 4),
     **dict.fromkeys(("Moorage:GetTaskList", "Moorage:GetTaskSnapshot", "Moorage:FindTasks"), 4),
     **dict.fromkeys(("Moorage:GetServiceList", "Moorage:GetQueues", "Moorage:GetProblems"), 4),

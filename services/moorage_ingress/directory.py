@@ -52,6 +52,14 @@ class RequestCount(msgspec.Struct, frozen=True, array_like=True):
     count: float
 
 
+class RequestTotal(msgspec.Struct, frozen=True, array_like=True):
+    """One item of the answer to `GET /totals`. A service that could not be counted has none."""
+
+    cluster: str
+    service: str
+    count: float
+
+
 class ReleaseCount(msgspec.Struct, frozen=True, array_like=True):
     """One item of the answer to `POST /releases`, which has what is new since the last."""
 

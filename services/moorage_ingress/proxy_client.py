@@ -9,6 +9,7 @@ from moorage_ingress.directory import (
     ProxyState,
     ReleaseCount,
     RequestCount,
+    RequestTotal,
 )
 
 ANSWER_SECONDS = 3
@@ -38,6 +39,10 @@ class ProxyClient:
     async def requests(self) -> list[RequestCount] | None:
         reply = await self._call("GET", "/requests")
         return msgspec.json.decode(reply, type=list[RequestCount]) if reply else None
+
+    async def totals(self) -> list[RequestTotal] | None:
+        reply = await self._call("GET", "/totals")
+        return msgspec.json.decode(reply, type=list[RequestTotal]) if reply else None
 
     async def releases(self) -> list[ReleaseCount] | None:
         reply = await self._call("POST", "/releases")

@@ -16,11 +16,13 @@ from moorage_controller.replica import RETRY_SECONDS, Replica
 from moorage_core.errors import Unavailable
 from moorage_core.model.ingress_status import Interval, Progress, ProxyNote
 from moorage_core.model.lifecycle import after
+from moorage_core.model.service_usage import USAGE_SECONDS
 from moorage_core.routing.error_rates import merged
 from moorage_ingress.certificates import CertificateReader
 from moorage_ingress.contents import Contents
 from moorage_ingress.directory import Directory, ProxyState
 from moorage_ingress.proxy_client import ProxyClient
+from moorage_ingress.request_rates import RequestRates
 from moorage_names.zone import Zone
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ class Publisher:
         self._certificates = CertificateReader(replica)
         self._certificates_due = 0.0
         self._counts_due = 0.0
+        self._rates, self._rates_due = RequestRates(), 0.0
         self._zone: Zone | None = None
         self._woken = asyncio.Event()
         self._note = ProxyNote(at=0, host=_advertised_host(replica))
@@ -82,6 +85,7 @@ class Publisher:
                 if self._directory.lock("ingress"):
                     await self._publish()
                     await self._count_releases()
+                    await self._store_rates()
                 await self._exchange_notes()
             except Unavailable:  # The replica reports that.
                 await asyncio.sleep(RETRY_SECONDS)
@@ -127,6 +131,16 @@ class Publisher:
                 added = Interval(now, **{"new" if each.is_new else "old": each.requests})
                 releases[each.release] = merged((*releases.get(each.release, ()), added), now)
         self._note = replace(self._note, releases=releases)
+
+    async def _store_rates(self) -> None:
+        """It asks the proxy only while there are routes."""
+        if time.monotonic() < self._rates_due:
+            return
+        totals = await self._proxy.totals() if self.contents.tables else None
+        self._rates_due = (now := time.monotonic()) + USAGE_SECONDS
+        for cluster, rates in self._rates.since_last(totals or (), now).items():
+            store = self._replica.ledger.cluster(cluster).service_usage
+            await store.write_rates(self._directory.proxy_id(), rates)
 
     def _write(self) -> bool:
         try:

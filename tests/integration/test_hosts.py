@@ -297,7 +297,8 @@ async def test_a_newer_connection_ends_the_older(plane):
         await newer.hello()
 
         await until(lambda: older.socket.closed)
-        await until(lambda: newer.heard == [Welcome(newer.instance_id, protects_tasks=True)])
+        welcome = Welcome(newer.instance_id, protects_tasks=True, takes_loads=True)
+        await until(lambda: newer.heard == [welcome])
         assert (await plane.instance(newer)).open
 
 

@@ -210,6 +210,7 @@ READS = [
     moorage("GetLogs", ANY_KEY, {"cluster": "default", "reads": [{"task": "$shell"}]},
             shows='"app":'),
     moorage("GetTaskStats", ANY_KEY, {"task": "$job"}, fails=True, shows="has stopped"),
+    moorage("GetServiceStats", ANY_KEY, WEB, shows="runningTasks"),
     moorage("GetTaskList", ANY_KEY, {"includeStopped": True}, shows="$task"),
     moorage("GetTaskSnapshot", ANY_KEY, {"states": ["RUNNING", "STOPPED"]}, shows="$task"),
     moorage("FindTasks", ANY_KEY, {"tasks": ["$job"]}),

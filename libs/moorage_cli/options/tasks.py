@@ -193,13 +193,13 @@ def logs(
 
 
 def stats(
-    task: Annotated[
-        str, typer.Argument(metavar="TASK", help="Its id, the start of its id, or its ARN.")
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A service, or a task's id or the start of it.")
     ],
     cluster: AnyCluster = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the CPU, throttling and memory of a task's containers."""
+    """Show the CPU and memory that a service or a task uses."""
     from moorage_cli.commands.stats import print_stats
 
-    run(print_stats(task, cluster, as_json))
+    run(print_stats(name, cluster, as_json))

@@ -180,6 +180,21 @@ class Stats(Message, frozen=True, kw_only=True):
     error: str = ""
 
 
+class TaskLoad(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    task: TaskId
+    attempt: int
+    cpu: Annotated[float, Meta(ge=0, le=2**31)]
+    """CPU units, on average since it was last measured."""
+    memory: Annotated[float, Meta(ge=0, le=2**31)]
+    """MiB."""
+
+
+class Loads(Message, frozen=True):
+    """What the running tasks use, every few seconds. One that could not be measured is left out."""
+
+    tasks: tuple[TaskLoad, ...]
+
+
 class Census(Message, frozen=True, kw_only=True):
     """Answers `TakeCensus` with the agent's own figures, which the audit compares to the ledger."""
 
@@ -225,6 +240,8 @@ class Welcome(Message, frozen=True):
     instance: str
     protects_tasks: bool = False
     """Whether the gateway knows `AskProtection`. An earlier one would disconnect its sender."""
+    takes_loads: bool = False
+    """The same, for `Loads`."""
 
 
 class Subnets(Message, frozen=True, kw_only=True):
@@ -347,7 +364,7 @@ class TakeCensus(Message, frozen=True):
 
 
 Answer = Logs | Stats | Census
-FromAgent = AskProtection | Hello | Inventory | Reports | PullReport | Answer
+FromAgent = AskProtection | Hello | Inventory | Reports | Loads | PullReport | Answer
 FromGateway = (
     Protection
     | Welcome

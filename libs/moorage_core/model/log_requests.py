@@ -88,3 +88,10 @@ class Outputs(_Reply, frozen=True):
 class GetTaskStats(_Request, frozen=True):
     task: Annotated[str, Meta(max_length=600)]
     cluster: Name | None = None
+
+
+class GetServiceStats(_Request, frozen=True):
+    service: Annotated[str, Meta(max_length=600)]
+    cluster: Name | None = None
+    missing_ok: bool = False
+    """If there is no such service, the reply is empty, and not an error."""

@@ -83,6 +83,11 @@ class TaskGroups:
         )
         self._idle = self._caps_changed = False
 
+    @property
+    def group(self) -> Cgroup:
+        """The whole task's."""
+        return self._group
+
     def close(self) -> None:
         for child in self._container_groups:
             child.unwatch_memory()
@@ -194,6 +199,10 @@ class Enforcer:
         if self._root:
             for name in self._root.children() - set(map(slug, keep)):
                 await asyncio.to_thread(self._root.child(name).remove)
+
+    def task_groups(self, attempt_ids: Collection[str]) -> dict[str, Cgroup]:
+        """Of those attempts that have one."""
+        return {name: self._tasks[name].group for name in attempt_ids if name in self._tasks}
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         if self._root is None:

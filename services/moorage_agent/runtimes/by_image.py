@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from moorage_agent.errors import HostFault
 from moorage_agent.runtimes.docker.runtime import DockerRuntime
 from moorage_agent.runtimes.interface import Launch, Runtime, Started
+from moorage_agent.runtimes.meters import Meter, Running
 from moorage_agent.runtimes.process.runtime import ProcessRuntime
 from moorage_core.model.agent_protocol import Excerpt, TaskUsage
 from moorage_core.model.runtimes import REQUIREMENTS, TaskRuntime
@@ -60,6 +61,18 @@ class RuntimeByImage:
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         return await self._chosen.get(attempt_id, self._processes).usage(attempt_id)
+
+    def has_meter(self, attempt_id: str) -> bool:
+        return True
+
+    async def read_meters(self, running: Running) -> dict[str, Meter]:
+        found: dict[str, Meter] = {}
+        for runtime in self._runtimes.values():
+            if own := {
+                name: running[name] for name in running if self._chosen.get(name) is runtime
+            }:
+                found |= await runtime.read_meters(own)
+        return found
 
     def _choose(self, launch: Launch) -> Runtime:
         needed = runtime_of(launch.definition)

@@ -10,6 +10,7 @@ from moorage_agent.listening import ListeningProbe
 from moorage_agent.names.resolver import Resolver
 from moorage_agent.network.interface import Attachment
 from moorage_agent.runtimes.execution import Execution
+from moorage_agent.runtimes.meters import Meter, Running
 from moorage_agent.target_checks import Probe, Target
 from moorage_core.model.agent_protocol import Assignment, Excerpt, TaskUsage
 from moorage_core.model.container_secrets import NO_SECRETS, ContainerSecrets
@@ -147,6 +148,12 @@ class Runtime(Protocol):
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         """Raises `NoStats`."""
+
+    def has_meter(self, attempt_id: str) -> bool:
+        """Whether `read_meters` may have anything to say of an attempt that is running."""
+
+    async def read_meters(self, running: Running) -> dict[str, Meter]:
+        """By attempt id. One that cannot be measured is left out."""
 
 
 def environment_of(

@@ -1,14 +1,16 @@
 """What the process and Docker runtimes share: reading a task's logs and its use of resources."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 from moorage_agent.cgroups.enforcer import Enforcer
 from moorage_agent.runtimes.logs import LogFiles
+from moorage_agent.runtimes.meters import Meter, Running, of_cgroups
 from moorage_core.model.agent_protocol import Excerpt, TaskUsage
 
 
-class RealRuntime:
+class RealRuntime(ABC):
     def __init__(self, logs: LogFiles, enforcer: Enforcer) -> None:
         self._logs = logs
         self._enforcer = enforcer
@@ -24,3 +26,15 @@ class RealRuntime:
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         return await self._enforcer.usage(attempt_id)
+
+    def has_meter(self, attempt_id: str) -> bool:
+        return True
+
+    async def read_meters(self, running: Running) -> dict[str, Meter]:
+        found = await asyncio.to_thread(of_cgroups, self._enforcer.task_groups(running))
+        if rest := {name: ids for name, ids in running.items() if ids and name not in found}:
+            found |= await self._read_meters_without_cgroups(rest)
+        return found
+
+    @abstractmethod
+    async def _read_meters_without_cgroups(self, running: Running) -> dict[str, Meter]: ...

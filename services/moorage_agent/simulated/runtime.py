@@ -13,6 +13,7 @@ from moorage_agent.health_check import HealthTracker, verdicts
 from moorage_agent.listening import ListeningProbe
 from moorage_agent.runtimes.execution import Execution
 from moorage_agent.runtimes.interface import Launch
+from moorage_agent.runtimes.meters import Meter, Running, together
 from moorage_agent.target_checks import Probe, Result, Target
 from moorage_core.model.agent_protocol import Excerpt, TaskUsage
 from moorage_core.model.exec_protocol import Start
@@ -22,6 +23,7 @@ from moorage_core.spec.task_definition import Container, HealthCheck
 STOPPED_TASKS_WITH_LOGS = 100
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=10**7)]
 
 
 class Script(msgspec.Struct, frozen=True, rename=lambda field: f"SIM_{field.upper()}"):
@@ -34,6 +36,13 @@ class Script(msgspec.Struct, frozen=True, rename=lambda field: f"SIM_{field.uppe
     unhealthy_after_seconds: Seconds | None = None
     listen_after_seconds: Seconds = 0
     listen_until_seconds: Seconds | None = None
+    cpu_units: Amount | None = None
+    cpu_until_seconds: Seconds | None = None
+    memory_mib: Amount | None = None
+
+    @property
+    def has_load(self) -> bool:
+        return self.cpu_units is not None or self.memory_mib is not None
 
 
 EXPECTED = {
@@ -46,6 +55,9 @@ EXPECTED = {
     "SIM_UNHEALTHY_AFTER_SECONDS": "a number of seconds",
     "SIM_LISTEN_AFTER_SECONDS": "a number of seconds",
     "SIM_LISTEN_UNTIL_SECONDS": "a number of seconds",
+    "SIM_CPU_UNITS": "a number from 0 to 10000000",
+    "SIM_CPU_UNTIL_SECONDS": "a number of seconds",
+    "SIM_MEMORY_MIB": "a number from 0 to 10000000",
 }
 
 
@@ -62,6 +74,7 @@ class SimulatedContainer:
     runtime_id = "simulated"
     out_of_memory = False
     lost_because: str | None = None
+    _exited_at = float("inf")
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -111,6 +124,14 @@ class SimulatedContainer:
 
         return probe if since else None
 
+    def meter(self) -> Meter:
+        script, now = self._script, asyncio.get_running_loop().time()
+        busy = min(now, self._exited_at) - self._started_at
+        if script.cpu_until_seconds is not None:
+            busy = min(busy, script.cpu_until_seconds)
+        mib = 0 if self._exit_code.done() else script.memory_mib or 0
+        return Meter(now, busy * (script.cpu_units or 0) / 1024, round(mib * 2**20))
+
     def passes_check(self, age: float) -> bool:
         """The result of one health check, `age` seconds after the container started."""
         script = self._script
@@ -136,6 +157,7 @@ class SimulatedContainer:
         while self._timers:
             self._timers.pop().cancel()
         if not self._exit_code.done():
+            self._exited_at = asyncio.get_running_loop().time()
             self._exit_code.set_result(code)
 
 
@@ -143,16 +165,24 @@ class SimulatedRuntime:
     def __init__(self) -> None:
         self._containers: dict[str, list[str]] = {}
         self._stopped: deque[str] = deque()
+        self._loaded: dict[str, dict[str, SimulatedContainer]] = {}
+        """By attempt id and name: the containers that have a load."""
 
     async def start(self, launch: Launch) -> SimulatedContainer:
         script = script_of(launch.container)
         if script.start_seconds:
             await asyncio.sleep(script.start_seconds)
         self._containers.setdefault(launch.task, []).append(launch.container.name)
-        return self.new_container(launch, script)
+        return self._started(launch, script)
 
     async def restart(self, launch: Launch) -> SimulatedContainer:
-        return self.new_container(launch, script_of(launch.container))
+        return self._started(launch, script_of(launch.container))
+
+    def _started(self, launch: Launch, script: Script) -> SimulatedContainer:
+        container = self.new_container(launch, script)
+        if script.has_load:
+            self._loaded.setdefault(launch.attempt_id, {})[launch.container.name] = container
+        return container
 
     def new_container(self, launch: Launch, script: Script) -> SimulatedContainer:
         return SimulatedContainer(script)
@@ -161,6 +191,7 @@ class SimulatedRuntime:
         """It has no engine to lose."""
 
     async def release(self, task: str, attempt_id: str) -> None:
+        self._loaded.pop(attempt_id, None)
         self._stopped.append(task)
         if len(self._stopped) > STOPPED_TASKS_WITH_LOGS:
             self._containers.pop(self._stopped.popleft(), None)
@@ -186,3 +217,13 @@ class SimulatedRuntime:
 
     async def usage(self, attempt_id: str) -> TaskUsage:
         raise NoStats("The task is simulated, so it uses nothing")
+
+    def has_meter(self, attempt_id: str) -> bool:
+        return attempt_id in self._loaded
+
+    async def read_meters(self, running: Running) -> dict[str, Meter]:
+        return {
+            name: together(each.meter() for each in self._loaded[name].values())
+            for name in running
+            if name in self._loaded
+        }

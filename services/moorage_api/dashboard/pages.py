@@ -14,6 +14,7 @@ from moorage_api.operations import service_history
 from moorage_api.view import View
 from moorage_core.ecs import Json
 from moorage_core.ecs.history import describe_history
+from moorage_core.ecs.service_stats import describe_stats
 from moorage_core.errors import MoorageError
 from moorage_core.explain import Situation, explain_service, of_drain
 from moorage_core.model import task_visibility
@@ -134,8 +135,10 @@ async def one_service(request: PageRequest) -> Json:
         await ledger.history.entries(service.name, HISTORY_SHOWN + 1, waiting=service.next_release)
     )
     deployments = await ledger.history.deployment_changes(service, DEPLOYMENTS_READ)
+    usage = await ledger.service_usage.read([service.name])
     return {
         "service": services.details(service, situation),
+        "usage": describe_stats(service, situation.cluster, usage.get(service.name)),
         "release": releases.under_way(situation.cluster.name, service),
         "history": {
             "entries": entries[:HISTORY_SHOWN],

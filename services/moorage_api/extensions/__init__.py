@@ -37,6 +37,7 @@ OPERATIONS: dict[str, Callable[[Backend, Json], Awaitable[Json]]] = {
     "ListLogSources": logs.list_log_sources,
     "GetLogs": logs.get_logs,
     "GetTaskStats": logs.get_task_stats,
+    "GetServiceStats": logs.get_service_stats,
     "GetTaskList": task_pages.get_task_list,
     "GetTaskSnapshot": task_pages.get_task_snapshot,
     "FindTasks": task_pages.find_tasks,

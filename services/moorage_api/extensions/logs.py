@@ -9,12 +9,14 @@ from moorage_api.backend import Backend
 from moorage_api.extensions.task_lookup import find_service, find_task
 from moorage_controller.gateway_client import GatewayClient
 from moorage_core.ecs import Json
+from moorage_core.ecs.service_stats import describe_stats
 from moorage_core.errors import Invalid, MoorageError, Unavailable
 from moorage_core.model.lifecycle import STOPPED, Instant, after
 from moorage_core.model.log_requests import (
     MAX_RUNNING,
     MAX_STOPPED,
     GetLogs,
+    GetServiceStats,
     GetTaskStats,
     ListLogSources,
     LogRead,
@@ -120,7 +122,7 @@ async def get_logs(backend: Backend, request: Json) -> Json:
 
 async def get_task_stats(backend: Backend, request: Json) -> Json:
     asked = _read(request, GetTaskStats)
-    cluster, task = await find_task(backend, asked.task, asked.cluster)
+    cluster, task = await find_task(backend, asked.task, asked.cluster, "task or service")
     if task.state is STOPPED:
         raise Invalid(f"Task {task.id[:8]} has stopped, so it uses nothing.")
     try:
@@ -129,6 +131,19 @@ async def get_task_stats(backend: Backend, request: Json) -> Json:
         raise
     except MoorageError as error:
         raise Invalid(str(error)) from None
+
+
+async def get_service_stats(backend: Backend, request: Json) -> Json:
+    asked = _read(request, GetServiceStats)
+    if found := await find_service(backend, asked.service, asked.cluster):
+        cluster, name = found
+        view = await backend.view({"cluster": cluster})
+        if service := view.cluster.services.get(name):
+            usage = await view.ledger.service_usage.read([name])
+            return describe_stats(service, view.cluster, usage.get(name))
+    if asked.missing_ok:
+        return {}
+    raise Invalid(f"There is no service {asked.service[:255]}.")
 
 
 def _read(request: Json, kind: type[T]) -> T:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -21,6 +22,7 @@ from moorage_ingress.directory import (
     ProxyState,
     ReleaseCount,
     RequestCount,
+    RequestTotal,
 )
 from moorage_ingress.proxy import configuration
 from moorage_ingress.proxy.private_files import PrivateFiles
@@ -173,6 +175,30 @@ class Ports:
 
     async def requests(self) -> list[RequestCount]:
         await self._count(self._traefiks.values())
+        return self._counted()
+
+    async def totals(self) -> list[RequestTotal]:
+        """Of each service with an HTTP route, unless a Traefik that serves it did not answer."""
+        asked = {
+            port: each
+            for port, each in self._traefiks.items()
+            if port in self._tables and self._tables[port].listener.protocol != "tcp"
+        }
+        answered = await self._count(asked.values())
+        counts: defaultdict[tuple[str, str], float] = defaultdict(float)
+        for count in self._counted():
+            counts[count.cluster, count.service] += count.count
+        routed: set[tuple[str, str]] = set()
+        unknown: set[tuple[str, str]] = set()
+        for port, table in self._tables.items():
+            if table.listener.protocol != "tcp":
+                traefik = self._traefiks.get(port)
+                is_known = traefik is None or traefik in answered or traefik.problem
+                services = ((each.cluster, each.service) for each in table.backends if each.service)
+                (routed if is_known else unknown).update(services)
+        return [RequestTotal(*each, counts[each]) for each in routed - unknown]
+
+    def _counted(self) -> list[RequestCount]:
         backends = (each for table in self._tables.values() for each in table.backends)
         return self._counts.of({(each.cluster, each.service) for each in backends})
 
@@ -180,10 +206,14 @@ class Ports:
         await self._count([each for each in self._traefiks.values() if each.wanted.revisions])
         return self._release_counts.take()
 
-    async def _count(self, traefiks: Iterable[Traefik]) -> None:
+    async def _count(self, traefiks: Iterable[Traefik]) -> list[Traefik]:
+        """Returns those that answered."""
+        answered = []
+
         async def count(traefik: Traefik) -> None:
             if not (exposition := await traefik.metrics()):
                 return
+            answered.append(traefik)
             for each in increases(exposition, traefik.samples):
                 self._counts.add(each, traefik.wanted)
                 if revision := traefik.wanted.revisions.get(each.name):
@@ -192,6 +222,7 @@ class Ports:
         async with self._counting:
             doubted = self.probes.doubted()
             await asyncio.gather(*map(count, traefiks))
+        return answered
 
     async def close(self) -> None:
         self._tables.clear()

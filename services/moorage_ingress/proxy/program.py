@@ -107,6 +107,9 @@ async def _answering(directory: Directory, ports: Ports) -> AsyncIterator[None]:
     async def requests(_: web.Request) -> web.Response:
         return web.Response(body=msgspec.json.encode(await ports.requests()))
 
+    async def totals(_: web.Request) -> web.Response:
+        return web.Response(body=msgspec.json.encode(await ports.totals()))
+
     async def releases(_: web.Request) -> web.Response:
         return web.Response(body=msgspec.json.encode(await ports.releases()))
 
@@ -114,6 +117,7 @@ async def _answering(directory: Directory, ports: Ports) -> AsyncIterator[None]:
     application.router.add_post("/sync", sync)
     application.router.add_put("/certificates", certificates)
     application.router.add_get("/requests", requests)
+    application.router.add_get("/totals", totals)
     application.router.add_post("/releases", releases)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
     await runner.setup()

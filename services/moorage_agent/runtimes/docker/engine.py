@@ -98,8 +98,11 @@ class Engine:
             return await self.call("GET", path)
         return None
 
-    async def stats(self, container: str) -> Any:
+    async def stats(self, container: str, *, at_once: bool = False) -> Any:
+        """Unless `at_once`, the engine takes a second, to give an earlier sample too."""
         path, query = f"/containers/{container}/stats", {"stream": "false"}
+        if at_once:
+            query["one-shot"] = "true"
         async with self._request("GET", path, None, query, CALL_TIMEOUT) as reply:
             return await reply.json(content_type=None)  # Podman calls it plain text.
 

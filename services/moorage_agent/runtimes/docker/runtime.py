@@ -28,9 +28,14 @@ from moorage_agent.runtimes.docker.surroundings import find_container, look_up
 from moorage_agent.runtimes.docker.volumes import create_volume
 from moorage_agent.runtimes.interface import Launch
 from moorage_agent.runtimes.logs import LogFiles
+from moorage_agent.runtimes.meters import Meter, Running, of_engine_stats, together
 from moorage_agent.runtimes.real import RealRuntime
 
 log = logging.getLogger(__name__)
+
+STATS_AT_ONCE = 8
+STATS_SECONDS = 4
+"""Tasks that the engine has not told of by then have no figures this time."""
 
 
 class DockerRuntime(RealRuntime):
@@ -136,6 +141,25 @@ class DockerRuntime(RealRuntime):
 
     async def _find(self, launch: Launch) -> Json | None:
         return await find_container(self._engine, self._instance, launch, launch.container.name)
+
+    async def _read_meters_without_cgroups(self, running: Running) -> dict[str, Meter]:
+        found: dict[str, Meter] = {}
+        turns = asyncio.Semaphore(STATS_AT_ONCE)
+
+        async def read(attempt_id: str) -> None:
+            with contextlib.suppress(*UNREACHABLE, Refused):
+                async with turns:
+                    meters = [
+                        of_engine_stats(await self._engine.stats(each, at_once=True) or {})
+                        for each in running[attempt_id]
+                    ]
+                if all(meters):
+                    found[attempt_id] = together(filter(None, meters))
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(STATS_SECONDS):
+                await asyncio.gather(*map(read, running))
+        return found
 
     async def _report_impairment(self) -> None:
         while True:

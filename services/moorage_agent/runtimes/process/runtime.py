@@ -1,5 +1,6 @@
 """Starts a container's command as a process, and runs its health checks beside it."""
 
+import asyncio
 import errno
 import os
 import resource
@@ -18,6 +19,7 @@ from moorage_agent.runtimes.container_log import ContainerLog
 from moorage_agent.runtimes.interface import Launch, environment_of
 from moorage_agent.runtimes.log_copier import RAW
 from moorage_agent.runtimes.logs import LogFiles
+from moorage_agent.runtimes.meters import Meter, Running, of_sessions
 from moorage_agent.runtimes.process.execution import RECORD_SUFFIX, ProcessExecution
 from moorage_agent.runtimes.process.group import (
     ProcessGroup,
@@ -164,6 +166,9 @@ class ProcessRuntime(RealRuntime):
     async def sweep(self, keep: Collection[str]) -> None:
         for name in {each.name for each in self._records.iterdir()} - set(map(slug, keep)):
             await self._remove_named(name)
+
+    async def _read_meters_without_cgroups(self, running: Running) -> dict[str, Meter]:
+        return await asyncio.to_thread(of_sessions, running)
 
     async def _remove_named(self, name: str) -> None:
         await _kill(list((self._records / name).glob("*")))

@@ -10,6 +10,7 @@ import { historyPanel, releasePanel, strategyName } from "./releases.js";
 import { advice, troubles } from "./stuck.js";
 import { taskList } from "./tasks.js";
 import { trafficPanel } from "./traffic.js";
+import { usagePanel } from "./usage.js";
 
 const TONES = {
   steady: "good",
@@ -183,6 +184,7 @@ export function servicePage(data) {
         events.length ? h("ol.events", { tabindex: 0 }, events.map(line)) : empty("No events yet"),
       ),
     ),
+    usagePanel(data.usage),
     trafficPanel(explanation.traffic),
     historyPanel(service, history),
     taskList(tasks),
