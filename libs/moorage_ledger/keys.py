@@ -31,7 +31,7 @@ PORT_CLAIMS = "moorage:port-claims"
 """By CLUSTER/TABLE/NAME: what that service or listener has of the proxies' ports."""
 CLAIMS_VERSION = "moorage:claims-version"
 REPLICAS = "moorage:replicas:"
-"""The prefix of each service's leases."""
+"""The prefix of each service's leases, and of other keys that only tell of the present."""
 SCRATCH_KEY = "moorage:trial"
 """It exists only inside a transaction that reads a backup."""
 

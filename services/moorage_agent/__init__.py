@@ -9,6 +9,7 @@ running tasks.
 `readiness` finds out whether a task can take traffic, with `target_checks` or `listening`.
 `host_address` is where others reach the host's ports, and `early_pulls` pulls images for a release.
 `exec_session` runs a command of `moorage exec`, on a connection of its own.
+`load_reporter` tells the gateway what the tasks use.
 
 `simulated` has a runtime and a network that run nothing. An attempt is one try at running a task:
 if an agent refuses the task, its next placement is a new attempt.

@@ -2,12 +2,13 @@
 
 `routes` accepts an agent's WebSocket once `authentication` allows it, and `heartbeat` drops one
 that goes silent. `connection` moves messages between that socket and the agent's `session`.
-`gateway` is the controller of one cluster, which reads the sessions and commits. It has four parts:
+`gateway` is the controller of one cluster, which reads the sessions and commits. Its parts are:
 
 - `deactivations` ends the wait of each task that is leaving the proxies and DNS.
 - `name_feed` tells agents where the services' tasks are.
 - `host_subnets` gives the hosts their subnets.
 - `early_pulls` has hosts pull a release's images before its old tasks stop.
+- `usage` adds up what the tasks use, by service.
 
 `exec_streams` connects each `moorage exec` to its agent, apart from all of that.
 

@@ -112,6 +112,14 @@ async def test_stats_and_a_followed_log_that_outlasts_a_restart_of_the_agent(pla
         ("(task)", "256"),
     ]
 
+    async def cpu_of_service():
+        name = plane.tasks("RUNNING")[0]["group"].removeprefix("service:")
+        return json.loads(await printed(plane, "stats", name, "--json"))["cpu"]
+
+    cpu = await until(cpu_of_service)
+    assert cpu["reserved"] == 256
+    assert 64 < cpu["used"] < 300
+
     follower = await command(plane, "logs", task, "--follow", "--container", "app")
     assert await follower.stdout.readline() == b"one\n"
     await host.end(signal.SIGKILL)

@@ -17,6 +17,7 @@ from moorage_cli.commands.tasks import list_tasks
 from moorage_controller.api_client import call, pages
 from moorage_controller.key_holder import KeyHolder
 from moorage_core.model.commit import Change
+from moorage_core.model.service_usage import ServiceUsage
 from moorage_core.plan.dry_run import DryRun
 from moorage_ledger.encryption import KeyFile
 from tests.support.api import api_client, api_without_kafka
@@ -225,3 +226,11 @@ async def test_a_client_says_what_it_lacks_and_signs_with_the_key_that_it_is_giv
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "MOOROTHER")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "other")
     assert await api_client(api).queues()
+
+
+async def test_a_bound_key_reads_no_other_teams_usage(world, shop):
+    sums = {"hush": ServiceUsage(at=world.ledger.now(), tasks=2, cpu_used=7)}
+    await world.cluster_ledger.service_usage.write_sums("gateway", sums)
+    assert (await Client().stats("hush", cluster=world.name)).cpu.used == 7
+    with pytest.raises(Invalid, match="There is no service hush"):
+        await api_client(shop).stats("hush", cluster=world.name)

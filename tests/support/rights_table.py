@@ -377,6 +377,7 @@ COMMANDS = [
     command("explain", ANY_KEY, "shop-web"),
     command("plan", ANY_KEY, "web.json", shows="2 to start"),
     command("logs", ANY_KEY, "shop-shell", shows="open for business"),
+    command("stats", ANY_KEY, "shop-web", shows="MEASURED"),
     command("stats", ANY_KEY, "$job", fails=True, shows="has stopped"),
     command("quota show", ANY_KEY, "", shows="shop"),
     command("volume list", ANY_KEY, ""),

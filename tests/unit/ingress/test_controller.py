@@ -30,7 +30,7 @@ from moorage_ingress.publisher import Publisher
 from moorage_names.zone import Zone
 from tests.support.clusters import service, task
 from tests.support.plane import until
-from tests.support.proxy import Proxy
+from tests.support.proxy import Proxy, fetch
 from tests.support.records import NOW, instance
 from tests.support.releases_under_way import revisions
 
@@ -192,3 +192,37 @@ async def test_names_stay_when_redis_loses_its_data(ingress):
 
     assert not controller.is_verified
     assert ingress.addresses() == ["127.0.0.2"]
+
+
+@pytest.mark.slow
+async def test_requests_a_second_are_stored_while_the_proxy_counts(ingress, tmp_path, monkeypatch):
+    monkeypatch.setattr(publisher_module, "USAGE_SECONDS", 0.2)
+    ingress.publisher._rates_due = 0
+    store = ingress.controller.ledger.service_usage
+
+    async def rate():
+        usage = (await store.read(["web"])).get("web")
+        return usage and usage.requests_per_second
+
+    async def is_zero():
+        return await rate() == 0
+
+    async with Proxy(tmp_path) as proxy:
+        port, target = proxy.port(), (await proxy.web_server("hello")).port
+        web, routing = service("web"), Routing(routes=(Route(port=port, container_port=target),))
+        web = web.with_spec(target=replace(web.spec.target, ports=(target,), routing=routing))
+        assert await rate() is None
+        await ingress.run(web, ("a", "127.0.0.1", target))
+        await until(is_zero)
+
+        async def is_counted():
+            return await fetch(port) == (200, "hello") and await rate()
+
+        assert await until(is_counted) > 0
+        await until(is_zero)
+        [traefik] = proxy.traefiks()
+        traefik.suspend()
+        try:
+            assert await proxy.client.totals() == []
+        finally:
+            traefik.resume()
