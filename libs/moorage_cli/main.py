@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from moorage_cli.options import schedules
 from moorage_cli.options import (
     agent,
     credentials,
@@ -51,6 +52,7 @@ for command in (
     history.changes,
 ):
     app.command()(command)
+app.command()(schedules.schedules)
 app.command("run")(tasks.run_task)
 for command in (tasks.stop, tasks.watch, tasks.tasks, tasks.explain, tasks.logs, tasks.stats):
     app.command()(command)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from moorage_core.model.schedule import Schedule
 from moorage_core.admission import earlier_revisions
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.request import AdmissionRequest
@@ -79,7 +80,16 @@ async def load_admission(
     if any(each.caller.is_bound for each in requests) and not only_scale:
         claims.queues = await ledger.queues_of([*claims.ports, *claims.aliases])
         names_resources |= any(map(service_connect.asks_for_aliases, connects))
+    # The cache may lag, so it can only rule out a schedule for an event that does not need one.
+    of_schedules = {
+        event.service_name
+        for event in events
+        if event.schedule
+        or event.service_name in cluster.records(Schedule)
+        or (event.action == "delete" and event.service_name not in services)
+    }
     return Admission(
+        schedules=await ledger.records(Schedule, of_schedules) if of_schedules else {},
         aws_resources=await load_aws_resources(ledger) if names_resources else AwsResources(),
         claims=claims,
         stored_secrets=stored_secrets,

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 from prometheus_client import Metric
 
+from moorage_agent_gateway.scheduled_tasks import UnpublishedPlacements
 from moorage_agent_gateway.commit_parts import in_parts
 from moorage_agent_gateway.deactivations import Deactivations
 from moorage_agent_gateway.early_pulls import EarlyPulls
@@ -70,6 +71,7 @@ class Gateway(Controller):
         self._url = url
         self._subnets = HostSubnets(replica.ledger, settings.task_pool)
         self._names = NameFeed()
+        self._unpublished = UnpublishedPlacements(self)
         self.sessions: dict[str, Session] = {}
         """Those of registered agents, by instance."""
         self.early_pulls = EarlyPulls(self, self.sessions)
@@ -187,8 +189,11 @@ class Gateway(Controller):
     async def _send_orders(self) -> None:
         self._send_names()
         ids, self._to_send = self._to_send, set()
+        ids.update(self._unpublished.task_ids)
         known = (self.cluster.tasks.get(task_id) for task_id in ids)
         tasks = [task for task in known if task and task.instance in self.sessions]
+        if held_back := await self._unpublished.hold_back(tasks):
+            tasks = [task for task in tasks if task.id not in held_back]
         revisions = await self.ledger.task_definitions.revisions(task.definition for task in tasks)
         now = self.replica.ledger.now()
         assignments: defaultdict[Session, list[Assignment]] = defaultdict(list)

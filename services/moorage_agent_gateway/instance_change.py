@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
+from msgspec.structs import replace
 from moorage_agent_gateway.blame import Blame, blame_for, with_failure
 from moorage_agent_gateway.reports import FailedStart, Policy, advance, has_ended
 from moorage_core.model.agent_protocol import (
@@ -142,7 +143,10 @@ class InstanceChange:
             if task.attempt_id in held:
                 continue
             # An earlier agent may have started a task without saying so. Most can be sent again.
-            if task.state is not ASSIGNED or (task.one_run and restarted):
+            if task.schedule and task.state is ASSIGNED and (restarted or task.may_have_run):
+                reason = f"the agent on {hello.hostname} came back without it, and it may have run"
+                self._write(replace(task.as_lost(self._now, reason), may_have_run=True))
+            elif task.state is not ASSIGNED or (task.one_run and restarted):
                 reason = f"the agent on {hello.hostname} came back without it"
                 self._write(task.as_lost(self._now, reason))
             elif missing := unmet(self.instance, task.capabilities):  # It was downgraded.

@@ -23,6 +23,8 @@ def candidates(request: web.Request) -> list[Address]:
     hosts = dict.fromkeys([request.headers.get("Host", ""), *filter(None, [forwarded])])
     prefix = "".join(each.rstrip("/") for each in request.headers.getall("X-Forwarded-Prefix", ()))
     paths = [prefix, f"{prefix}/", "/"] if _PREFIX.fullmatch(prefix) else ["/"]
+    if request.path != "/":  # A REST operation, whose path and query are signed too.
+        paths = list(dict.fromkeys(each.rstrip("/") + request.raw_path for each in paths))
     return [Address(host, path) for host in hosts for path in paths]
 
 

@@ -149,7 +149,8 @@ class Intake:
         if applied:
             self._last = changes[applied - 1].position or self._last
         for request, decision in zip(batch[:applied], decisions, strict=False):
-            if decision.rejection or decision.change.service:
+            change = decision.change
+            if decision.rejection or change.service or change.records or change.delete:
                 stored, now = admission.services.get(request.service), self._replica.ledger.now()
                 self._replica.recorder.add(record_of(request, decision, stored, now))
         return applied

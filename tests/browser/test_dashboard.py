@@ -19,7 +19,7 @@ from tests.support.routed_specs import routed
 from tests.support.specs import definition, member, member_of, queue, service
 
 MARKUP = "<img src=x onerror=alert(1)><b id=bold>&amp;</b>"
-SECTIONS = ("Overview", "Stuck", "Services", "Tasks", "Instances", "Queues")
+SECTIONS = ("Overview", "Stuck", "Services", "Tasks", "Instances", "Queues", "Schedules")
 
 
 class Talkative(SimulatedRuntime):

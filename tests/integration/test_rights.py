@@ -23,6 +23,7 @@ from moorage_api import (
     shapes,
     sts,
 )
+from moorage_api.scheduler_api import schedules
 from moorage_api.dashboard import actions, pages
 from moorage_cli.main import app
 from moorage_core.model.lifecycle import RUNNING
@@ -59,6 +60,7 @@ def served():
     modules = {api.service: api.modules for api in (elb.API, cloud_map.API)}
     modules |= {api.service: [api.operations] for api in secret_apis.BY_TARGET.values()}
     modules[autoscaling.SERVICE] = autoscaling.MODULES
+    modules["scheduler"] = [schedules]
     found = {
         service: {
             name

@@ -34,6 +34,8 @@ CONTENTS = {
     "registries": ({"ttls": {"A": 1}}, {"failure_threshold": 1}),
     "capacity_providers": ({"tags": {"a": "b"}}, {"auto_scaling_group": "[]"}),
     "route_statuses": ({"digest": "one"}, {"digest": "two"}),
+    "schedules": ({"count": 2}, {"retries": 1}),
+    "schedule_statuses": ({"decided_until": 1}, {"decided_until": 2}),
     "volume_owners": ({"queue": "root.a"}, {"queue": "root.b"}),
     "unreachable_hosts": ({"since": 1}, {"since": 2}),
 }

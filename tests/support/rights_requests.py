@@ -51,17 +51,21 @@ async def send(plane, row, key, ids):
 
 async def _operation(plane, row, key, request):
     headers, body = {"X-Amz-Target": f"{row.api}.{row.name}"}, json.dumps(request)
+    method, url = "POST", plane.endpoints.api_url
     model = shapes.model("ecs" if row.api == "Moorage" else row.api)
     if row.api != "Moorage":
         serializer = create_serializer(model.resolved_protocol)
         sent = serializer.serialize_to_request(request, model.operation_model(row.name))
         headers, body = sent["headers"], sent["body"]
-    signed = AWSRequest("POST", url := plane.endpoints.api_url, headers, body)
+        if model.resolved_protocol == "rest-json":
+            method, url = sent["method"], url + sent["url_path"]
+    signed = AWSRequest(method, url, headers, body)
     if key:
         SigV4Auth(Credentials(key.id, key.secret), model.signing_name, "x").add_auth(signed)
-    async with aiohttp.request("POST", url, data=signed.body, headers=dict(signed.headers)) as got:
+    async with aiohttp.request(method, url, data=signed.body, headers=dict(signed.headers)) as got:
         assert got.status < 500, (row, await got.text())
-        return Reply(got.status == 200, re.sub("<RequestId>.*?<", "<", await got.text()))
+        text = got.headers.get("x-amzn-ErrorType", "") + await got.text()
+        return Reply(got.status == 200, re.sub("<RequestId>.*?<", "<", text))
 
 
 async def _ask(plane, key, path, method="GET", **options):

@@ -55,6 +55,7 @@ ecs, ssm, manager, elb, names, moorage, stream, page, action, command = map(
     ),
 )
 scaling = _rows_of("application-autoscaling")
+scheduler = _rows_of("scheduler")
 
 ARN = "arn:aws:ecs:us-east-1:000000000000"
 ELB_ARN = "arn:aws:elasticloadbalancing:us-east-1:000000000000"
@@ -99,6 +100,16 @@ KEY_ID = "(MOOR[0-9A-F]{16})"
 GRANTS = ["processes", "hostNetwork"]
 QUEUES = {"queues": [{"name": "root.shop", "grants": GRANTS}, {"name": "root.blog"}]}
 EVENT = '{"action": "update", "serviceName": "shop-web", "desiredCount": 3}'
+SCHEDULE = {
+    "Name": "shop-report",
+    "ScheduleExpression": "cron(0 3 1 1 ? 2199)",
+    "FlexibleTimeWindow": {"Mode": "OFF"},
+    "Target": {
+        "Arn": f"{ARN}:cluster/default",
+        "RoleArn": "any",
+        "EcsParameters": {"TaskDefinitionArn": "shop-web"},
+    },
+}
 
 # fmt: off
 CREATES = [
@@ -130,6 +141,7 @@ CREATES = [
             "PredefinedMetricType": "ECSServiceAverageMemoryUtilization"}}}),
     scaling("PutScheduledAction", WRITERS, SCALABLE | {"ScheduledActionName": "sale",
         "Schedule": "at(2190-01-01T00:00:00)", "ScalableTargetAction": {"MinCapacity": 2}}),
+    scheduler("CreateSchedule", WRITERS, SCHEDULE, creates=True),
     ecs("RunTask", WRITERS, {"taskDefinition": "shop-web", "clientToken": "once"},
         gives={"job": r"task/default/(\w+)"}),
     ecs("StartTask", WRITERS, {"taskDefinition": "shop-web", "containerInstances": ["$instance"]}),
@@ -219,6 +231,11 @@ READS = [
     moorage("GetInstanceSnapshot", ANY_KEY, shared=True),
     moorage("GetSecretList", ANY_KEY, shows="/shop/db"),
     moorage("GetVolumes", ANY_KEY),
+    scheduler("GetSchedule", ANY_KEY, {"Name": "shop-report"}, shows="2199"),
+    scheduler("ListSchedules", ANY_KEY, shows="shop-report"),
+    moorage("GetScheduleList", ANY_KEY, shows="shop-report"),
+    moorage("Explain", ANY_KEY, {"name": "shop-report"}),
+    moorage("ListLogSources", ANY_KEY, {"name": "shop-report"}),
     moorage("GetProblems", ANY_KEY),
     moorage("GetRoutes", ANY_KEY, shows="shop-front"),
     moorage("GetRoutes", ANY_KEY, WEB, shows="$task"),
@@ -242,6 +259,7 @@ READS = [
     page("instances", ANY_KEY, shared=True),
     page("instances/{name}", ANY_KEY, {"name": "$instance"}, shared=True, shows="$task"),
     page("queues", ANY_KEY, shows="root.shop"),
+    page("schedules", ANY_KEY, shows="shop-report"),
     page("log-out", ANY_KEY),
 ]
 
@@ -309,6 +327,8 @@ DELETES = [
     scaling("DeleteScheduledAction", WRITERS, SCALABLE | {"ScheduledActionName": "sale"}),
     scaling("DeleteScalingPolicy", WRITERS, SCALABLE | {"PolicyName": "busy"}),
     scaling("DeregisterScalableTarget", WRITERS, SCALABLE),
+    scheduler("UpdateSchedule", WRITERS, SCHEDULE | {"State": "DISABLED"}),
+    scheduler("DeleteSchedule", WRITERS, {"Name": "shop-report"}),
     ecs("DeleteService", WRITERS, WEB | {"force": True}),
     ecs("DeregisterTaskDefinition", WRITERS, {"taskDefinition": "shop-web:1"}),
     ecs("DeleteTaskDefinitions", WRITERS, {"taskDefinitions": ["shop-web:1"]}, shows="DELETE"),
@@ -380,6 +400,7 @@ COMMANDS = [
     command("stats", ANY_KEY, "shop-web", shows="MEASURED"),
     command("stats", ANY_KEY, "$job", fails=True, shows="has stopped"),
     command("quota show", ANY_KEY, "", shows="shop"),
+    command("schedules", ANY_KEY, "", shows="shop-report"),
     command("volume list", ANY_KEY, ""),
     command("secret list", ANY_KEY, "", shows="/shop/db"),
     command("open", ANY_KEY, "--no-browser", shared=True),

@@ -71,6 +71,8 @@ def _heading(found: Explanation) -> str:
     if found.kind == "service" and found.state in ("UNKNOWN", "UNHEALTHY"):
         trouble = "in an unknown state" if found.state == "UNKNOWN" else "that are unhealthy"
         return f"Service {found.name} ({found.definition}){cluster} has tasks {trouble}."
+    if found.kind == "schedule":
+        return f"Schedule {found.name} ({found.definition}){cluster} is {found.state}."
     if found.kind == "service":
         return f"Service {found.name} ({found.definition}){cluster} has been {status}."
     whose = f" of {found.service}" if found.service else ""

@@ -69,6 +69,12 @@ def print_plan(reply: dict[str, Any]) -> None:
     if plan.result in ("rejected", "unchanged"):
         terminal.say_wrapped(lead, f"{plan.result}: {plan.reason}")
         return
+    if verb := reply.get("schedule"):
+        outcome = "" if verb == "delete" else f"; {plan.reason}"
+        terminal.say_wrapped(lead, f"a schedule to {verb}{outcome}")
+        for warning in plan.warnings:
+            terminal.say_wrapped("  warning  ", warning)
+        return
     counts = {"start": plan.start, "stop": plan.stop, "move": plan.move, "stay": plan.stay}
     summary = ", ".join(f"{len(tasks):,} to {verb}" for verb, tasks in counts.items())
     terminal.say_wrapped(lead, ("a new service: " if reply["creates"] else "") + summary)

@@ -36,6 +36,10 @@ def run_task(
         str | None,
         typer.Option(metavar="NAME", help="Their queue, if not the key's own or root.default."),
     ] = None,
+    time_limit: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Stop each once it has run for this long, such as 2h."),
+    ] = None,
     enable_exec: Annotated[
         bool, typer.Option("--enable-exec", help="Allow `moorage exec` in them.")
     ] = False,
@@ -56,6 +60,8 @@ def run_task(
         "enableExecuteCommand": enable_exec,
         "tags": [{"key": key, "value": value} for key, value in tags.items() if value is not None],
     }
+    if time_limit is not None:
+        tags.append({"key": "moorage:time-limit", "value": time_limit})
     if not run(run_tasks(definition, command or [], request, wait_seconds(wait, timeout), as_json)):
         raise typer.Exit(1)
 

@@ -25,7 +25,7 @@ _NAMING_FIELDS = (
 _OWN_ARNS = (
     *("taskArn", "serviceArn", "containerInstanceArn", "taskDefinitionArn", "clusterArn"),
     *("RuleArn", "ListenerArn", "TargetGroupArn", "LoadBalancerArn", "ARN", "Arn"),
-    "accessKeyId",
+    *("ScheduleArn", "accessKeyId"),
 )
 """The first of these that an object has is its own."""
 

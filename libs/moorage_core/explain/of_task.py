@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from moorage_core.schedules.time_limits import limit_ends
 from moorage_core.explain import remedies
 from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, waiting_without_blocker
@@ -156,7 +157,9 @@ def _deadline(task: Task, host: Instance | None) -> tuple[Instant, str]:
         if task.held_until:
             return task.held_until, "capacity is no longer kept for it, and it may go anywhere"
         waits = "it is reported as stuck, and goes on waiting"
-        return task.deadline, waits if task.service or task.one_run else "it stops"
+        return task.deadline, waits if task.service or task.one_run or task.schedule else "it stops"
+    if ends := limit_ends(task):
+        return ends, "it is stopped, for its time limit"
     if step := task.deactivating:
         return step.due_at, "it leaves the rotation" if task.still_serves else "it gets SIGTERM"
     if task.state is STOPPING:

@@ -3,7 +3,7 @@
 from moorage_core.model.gang import GANG
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Fault, StopCode
-from moorage_core.model.task import PREEMPTION, Task
+from moorage_core.model.task import PREEMPTION, TIME_LIMIT, Task
 from moorage_core.recovery.repair import LOST
 
 
@@ -12,6 +12,10 @@ def stopped_by(task: Task) -> str:
         return "the preemption service"
     if task.cause == GANG:
         return "the deployment service, with the rest of its gang"
+    if task.cause == TIME_LIMIT:
+        return "the deployment service, for its time limit"
+    if task.schedule and not task.instance and task.fault and task.reason != LOST:
+        return "the deployment service, for its schedule's startWithin"
     if task.stop_code is StopCode.USER_INITIATED:
         return "a user, with StopTask"
     if task.stop_code is StopCode.ESSENTIAL_CONTAINER_EXITED:
@@ -35,6 +39,8 @@ def advice_after(task: Task, host: Instance | None) -> tuple[str, ...]:
             f"To keep such tasks, raise their priority, or the max or guarantee of {task.queue}. "
             "`moorage quota show` has the queues",
         )
+    if task.cause == TIME_LIMIT:
+        return (f"See how far it got, with `moorage logs {task.id[:8]}`", "Raise its time limit")
     if task.fault is Fault.USER:
         if any(each.reason.startswith("OutOfMemory") for each in task.containers):
             return ("Raise the container's memory",)

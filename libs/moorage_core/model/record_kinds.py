@@ -3,9 +3,9 @@
 Storage, commits, the controllers' cache, backups, recovery and garbage collection all read it.
 To add a kind, write a frozen struct with a `name` and a `version`, and add a field for it here:
 
-    schedules: Annotated[tuple[Schedule, ...], Table()] = ()
+    widgets: Annotated[tuple[Widget, ...], Table()] = ()
 
-Write one with `Change(records=[schedule])`, and read them with `cluster.records(Schedule)`. The
+Write one with `Change(records=[widget])`, and read them with `cluster.records(Widget)`. The
 field's name becomes a Redis key and a part of every commit, so it cannot change once released.
 Records are published to Kafka as they are, so encrypt any value that must stay secret.
 """
@@ -18,6 +18,7 @@ from typing import Annotated, NamedTuple, TypeAlias, TypeVar, get_args, get_type
 import msgspec
 
 from moorage_core.model.capacity_provider import CapacityProvider
+from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.cloud_map import Namespace, Registry
 from moorage_core.model.group_version import GroupVersion
 from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
@@ -87,6 +88,8 @@ class Records(msgspec.Struct, frozen=True, kw_only=True):
     route_statuses: Annotated[tuple[RouteStatus, ...], Table(observed=True)] = ()
     unreachable_hosts: Annotated[tuple[UnreachableHost, ...], Table(observed=True)] = ()
     volume_owners: Annotated[tuple[VolumeOwner, ...], Table(observed=True)] = ()
+    schedules: Annotated[tuple[Schedule, ...], Table()] = ()
+    schedule_statuses: Annotated[tuple[ScheduleStatus, ...], Table(observed=True)] = ()
 
     def of(self, record_type: type[R]) -> tuple[R, ...]:
         records: tuple[R, ...] = getattr(self, kind_of(record_type).field)

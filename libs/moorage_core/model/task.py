@@ -39,6 +39,8 @@ FALLBACK = "standby"
 """The `cause` of a task of the last good revision, started while a deployment is stuck."""
 HEALTH_CHECK = "healthCheck"
 """The `cause` of the stop of a task that fails its health check."""
+TIME_LIMIT = "timeLimit"
+"""The `cause` of the stop of a task that has run for too long."""
 
 UNKNOWN_GROUP = "moorage:unknown"
 """The group of tasks that were found running after a recovery, and whose service was lost."""
@@ -116,6 +118,13 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     gang: Gang | None = None
     last_lines: str = ""
     """If such a task has failed: the end of its output, with its secrets masked."""
+    schedule: str = ""
+    """The name of the schedule that started it."""
+    may_have_run: bool = False
+    """It is a schedule's, and was ASSIGNED when the ledger or its agent lost track of it. So it is
+    not sent to its agent again."""
+    time_limit: int | None = None
+    """For how many milliseconds a standalone task may be RUNNING."""
 
     unconfirmed: bool = False
     """It was recovered from before a gap in the commit log. Its state may have changed since, so
@@ -185,7 +194,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
 
     @property
     def is_standalone(self) -> bool:
-        """Whether RunTask or StartTask created it, or it runs a `beforeRelease`."""
+        """Whether RunTask, StartTask or a schedule created it, or it runs a `beforeRelease`."""
         return self.rules is not None
 
     @property

@@ -10,6 +10,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
@@ -50,6 +51,11 @@ def _shown_service(service: Service) -> Service:
     )
 
 
+def _shown_runs(status: ScheduleStatus) -> ScheduleStatus:
+    runs = (replace(run, reason=without_other_names(run.reason)) for run in status.runs)
+    return replace(status, runs=tuple(runs))
+
+
 def shown_instance(instance: Instance, own_volumes: Iterable[str] = ()) -> Instance:
     """The reason for a quarantine is some task's failure, which may name its image."""
     volumes = tuple(each for each in own_volumes if each in instance.volumes)
@@ -76,6 +82,8 @@ def visible_to(caller: Caller, cluster: Cluster) -> Commit:
     balancers = {b.arn: b for b in cluster.records(LoadBalancer).values() if caller.owns(b.queue)}
     listeners = cluster.records(Listener).values()
     statuses = cluster.records(RouteStatus)
+    schedules = {s.name: s for s in cluster.records(Schedule).values() if caller.owns(s.queue)}
+    of_schedules = filter(None, map(cluster.records(ScheduleStatus).get, schedules))
     return Commit(
         cluster=cluster.name,
         sequence=cluster.sequence,
@@ -97,5 +105,7 @@ def visible_to(caller: Caller, cluster: Cluster) -> Commit:
         load_balancers=tuple(balancers.values()),
         listeners=tuple(each for each in listeners if each.load_balancer in balancers),
         route_statuses=tuple(statuses[name] for name in services if name in statuses),
+        schedules=tuple(schedules.values()),
+        schedule_statuses=tuple(map(_shown_runs, of_schedules)),
         unreachable_hosts=tuple(cluster.records(UnreachableHost).values()),
     )

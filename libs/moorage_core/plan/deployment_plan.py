@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from moorage_core.model.schedule import Schedule
 from moorage_core import ecs
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.diff import Difference, Effect, differences
@@ -33,6 +34,8 @@ class Plan:
     """In words, if it begins a release that has a strategy or hooks."""
     warnings: tuple[str, ...] = ()
     caller: Caller = UNBOUND
+    schedule: str | None = None
+    """What it does to a schedule: "create", "change" or "delete"."""
 
     @property
     def result(self) -> str:
@@ -62,7 +65,9 @@ def plan_deployment(dry_run: DryRun, admission: Admission, request: AdmissionReq
     plan = Plan(request.cluster, request.service, caller=request.caller)
     admission.services = dict(dry_run.cluster.services)
     old = admission.services.get(request.service)
+    old_schedule = admission.schedules.get(request.service)
     decision = admission.admit(request, dry_run.now)
+    plan.schedule = _what_becomes_of(old_schedule, admission.schedules.get(request.service))
     change, plan.warnings = decision.change, decision.warnings
     if new := change.service:
         plan.creates = new.state is ServiceState.ACTIVE and not (old and old.state is new.state)
@@ -79,6 +84,12 @@ def plan_deployment(dry_run: DryRun, admission: Admission, request: AdmissionReq
     if old and not change.service and not request.caller.owns(old.spec.target.queue):
         plan.forecast = Forecast(plan.forecast.answer)  # Another team's tasks are not shown.
     return plan
+
+
+def _what_becomes_of(old: Schedule | None, new: Schedule | None) -> str | None:
+    if old == new:
+        return None
+    return "create" if old is None else "change" if new else "delete"
 
 
 def _steps(old: Service | None, new: Service) -> tuple[str, ...]:
@@ -111,6 +122,7 @@ def describe_for_client(plan: Plan) -> ecs.Json:
     return {
         "plan": describe_plan(plan),
         "creates": plan.creates,
+        "schedule": plan.schedule,
         "beforeReleaseContainer": release.run.container if release else None,
         "replacementCauses": [plan.cause_of(new) for _, new in forecast.move],
         "preemptedServices": [

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from moorage_core.schedules.firing import after_a_gap
+from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, ReservationUpdate
 from moorage_core.model.instance import Instance
@@ -86,13 +88,19 @@ def writes(repair: Repair) -> Iterator[Change]:
 
 
 def removals(repair: Repair) -> Iterator[Change]:
-    """The second pass, on a new snapshot: deletes what the lost commits had deleted."""
+    """The second pass, on a new snapshot: deletes what the lost commits had deleted.
+
+    After a gap, it also keeps schedules from repeating a firing of that time.
+    """
     cluster, published = repair.cluster, repair.published
     for kind in kind_of(Service), kind_of(Instance), *GENERIC_KINDS:
         stored = cluster.records(kind.type)
         for name in sorted(published.records(kind.type).removed() & stored.keys()):
             yield Change(delete=[RecordVersion.of(stored[name])])
     yield from _tree(repair, keeping={})
+    for name, schedule in cluster.records(Schedule).items() if repair.gap else ():
+        if change := after_a_gap(schedule, cluster.records(ScheduleStatus).get(name), repair.now):
+            yield change
 
 
 def stop_late_tasks(tasks: Collection[Task], generation: int, now: Instant) -> Iterator[Change]:
@@ -236,7 +244,7 @@ def _tasks(
 def _recovered_task(
     task: Task, repair: Repair, services: Collection[str], instances: Collection[str]
 ) -> Task:
-    """All but the last rule are for a task whose instance, service or definition was lost."""
+    """All but the last two rules are for a task whose instance, service or definition was lost."""
     replace = msgspec.structs.replace
     if any(
         nominated_instance and nominated_instance not in instances
@@ -252,6 +260,8 @@ def _recovered_task(
         return task.as_lost(repair.now, LOST)
     if _holds_capacity(task) and task.instance not in instances:
         return task.as_lost(repair.now, LOST)
+    if task.schedule and task.state is ASSIGNED:
+        task = replace(task, may_have_run=True)
     if task.state in (ASSIGNED, STARTING):  # It may be running by now, so wait for its agent.
         return replace(task, deadline=max(task.deadline, after(repair.now, repair.lease)))
     return task

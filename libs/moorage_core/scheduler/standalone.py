@@ -1,8 +1,8 @@
 """Places the tasks that belong to no service, one at a time.
 
 RunTask places such a task as it creates it, or else does not create it. So one is only ever
-WAITING if the agent on its instance has refused it, or if it runs a `beforeRelease`. That
-waits until its service stops it.
+WAITING if the agent on its instance has refused it, or if it runs a `beforeRelease` or is a
+schedule's. Those wait until their service or their schedule stops them.
 """
 
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ def retry(draft: Fleet, group: str, now: Instant, assign_deadline: Instant) -> R
         choice = gang_blockers.get(task.gang) or _take_slot(draft, task, result.placed)
         if not isinstance(choice, Blocker):
             result.placed.append(assigned(task, draft.instances[choice], now, assign_deadline))
-        elif now >= task.deadline and not task.one_run:
+        elif now >= task.deadline and not (task.one_run or task.schedule):
             code, fault = StopCode.FAILED_TO_START, Fault.PLATFORM
             result.updated.append(
                 task.enter(STOPPED, now, str(choice), stop_code=code, fault=fault)

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from moorage_core.schedules.report import describe_schedule
+from moorage_core.model.schedule import Schedule
 from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, releases, services, tasks
 from moorage_api.dashboard.query import Query, first_rows, queue_choices
@@ -27,6 +29,7 @@ from moorage_ledger.activity import Activity
 
 LOG_LINES = 300
 HISTORY_SHOWN = 10
+RUNS_SHOWN = 5
 DEPLOYMENTS_READ = 50
 # On the overview.
 CAUSES_SHOWN, SERVICES_SHOWN, QUEUES_SHOWN = 3, 6, 3
@@ -217,6 +220,13 @@ async def all_queues(request: PageRequest) -> Json:
     return {"queues": query.paged(found, lambda each: each.name, queues.row_maker(cluster))}
 
 
+async def all_schedules(request: PageRequest) -> Json:
+    cluster, query = request.situation.cluster, request.query
+    found = query.matching(cluster.records(Schedule).values(), lambda each: each.name)
+    rows = query.paged(found, lambda it: it.name, lambda it: describe_schedule(it, cluster, RUNS_SHOWN))
+    return {"schedules": rows}
+
+
 PAGES: dict[str, Page] = {
     "overview": overview,
     "stuck": stuck_tasks,
@@ -228,4 +238,5 @@ PAGES: dict[str, Page] = {
     "instances": all_instances,
     "instances/{name}": one_instance,
     "queues": all_queues,
+    "schedules": all_schedules,
 }

@@ -5,6 +5,7 @@ They are signed and sent as ECS's are, with the target `Moorage.NAME`. Each need
 
 from collections.abc import Awaitable, Callable
 
+from moorage_api.extensions import schedules
 from moorage_api.backend import Backend
 from moorage_api.exec_sessions.operations import start_exec
 from moorage_api.extensions import (
@@ -45,6 +46,7 @@ OPERATIONS: dict[str, Callable[[Backend, Json], Awaitable[Json]]] = {
     "GetInstanceList": listings.get_instance_list,
     "GetInstanceSnapshot": listings.get_instance_snapshot,
     "GetVolumes": listings.get_volumes,
+    "GetScheduleList": schedules.get_schedule_list,
     "GetProblems": listings.get_problems,
     "GetRoutes": routes.get_routes,
     "GetDeploymentProgress": progress.get_deployment_progress,

@@ -1,10 +1,12 @@
-"""Moorage.Explain: finds the task or service that a name means, and explains its state."""
+"""Moorage.Explain: finds the task, service or schedule that a name means, and explains its state."""
 
 import asyncio
 import re
 from collections.abc import Callable
 from functools import partial
 
+from moorage_core.explain.of_schedule import explain_schedule
+from moorage_api.extensions.schedules import find_schedule
 from moorage_api.backend import Backend
 from moorage_api.extensions.requests import Request, clusters_in_use, existing_cluster, read
 from moorage_api.long_requests import snapshot_of
@@ -42,7 +44,12 @@ async def explain(backend: Backend, request: Json) -> Json:
         ledgers = [await existing_cluster(backend, cluster)]
     else:
         ledgers = list(map(backend.cluster_ledger, await clusters_in_use(backend)))
-    if kind != "task" and (found := await _find_service(ledgers, name)):
+    found = await _find_service(ledgers, name) if kind != "task" else None
+    may_be_a_schedule = not (kind or (found and found[1].state is ServiceState.ACTIVE))
+    if may_be_a_schedule and (scheduled := await find_schedule(ledgers, name)):
+        ledger, schedule = scheduled
+        return await _answer(backend, ledger, asked, partial(explain_schedule, schedule))
+    if found:
         ledger, service = found
         history = await ledger.history.read(service, "events")
         stopped = () if service.status.steady else await queries.recently_stopped(ledger)

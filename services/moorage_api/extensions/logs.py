@@ -5,6 +5,10 @@ from typing import TypeVar
 
 import msgspec
 
+from moorage_core.model.service import ServiceState
+from moorage_core.schedules.report import runs_of
+from moorage_api.extensions.task_lookup import ledgers_to_search
+from moorage_api.extensions.schedules import find_schedule
 from moorage_api.backend import Backend
 from moorage_api.extensions.task_lookup import find_service, find_task
 from moorage_controller.gateway_client import GatewayClient
@@ -47,6 +51,8 @@ async def list_log_sources(backend: Backend, request: Json) -> Json:
     asked, now = _read(request, ListLogSources), backend.now()
     if sum(map(bool, (asked.name, asked.task, asked.service))) != 1:
         raise Invalid("name, task, service: exactly one is required")
+    if not asked.task and (of_schedule := await _sources_of_schedule(backend, asked)):
+        return _json(of_schedule)
     if asked.service and asked.cluster:
         found: tuple[str, str] | None = asked.cluster, asked.service
     else:
@@ -67,6 +73,26 @@ async def list_log_sources(backend: Backend, request: Json) -> Json:
     tasks = {each.id: each for each in running[-MAX_RUNNING:] + stopped[-MAX_STOPPED:]}
     omitted = len(running[:-MAX_RUNNING]) + len(stopped[:-MAX_STOPPED])
     return _json(LogSources(cluster, service, list(map(_source, tasks.values())), omitted, now))
+
+
+async def _sources_of_schedule(backend: Backend, asked: ListLogSources) -> LogSources | None:
+    """Its latest run's tasks and any that still run, or all that have run since a given time."""
+    name, now, since = asked.service or asked.name, backend.now(), asked.stopped_since
+    if not (found := await find_schedule(await ledgers_to_search(backend, asked.cluster), name)):
+        return None
+    ledger, schedule = found
+    cluster = await backend.cluster(ledger.name)
+    if name in cluster.services and cluster.services[name].state is ServiceState.ACTIVE:
+        return None
+    runs = [run for run in runs_of(schedule, cluster) if run.tasks]
+    if since is None:
+        runs = [run for run in runs if run.is_active or run is runs[-1]]
+    else:
+        runs = [run for run in runs if (run.ended_at or now) >= since]
+    ids = [each for run in runs for each in run.tasks]
+    tasks = [await queries.task(ledger, each) for each in ids[-MAX_STOPPED:]]
+    sources = [_source(task) for task in tasks if task and task.instance]
+    return LogSources(ledger.name, name, sources, len(ids[:-MAX_STOPPED]), now)
 
 
 async def _stopped(

@@ -19,7 +19,7 @@ async def find_task(
     """By its id, the start of that, or its ARN: its cluster's name, and the task."""
     found: list[tuple[str, Task]] = []
     if match := _TASK.fullmatch(reference.strip()):
-        for ledger in await _ledgers(backend, match["cluster"] or cluster):
+        for ledger in await ledgers_to_search(backend, match["cluster"] or cluster):
             tasks = await queries.tasks_beginning(ledger, match["id"].lower())
             found += ((ledger.name, task) for task in tasks)
     if not found:
@@ -41,7 +41,7 @@ async def find_service(
     """
     if not (match := _SERVICE.fullmatch(reference.strip())):
         return None
-    name, ledgers = match["name"], await _ledgers(backend, match["cluster"] or cluster)
+    name, ledgers = match["name"], await ledgers_to_search(backend, match["cluster"] or cluster)
     stored = {each.name: s for each in ledgers for s in (await each.services([name])).values()}
     clusters = (
         [each for each in stored if stored[each].state is not ServiceState.INACTIVE]
@@ -54,7 +54,7 @@ async def find_service(
     return (clusters[0], name) if clusters else None
 
 
-async def _ledgers(backend: Backend, cluster: str | None) -> list[ClusterLedger]:
+async def ledgers_to_search(backend: Backend, cluster: str | None) -> list[ClusterLedger]:
     if cluster:
         if not await backend.ledger.has_cluster(cluster):
             hint = did_you_mean(cluster, await backend.ledger.clusters())

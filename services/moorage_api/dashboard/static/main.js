@@ -7,6 +7,7 @@ import { onKey } from "./shortcuts.js";
 import { instancePage, instancesPage } from "./pages/instances.js";
 import { overviewPage } from "./pages/overview.js";
 import { queuesPage } from "./pages/queues.js";
+import { schedulesPage } from "./pages/schedules.js";
 import { servicePage, servicesPage } from "./pages/services.js";
 import { stuckPage } from "./pages/stuck.js";
 import { taskPage } from "./pages/task.js";
@@ -32,6 +33,7 @@ const LISTS = new Map([
   ["tasks", tasksPage],
   ["instances", instancesPage],
   ["queues", queuesPage],
+  ["schedules", schedulesPage],
 ]);
 const DETAILS = new Map([
   ["services", servicePage],

@@ -3,10 +3,18 @@
 import { to } from "./router.js";
 import { h } from "./dom.js";
 
-export const SECTIONS = ["overview", "stuck", "services", "tasks", "instances", "queues"];
+export const SECTIONS = [
+  "overview",
+  "stuck",
+  "services",
+  "tasks",
+  "instances",
+  "queues",
+  "schedules",
+];
 
 const HELP = [
-  ["1 – 6", "Go to a section"],
+  ["1 – 7", "Go to a section"],
   ["/", "Search this list"],
   ["j k", "Next and previous row"],
   ["Enter", "Open it"],
@@ -39,7 +47,7 @@ export function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
     return;
   const typing = event.target.matches("input, select");
-  const section = /^[1-6]$/.test(event.key) && SECTIONS[event.key - 1];
+  const section = /^[1-7]$/.test(event.key) && SECTIONS[event.key - 1];
   const action = typing
     ? { Escape: () => event.target.blur() }[event.key]
     : ({
