@@ -79,9 +79,9 @@ class Schedules:
         owned = [task for task in tasks if task.live and controller.replica.owns(task.id)]
         self._limited = {task.id for task in owned}
         for task in owned:
-            if stopping := time_limits.stop_if_over(task, now):
+            if stopping := time_limits.stop_if_over(task, controller.cluster, now):
                 changes.append(Change(tasks=[stopping]))
-            elif ends := time_limits.limit_ends(task):
+            elif (ends := time_limits.limit_ends(task)) and ends > now:
                 controller.wake_at(ends)
         return changes
 

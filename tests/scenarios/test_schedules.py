@@ -7,7 +7,7 @@ from moorage_core.admission.request import direct_request
 from moorage_core.model.agent_protocol import Report
 from moorage_core.model.caller import Caller
 from moorage_core.model.commit import Verdict
-from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Fault
+from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Fault, StopCode
 from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.task import ContainerStatus
 from moorage_core.recovery.going_back import ClusterInBackup, generic_changes
@@ -50,6 +50,7 @@ async def exits(world, code, task=None):
             attempt=task.attempt,
             state=STOPPED,
             fault=Fault.USER,
+            stop_code=StopCode.ESSENTIAL_CONTAINER_EXITED,
             reason="Essential container in task exited",
             containers=(ContainerStatus("app", "STOPPED", exit_code=code),),
         )
@@ -170,7 +171,7 @@ async def test_a_failure_outlasts_many_later_successes(world):
 async def test_a_deleted_schedule_stops_its_waiting_task_and_is_forgotten_after_a_day(world):
     await world.drain("a")
     await create(world)
-    await world.deploy(deletion("report"))
+    await world.publish(deletion("report"))
     await advance(world)
     assert live(world) == []
     await advance(world, 24 * HOUR)

@@ -5,6 +5,9 @@ Each takes a function like `setattr`. The product has no switch for any of them.
 
 import msgspec
 
+from moorage_core.model.schedule import ScheduleStatus
+from moorage_core.recovery import repair
+from moorage_core.schedules import firing
 from moorage_agent.agent import Agent
 from moorage_agent.cgroups import cpu_split
 from moorage_core.admission import apply
@@ -41,6 +44,20 @@ def a_gang_that_is_reserved_task_by_task(patch):
     source_of, check = store.source_of, " or group.gang_size and refusal_of_gang(group)"
     assert source_of("reserve").count(check) == 1
     patch(store, "source_of", lambda name: source_of(name).replace(check, ""))
+
+
+def a_firing_that_a_restore_forgets(patch):
+    kinds = [kind for kind in repair.GENERIC_KINDS if kind.type is not ScheduleStatus]
+    patch(repair, "GENERIC_KINDS", kinds)
+
+
+def a_firing_that_is_dropped_in_an_outage(patch):
+    decide = firing._with_due_firings
+
+    def only_on_time(schedule, runs, first, now):
+        return decide(schedule, runs, first, now) if now < first + 1000 else list(runs)
+
+    patch(firing, "_with_due_firings", only_on_time)
 
 
 def an_agent_that_queues_what_does_not_fit(patch):

@@ -136,6 +136,7 @@ class Referee:
         self.last_commit_at = self._run.loop.time()
         self._run.counts["commits"] += 1
         self._run.tell(commit)
+        self._run.schedules.saw_commit(commit)
         state = self._run.store.call("HGETALL", GENERATION_KEY)
         self._facts.saw_commit(commit, repairing=b"closed" in state)
         if not is_default or not self._run.store.call("EXISTS", "moorage:format"):
@@ -253,6 +254,7 @@ class Referee:
 
     @check
     def saw_start(self, machine):
+        self._run.schedules.saw_start(machine)
         definitions = [launch.definition for launch, _ in machine.runtime.running.values()]
         images = {each.container_definitions[0].image for each in definitions}
         assert "unknown" not in images, f"{machine.name} runs a definition that nobody registered"
@@ -275,6 +277,7 @@ class Referee:
             assert first == told, "one version was published with two states"
         elif record.topic == kafka.CLUSTER_EVENTS:
             detail = json.loads(record.value)["detail"]
+            self._run.schedules.saw_answer(detail)
             if detail.get("result") == "failed":
                 self._failed.add(detail["requestId"])
 
@@ -313,6 +316,7 @@ class Referee:
             or any(each.deployment.proof_ends > now for each in cluster.services.values())
             or any(_stage_ends_soon(each, now) for each in cluster.services.values())
             or any(self._will_change_by_itself(task) for task in cluster.tasks.values())
+            or self._run.schedules.awaits_a_deadline(cluster)
             or any(map(self._has_an_exit_to_report, self._run.machines))
             or any(
                 # A gang's turn has a blocker, and counts as rest.
@@ -336,6 +340,7 @@ class Referee:
         return young and self._run.has_default_times
 
     def check_rest(self, events):
+        self._run.schedules.check_rest(self.cluster, self._had_a_gap)
         self._check_every_task_runs_or_has_a_reason()
         gangs.check_rest(self.cluster)
         self._check_nothing_was_overlooked()

@@ -10,6 +10,7 @@ import traceback
 from collections import Counter
 from unittest import mock
 
+from tests.simulator import schedules
 from moorage_core.model.resources import Resources
 from tests.simulator import broker, faults, gangs, ingress, store
 from tests.simulator.clock import Loop
@@ -40,6 +41,8 @@ class Run(logging.Handler):
         self.staging_chance = random.Random(f"staging {seed}")
         self.has_stages = seed % 8 >= 6
         self._gangs = gangs.GangUsers(self, seed) if seed % 16 == 13 else None
+        self.has_schedules = seed in schedules.SEEDS
+        self.schedules = schedules.Schedules(self, random.Random(f"schedules {seed}"))
         self.loop = Loop()
         self.has_default_times = seed % 5 == 4
         self.settings = DEFAULT_TIMES if self.has_default_times else SHORT_TIMES
@@ -115,6 +118,8 @@ class Run(logging.Handler):
         await users.rush()
         if self.has_default_times:
             self._faults.add(self.spawn(users.release_in_turn()))
+        if self.has_schedules:
+            self.in_background(self.schedules.create(STORM_SECONDS * self.pace))
         await self._storm(users)
         await self._calm()
         self.referee.check_rest(users.events)

@@ -35,7 +35,7 @@ class Schedules:
             await asyncio.sleep(storm_seconds / (ONE_TIME_SCHEDULES + 2))
 
     def _publish(self, name, expression, overlap):
-        env = {"SIM_EXIT_AFTER_SECONDS": self._chance.choice([0.1, 1, 1000])}
+        env = {"SIM_EXIT_AFTER_SECONDS": self._chance.choice([0.1, 1, 1000]), "SIM_EXIT_CODE": 0}
         event = {
             "serviceName": name,
             "taskDefinition": specs.definition(name, 16, 16, network="none", env=env),

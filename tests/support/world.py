@@ -356,7 +356,7 @@ class World:
         return verdicts
 
     def _apply(self, commit):
-        names = {task.service for task in commit.tasks if not task.one_run}
+        names = {task.service for task in commit.tasks if task.service}
         healthy = {name: {task.id for task in self.healthy(name)} for name in names}
         assert len({(task.id, task.version) for task in commit.tasks}) == len(commit.tasks)
         self.cluster.apply(commit)

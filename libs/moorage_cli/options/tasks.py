@@ -53,15 +53,13 @@ def run_task(
     """Run tasks once, outside any service."""
     from moorage_cli.commands.run import run_tasks
 
-    tags = {"moorage:queue": queue, "moorage:gang": "true" if gang else None}
+    tags = {"moorage:queue": queue, "moorage:gang": "true" if gang else None, "moorage:time-limit": time_limit}
     request = {
         "cluster": cluster,
         "count": count,
         "enableExecuteCommand": enable_exec,
         "tags": [{"key": key, "value": value} for key, value in tags.items() if value is not None],
     }
-    if time_limit is not None:
-        tags.append({"key": "moorage:time-limit", "value": time_limit})
     if not run(run_tasks(definition, command or [], request, wait_seconds(wait, timeout), as_json)):
         raise typer.Exit(1)
 
