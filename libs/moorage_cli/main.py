@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from moorage_cli.options import schedules
 from moorage_cli.options import (
     agent,
     credentials,
@@ -17,6 +16,7 @@ from moorage_cli.options import (
     keys,
     ledger,
     quota,
+    schedules,
     secret,
     service_actions,
     services,

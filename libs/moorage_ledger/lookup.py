@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from moorage_core.model.schedule import Schedule
 from moorage_core.admission import earlier_revisions
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.request import AdmissionRequest
 from moorage_core.errors import Invalid
 from moorage_core.model.cluster import Cluster
+from moorage_core.model.schedule import Schedule
 from moorage_core.model.service import Service
 from moorage_core.routing.aws_resources import KINDS, AwsResources
 from moorage_core.spec import memberships, service_connect

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 from prometheus_client import Metric
 
-from moorage_agent_gateway.scheduled_tasks import UnpublishedPlacements
 from moorage_agent_gateway.commit_parts import in_parts
 from moorage_agent_gateway.deactivations import Deactivations
 from moorage_agent_gateway.early_pulls import EarlyPulls
@@ -15,6 +14,7 @@ from moorage_agent_gateway.host_subnets import HostSubnets
 from moorage_agent_gateway.instance_change import InstanceChange, first_record
 from moorage_agent_gateway.name_feed import NameFeed
 from moorage_agent_gateway.reports import FailedStart, Policy
+from moorage_agent_gateway.scheduled_tasks import UnpublishedPlacements
 from moorage_agent_gateway.session import Session
 from moorage_agent_gateway.task_protection import TaskProtection
 from moorage_agent_gateway.task_secrets import Need, needs_secrets, secrets_for

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
-
 from msgspec.structs import replace
+
 from moorage_agent_gateway.blame import Blame, blame_for, with_failure
 from moorage_agent_gateway.reports import FailedStart, Policy, advance, has_ended
 from moorage_core.model.agent_protocol import (

@@ -24,7 +24,9 @@ class UnpublishedPlacements:
     async def hold_back(self, tasks: Collection[Task]) -> set[str]:
         """The ids of those that must wait. `tasks` includes those that were held back before."""
         gateway, now = self._gateway, self._gateway.replica.ledger.now()
-        placed = [(each.id, each.attempt) for each in tasks if each.schedule and each.state is ASSIGNED]
+        placed = [
+            (each.id, each.attempt) for each in tasks if each.schedule and each.state is ASSIGNED
+        ]
         self._seen_at = {each: self._seen_at.get(each, now) for each in placed}
         if not placed:
             return set()

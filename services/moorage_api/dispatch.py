@@ -44,6 +44,7 @@ from moorage_api.operations import (
     tasks,
 )
 from moorage_api.other_services import refuse_other_services
+from moorage_api.scheduler_api.routes import SchedulerApi
 from moorage_api.signature import read_signature, signed_service, verify
 from moorage_core.ecs import Json
 from moorage_core.ecs.request_rules import check_request
@@ -95,6 +96,7 @@ class Dispatcher:
         middlewares = refuse_other_services, explain_unstripped_path
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=middlewares)
         app.router.add_post("/", self._serve)
+        SchedulerApi(self._backend, self._authenticate).add_to(app)
         return app
 
     async def _serve(self, request: web.Request) -> web.Response:
@@ -240,7 +242,7 @@ class Dispatcher:
         except web.HTTPRequestEntityTooLarge:
             message = f"A request may have at most {MAX_BODY_BYTES} bytes"
             raise ApiError("RequestEntityTooLargeException", message, 413) from None
-        address = verify(signed, key.secret, body, candidates(request))
+        address = verify(signed, key.secret, body, candidates(request), request.method)
         CALLER.set(Caller.of(key, request, address))
         return key, body
 

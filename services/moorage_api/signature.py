@@ -100,10 +100,12 @@ class _Signer(SigV4Auth):  # type: ignore[misc]
         return f"{start}\n{hashlib.sha256(request.data).hexdigest()}"
 
 
-def verify(signed: Signed, secret: str, body: bytes, addresses: Sequence[Address]) -> Address:
+def verify(
+    signed: Signed, secret: str, body: bytes, addresses: Sequence[Address], method: str = "POST"
+) -> Address:
     """Returns the address for which it was signed."""
     for address in addresses:
-        if hmac.compare_digest(_signature(signed, secret, body, address), signed.signature):
+        if hmac.compare_digest(_signature(signed, secret, body, address, method), signed.signature):
             return address
     tried = " or ".join(ascii(f"{each.host}{each.path}"[:200]) for each in addresses)
     raise _invalid_signature(
@@ -113,8 +115,8 @@ def verify(signed: Signed, secret: str, body: bytes, addresses: Sequence[Address
     )
 
 
-def _signature(signed: Signed, secret: str, body: bytes, address: Address) -> str:
-    request = AWSRequest("POST", f"http://host{address.path}", data=body)
+def _signature(signed: Signed, secret: str, body: bytes, address: Address, method: str) -> str:
+    request = AWSRequest(method, f"http://host{address.path}", data=body)
     for name, value in signed.headers:
         stated = address.host if name == "host" else value
         request.headers[name] = stated.encode(errors="replace").decode()

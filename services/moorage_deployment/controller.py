@@ -18,6 +18,7 @@ from moorage_core.rollout.secret_changes import is_watching
 from moorage_core.scheduler.cache import SchedulerCache
 from moorage_deployment.autoscaler import Autoscaler
 from moorage_deployment.recovery import Recovery
+from moorage_deployment.schedules import Schedules
 from moorage_deployment.secret_watch import SECRET_POLL_SECONDS, redeployments
 from moorage_deployment.work_queue import WorkQueue
 from moorage_ledger.scripts import GENERATION_JUMP
@@ -31,6 +32,7 @@ class DeploymentController(Controller):
     def __init__(self, replica: Replica, snapshot: Commit, recovery: Recovery) -> None:
         super().__init__(replica, snapshot)
         self._recovery = recovery
+        self._schedules = Schedules(self)
         self._policy = policy_of(self.settings)
         self._scheduler_cache = SchedulerCache(self.cluster)
         self._queue = WorkQueue(())
@@ -51,6 +53,7 @@ class DeploymentController(Controller):
         super().apply(commit)
 
     def resync(self) -> None:
+        self._schedules.resync()
         self._scheduler_cache = SchedulerCache(self.cluster)
         self._queue = WorkQueue(self.cluster.services)
         self._gang_runs = {t.group for t in self.cluster.tasks.values() if t.gang and not t.service}
@@ -60,6 +63,7 @@ class DeploymentController(Controller):
 
     def on_commit(self, commit: Commit) -> None:
         self._scheduler_cache.on_commit(commit)
+        self._schedules.on_commit(commit)
         self._queue.add(service.name for service in commit.services)
         self._autoscaler.notice(commit.services)
         self._releasing.update(each.name for each in commit.services if each.next_release)
@@ -78,6 +82,8 @@ class DeploymentController(Controller):
     async def work(self) -> None:
         if self._gang_runs:
             await self._end_broken_runs()
+        if self._schedules.has_work:
+            await self._schedules.work()
         if self._watching_secrets:
             await self._poll_secrets(self.replica.ledger.now())
         await self._autoscale()

@@ -5,6 +5,7 @@ import secrets
 from moorage_controller.controller import Controller
 from moorage_core.admission.scheduled_tasks import ScheduledTasks
 from moorage_core.admission.volume_owners import Volumes
+from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, Commit
 from moorage_core.model.lifecycle import Instant, after
 from moorage_core.model.ownership import VolumeOwner
@@ -13,7 +14,6 @@ from moorage_core.model.schedule import RunState, Schedule, ScheduleStatus
 from moorage_core.model.task import Task
 from moorage_core.schedules import firing, time_limits
 from moorage_ledger import ClusterLedger, queries
-from moorage_core.model.cluster import Cluster
 
 SCHEDULES_PER_STEP = 50
 RELAY_LAG_SECONDS = 2
@@ -62,7 +62,13 @@ class Schedules:
         for name in names:
             self._due.pop(name, None)
             if controller.replica.owns(f"schedule {name}"):
-                step = await load_step(controller.ledger, controller.cluster, name, now, controller.settings.stuck_after)
+                step = await load_step(
+                    controller.ledger,
+                    controller.cluster,
+                    name,
+                    now,
+                    controller.settings.stuck_after,
+                )
                 changes += filter(None, [step.change])
                 # Whether its change is committed or is stale, it may have more to do.
                 if (again_at := 0 if step.change else step.again_at) is not None:

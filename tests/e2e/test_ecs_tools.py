@@ -175,6 +175,49 @@ def test_a_gang_stops_whole_when_one_of_its_tasks_does(stack, tmp_path):
     aws(stack, "delete-service --service gang --force")
 
 
+def test_schedules_run_real_tasks_and_a_time_limit_stops_one(stack, tmp_path):
+    def last_run(name):
+        [schedule] = stack.report("schedules", name)
+        return [(run["result"], run["reason"]) for run in schedule["runs"][:1]]
+
+    event = {
+        "serviceName": "report",
+        "taskDefinition": definition("report", f"echo ran | tee -a {tmp_path}/runs"),
+        "schedule": {"expression": "rate(1 day)"},
+    }
+    (path := tmp_path / "report.json").write_text(json.dumps(event))
+    assert "a schedule to create" in stack.run("plan", path).stdout
+    stack.run("deploy", path, "--wait")
+
+    register(stack, "endless")
+    limit = {"key": "moorage:time-limit", "value": "1s"}
+    parameters = {"TaskDefinitionArn": "endless", "Tags": [limit]}
+    target = {"Arn": "arn:aws:ecs:::cluster/default", "RoleArn": "-", "EcsParameters": parameters}
+    create = [
+        "aws",
+        "scheduler",
+        "create-schedule",
+        "--name",
+        "endless",
+        "--flexible-time-window",
+        "Mode=OFF",
+    ]
+    tool(stack, *create, "--schedule-expression", "rate(1 day)", "--target", json.dumps(target))
+
+    wait_until(lambda: last_run("report") == [("succeeded", "exited with 0")])
+    assert "| ran" in stack.run("logs", "report").stdout
+    assert "succeeded" in stack.run("explain", "report").stdout
+    wait_until(lambda: last_run("endless") == [("failed", "it reached its time limit of 1s")])
+    limited = stack.run("run", "endless", "--time-limit", "1s", "--wait", succeeds=False)
+    assert "time limit of 1s" in limited.stdout
+
+    tool(stack, "aws", "scheduler", "delete-schedule", "--name", "endless")
+    path.write_text(json.dumps({"action": "delete", "serviceName": "report"}))
+    stack.run("deploy", path, "--wait")
+    assert stack.report("schedules") == []
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
 def test_a_created_key_works_until_it_is_revoked(stack):
     key = stack.report("keys", "create", "viewer", "--read-only")
     own = {"AWS_ACCESS_KEY_ID": key["accessKeyId"], "AWS_SECRET_ACCESS_KEY": key["secretAccessKey"]}

@@ -23,8 +23,8 @@ from moorage_api import (
     shapes,
     sts,
 )
-from moorage_api.scheduler_api import schedules
 from moorage_api.dashboard import actions, pages
+from moorage_api.scheduler_api import schedules
 from moorage_cli.main import app
 from moorage_core.model.lifecycle import RUNNING
 from moorage_ledger.account import AccessKey

@@ -79,7 +79,10 @@ async def test_a_schedule_is_returned_as_it_was_sent_until_it_is_deleted(schedul
     await scheduler("create_schedule", **REQUEST)
     first = await scheduler("list_schedules", MaxResults=1)
     rest = await scheduler("list_schedules", NextToken=first["NextToken"])
-    assert [each["State"] for each in first["Schedules"] + rest["Schedules"]] == ["ENABLED", "DISABLED"]
+    assert [each["State"] for each in first["Schedules"] + rest["Schedules"]] == [
+        "ENABLED",
+        "DISABLED",
+    ]
     assert len((await scheduler("list_schedules", GroupName="shop"))["Schedules"]) == 1
 
     await scheduler("delete_schedule", **named)
@@ -104,7 +107,8 @@ async def test_it_runs_the_latest_revision_and_the_commands_know_it(api, world, 
         (print_explanation("nightly", None, False), "Schedule nightly (job) is ENABLED"),
     ):
         await printing
-        assert words in (printed := capsys.readouterr().out) and "running" in printed
+        assert words in (printed := capsys.readouterr().out)
+        assert "running" in printed
 
 
 async def test_an_update_from_what_get_returns_keeps_an_event_s_rules(world, scheduler):
@@ -114,7 +118,8 @@ async def test_an_update_from_what_get_returns_keeps_an_event_s_rules(world, sch
     await world.reload()
     it = world.cluster.records(Schedule)["report"]
     assert (it.overlap, it.time_limit, it.retries, it.start_within) == ("forbid", 72e5, 2, 36e5)
-    assert json.loads(it.task_fields)["priority"] == 3 and not it.timing.enabled
+    assert json.loads(it.task_fields)["priority"] == 3
+    assert not it.timing.enabled
 
 
 async def test_bad_requests_are_refused_with_the_field(scheduler):

@@ -137,7 +137,8 @@ async def test_a_run_waits_for_quota_with_a_reason_and_starts_when_it_has_it(wor
     await advance(world)
     await advance(world, HOUR / 2)
     [task] = live(world)
-    assert task.state is WAITING and "root.shop" in task.reason
+    assert task.state is WAITING
+    assert "root.shop" in task.reason
     assert results(world) == [f"waiting: {task.reason}"]
     await world.quota(queue("shop", "0s", tasks=1))
     await advance(world)
@@ -188,19 +189,26 @@ async def test_going_back_to_a_deleted_schedule_repeats_no_firing(world):
     for change in list(generic_changes(world.cluster, backup)):
         await world.commit(change)
     await advance(world)
-    assert "report" in world.cluster.records(Schedule) and live(world) == []
+    assert "report" in world.cluster.records(Schedule)
+    assert live(world) == []
 
 
 async def test_a_firing_in_a_gap_of_the_commit_log_is_not_run_again(world):
     await world.deploy(scheduled())
-    await world.commit(firing.after_a_gap(world.cluster.records(Schedule)["report"], None, world.now))
+    await world.commit(
+        firing.after_a_gap(world.cluster.records(Schedule)["report"], None, world.now)
+    )
     await advance(world)
-    assert live(world) == [] and results(world)[0].startswith("unknown: ")
+    assert live(world) == []
+    assert results(world)[0].startswith("unknown: ")
 
 
 async def test_a_plan_tells_the_next_firing_and_changes_nothing(world):
     plan = await world.plan(scheduled(expression="at(2199-01-01T03:00:00)", timezone="Asia/Tokyo"))
-    assert (plan.schedule, plan.reason) == ("create", "the next firing is at 2199-01-01 03:00:00 JST")
+    assert (plan.schedule, plan.reason) == (
+        "create",
+        "the next firing is at 2199-01-01 03:00:00 JST",
+    )
     await world.reload()
     assert not world.cluster.records(Schedule)
 
@@ -246,7 +254,8 @@ async def test_a_schedule_has_only_the_rights_that_its_author_has_at_each_firing
     await as_team(world, "blog", deletion("report"))
     await world.quota(queue("shop"), queue("blog"))
     await advance(world)
-    assert live(world) == [] and "needs the grant privileged" in results(world)[0]
+    assert live(world) == []
+    assert "needs the grant privileged" in results(world)[0]
 
 
 async def test_a_gang_is_placed_whole(world):

@@ -5,9 +5,6 @@ Each takes a function like `setattr`. The product has no switch for any of them.
 
 import msgspec
 
-from moorage_core.model.schedule import ScheduleStatus
-from moorage_core.recovery import repair
-from moorage_core.schedules import firing
 from moorage_agent.agent import Agent
 from moorage_agent.cgroups import cpu_split
 from moorage_core.admission import apply
@@ -16,9 +13,12 @@ from moorage_core.model.commit import Change
 from moorage_core.model.deployment import Proof
 from moorage_core.model.lifecycle import ASSIGNED
 from moorage_core.model.queue import LimitReduction
+from moorage_core.model.schedule import ScheduleStatus
 from moorage_core.quota import grace_periods
+from moorage_core.recovery import repair
 from moorage_core.rollout import proof
 from moorage_core.routing import draining
+from moorage_core.schedules import firing
 from moorage_core.spec.task_definition import parse_definition
 from moorage_quota import intake
 from moorage_quota.deadlines import DeadlineController

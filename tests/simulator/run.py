@@ -10,9 +10,8 @@ import traceback
 from collections import Counter
 from unittest import mock
 
-from tests.simulator import schedules
 from moorage_core.model.resources import Resources
-from tests.simulator import broker, faults, gangs, ingress, store
+from tests.simulator import broker, faults, gangs, ingress, schedules, store
 from tests.simulator.clock import Loop
 from tests.simulator.machines import Machine
 from tests.simulator.processes import DEFAULT_TIMES, SERVICES, SHORT_TIMES, Process, running

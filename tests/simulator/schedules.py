@@ -55,9 +55,9 @@ class Schedules:
 
     def saw_start(self, machine):
         for attempt_id, (launch, _) in machine.runtime.running.items():
-            if firing := self._firing_of.get(attempt_id.partition("/")[0]):
-                if not any(launch is each for each in self._launches[firing]):
-                    self._launches[firing].append(launch)
+            firing = self._firing_of.get(attempt_id.partition("/")[0])
+            if firing and not any(launch is each for each in self._launches[firing]):
+                self._launches[firing].append(launch)
 
     def awaits_a_deadline(self, cluster):
         soon = self._run.loop.instant + 1000
@@ -69,7 +69,9 @@ class Schedules:
         """After a gap, a run may be of unknown outcome, but still none starts twice."""
         schedules = cluster.records(Schedule)
         for firing, launches in self._launches.items():
-            assert len(launches) == 1, f"a firing is doubled: {firing} started {len(launches)} times"
+            assert len(launches) == 1, (
+                f"a firing is doubled: {firing} started {len(launches)} times"
+            )
         assert had_a_gap or self._created <= schedules.keys(), "a schedule is lost"
         for schedule in schedules.values():
             runs, due, firing = runs_of(schedule, cluster), 0, schedule.firing_after(0)
@@ -88,7 +90,7 @@ class Schedules:
             assert started, f"a firing is lost: {run} never started"
         elif run.is_active:
             tasks = [cluster.tasks.get(each) for each in run.tasks]
-            assert tasks and all(t and t.blocker for t in tasks), f"a run is stuck: {run}"
+            assert all(each and each.blocker for each in tasks or [None]), f"a run is stuck: {run}"
         elif run.state in (RunState.MISSED, RunState.SKIPPED):
             assert schedule.name == "minutely", f"a firing is lost: {schedule.name} has {run}"
         else:

@@ -27,7 +27,9 @@ async def advance(world, seconds=0):
         await world.act_at_once()
         names = {*world.cluster.records(Schedule), *world.cluster.records(ScheduleStatus)}
         changes = [(await next_step(world, name)).change for name in sorted(names)]
-        overdue = (stop_if_over(task, world.cluster, world.now) for task in world.cluster.tasks.values())
+        overdue = (
+            stop_if_over(task, world.cluster, world.now) for task in world.cluster.tasks.values()
+        )
         changes += (Change(tasks=[task]) for task in overdue if task)
         if not any(changes):
             return

@@ -53,7 +53,11 @@ def run_task(
     """Run tasks once, outside any service."""
     from moorage_cli.commands.run import run_tasks
 
-    tags = {"moorage:queue": queue, "moorage:gang": "true" if gang else None, "moorage:time-limit": time_limit}
+    tags = {
+        "moorage:queue": queue,
+        "moorage:gang": "true" if gang else None,
+        "moorage:time-limit": time_limit,
+    }
     request = {
         "cluster": cluster,
         "count": count,

@@ -18,6 +18,7 @@ from moorage_core.admission import (
     shared_volumes,
     teams,
 )
+from moorage_core.admission import schedules as schedule_rules
 from moorage_core.admission.claims import Claims
 from moorage_core.admission.earlier_revisions import GoodRevision
 from moorage_core.admission.field_checks import check_fields, definition_warnings
@@ -27,6 +28,7 @@ from moorage_core.admission.ownership import Ownership, only_scales_or_restarts
 from moorage_core.admission.patch import completed
 from moorage_core.admission.request import AdmissionRequest
 from moorage_core.admission.routing import routing_of, routing_warnings, service_connect_warnings
+from moorage_core.admission.scheduled_tasks import ScheduledTasks
 from moorage_core.admission.secret_checks import (
     certificate_warnings,
     secret_warnings,
@@ -42,9 +44,10 @@ from moorage_core.model.events import Answer, Result
 from moorage_core.model.history import ChangeKind, SpecChange
 from moorage_core.model.ingress_status import RouteStatus
 from moorage_core.model.lifecycle import Instant
-from moorage_core.model.ownership import VolumeOwner, first_queue
+from moorage_core.model.ownership import NameTaken, VolumeOwner, first_queue
 from moorage_core.model.queue import Queue
 from moorage_core.model.routes import Routing
+from moorage_core.model.schedule import Schedule
 from moorage_core.model.secret import Secret
 from moorage_core.model.service import (
     DefinitionLookup,
@@ -100,6 +103,8 @@ class Admission:
     """For each service that a request rolls back: the changes that began its deployments."""
     volume_owners: dict[str, VolumeOwner] = field(default_factory=dict)
     """Those that the decisions so far have written."""
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    """Those that the requests name."""
 
     def admit(self, incoming: AdmissionRequest, now: Instant) -> Decision:
         """The next request is decided as if this one's change had been committed."""
@@ -124,6 +129,7 @@ class Admission:
             if self.claims:
                 self.claims.note(self.cluster.name, change.service)
         self.volume_owners |= {r.name: r for r in change.records if isinstance(r, VolumeOwner)}
+        self.schedules |= {r.name: r for r in change.records if isinstance(r, Schedule)}
         self.receipts |= {(each.service, each.id): each for each in change.receipts}
         return decision
 
@@ -139,9 +145,12 @@ class Admission:
             )
         change = Change()
         service = teams.own_service(caller, event, self.services.get(event.service_name))
+        schedule = self.schedules.get(event.service_name)
         receipt = self.receipts.get((event.service_name, request.id)) if request.digest else None
         if receipt and teams.applies_to(caller, receipt, service):
             answers.answer_repeat(change, request, receipt, service, now)
+        elif event.schedule or (schedule and _concerns(caller, event, schedule, service)):
+            return self._decide_on_schedule(caller, event, request, service, now)
         elif event.action == "delete":
             deleted = before_release.superseded(change, apply.deleted(event, service), request)
             answers.answer_or_wait(change, request, service, deleted, now)
@@ -155,6 +164,45 @@ class Admission:
         else:
             return self._create_or_update(caller, event, request, service, now)
         return Decision(change, warnings=request.warnings)
+
+    def of_schedules(self, caller: Caller, now: Instant) -> schedule_rules.ScheduleAdmission:
+        volumes = Volumes(
+            self.cluster, self.cluster.services | self.services, self._volume_owners()
+        )
+        return schedule_rules.ScheduleAdmission(
+            Ownership(caller, self.definitions, self.stored_secrets, self.aws_resources),
+            ScheduledTasks(
+                definitions=self.definitions, queues=self.queues, volumes=volumes, now=now
+            ),
+            self.secrets,
+            {**self.cluster.records(Schedule), **self.schedules},
+        )
+
+    def _decide_on_schedule(
+        self,
+        caller: Caller,
+        event: DeploymentEvent,
+        request: Request,
+        service: Service | None,
+        now: Instant,
+    ) -> Decision:
+        name, stored = event.service_name, self.schedules.get(event.service_name)
+        if event.action == "delete":
+            if stored is None or not caller.owns(stored.queue):
+                raise Invalid(f"serviceName: there is no schedule named {name}")
+            del self.schedules[name]
+            return Decision(schedule_rules.delete(stored, request))
+        if stored and not caller.owns(stored.queue):
+            raise NameTaken("serviceName", name)
+        if event.schedule is None:
+            raise Invalid(
+                f"schedule: is required, since {name} is a schedule; "
+                "delete it first to make a service of that name"
+            )
+        if stored is None and _exists(service):
+            raise Invalid(f"schedule: {name} is a service; delete it first, or use another name")
+        change, warnings = self.of_schedules(caller, now).apply(event, stored, request)
+        return Decision(change, warnings=warnings)
 
     def _roll_back(
         self,
@@ -347,6 +395,18 @@ class Admission:
 
     def _rules(self, caller: Caller) -> teams.ServiceRules:
         return teams.ServiceRules(caller, self.cluster, self.queues, self.definitions)
+
+
+def _exists(service: Service | None) -> bool:
+    return service is not None and service.state is ServiceState.ACTIVE
+
+
+def _concerns(
+    caller: Caller, event: DeploymentEvent, schedule: Schedule, service: Service | None
+) -> bool:
+    """For an event with no `schedule`. Another team's is missing, except to a create."""
+    creates = event.action in ("apply", "upsert")
+    return not _exists(service) and (creates or caller.owns(schedule.queue))
 
 
 def _reject(incoming: AdmissionRequest, error: Invalid) -> Decision:

@@ -31,7 +31,8 @@ MAX_TASK_FIELDS = 32_768
 
 def stated_by(event: DeploymentEvent) -> Schedule:
     """Without what admission adds: its revision, its queue, its author and its times."""
-    assert (stated := event.schedule)
+    stated = event.schedule
+    assert stated
     count = 1 if event.desired_count is None else event.desired_count
     if not 1 <= count <= MAX_COUNT:
         raise Invalid(
@@ -83,7 +84,9 @@ class ScheduleAdmission:
     secrets: Readings | None
     others: Mapping[str, Schedule]
 
-    def apply(self, event: DeploymentEvent, stored: Schedule | None, request: Request) -> tuple[Change, tuple[str, ...]]:
+    def apply(
+        self, event: DeploymentEvent, stored: Schedule | None, request: Request
+    ) -> tuple[Change, tuple[str, ...]]:
         """The change has the event's answer, which waits for no run. Returns the warnings too."""
         change, schedule = self.put(event, stated_by(event), stored)
         request = replace(request, warnings=schedule.warnings)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage_core.schedules.time_limits import limit_ends
 from moorage_core.explain import remedies
 from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, waiting_without_blocker
@@ -29,6 +28,7 @@ from moorage_core.model.lifecycle import (
 from moorage_core.model.other_names import told_to
 from moorage_core.model.task import FALLBACK, Task
 from moorage_core.model.task_history import earlier_versions
+from moorage_core.schedules.time_limits import limit_ends
 
 
 def explain_task(task: Task, situation: Situation) -> Explanation:

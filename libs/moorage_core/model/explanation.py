@@ -134,10 +134,10 @@ class Traffic(_Part, frozen=True, kw_only=True):
 
 
 class Explanation(_Part, frozen=True, kw_only=True):
-    kind: Literal["task", "service"]
+    kind: Literal["task", "service", "schedule"]
     cluster: str
     name: str
-    """The task's id, or the service's name."""
+    """The task's id, or the name of the service or the schedule."""
     service: str
     definition: str
     at: datetime

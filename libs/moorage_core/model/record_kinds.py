@@ -18,7 +18,6 @@ from typing import Annotated, NamedTuple, TypeAlias, TypeVar, get_args, get_type
 import msgspec
 
 from moorage_core.model.capacity_provider import CapacityProvider
-from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.cloud_map import Namespace, Registry
 from moorage_core.model.group_version import GroupVersion
 from moorage_core.model.ingress_status import RouteStatus, UnreachableHost
@@ -26,6 +25,7 @@ from moorage_core.model.instance import Instance, RemainingResources
 from moorage_core.model.load_balancing import Listener, LoadBalancer, TargetGroup
 from moorage_core.model.ownership import VolumeOwner
 from moorage_core.model.queue import Tree, Usage
+from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
 

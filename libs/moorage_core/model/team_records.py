@@ -10,7 +10,6 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
@@ -19,6 +18,7 @@ from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import RUNNING, STOPPED
 from moorage_core.model.load_balancing import Listener, LoadBalancer
 from moorage_core.model.other_names import without_other_names
+from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
 

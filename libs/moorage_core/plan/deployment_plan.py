@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from moorage_core.model.schedule import Schedule
 from moorage_core import ecs
 from moorage_core.admission.admit import Admission
 from moorage_core.admission.diff import Difference, Effect, differences
@@ -10,6 +9,7 @@ from moorage_core.admission.request import AdmissionRequest
 from moorage_core.model.caller import OTHER_TEAMS, UNBOUND, Caller
 from moorage_core.model.claims import AliasClaim, PortClaim
 from moorage_core.model.other_names import told_to
+from moorage_core.model.schedule import Schedule
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.strategy import Strategy
 from moorage_core.model.task import Task

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from moorage_core.schedules.firing import after_a_gap
-from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, ReservationUpdate
 from moorage_core.model.instance import Instance
@@ -25,9 +23,11 @@ from moorage_core.model.lifecycle import (
 )
 from moorage_core.model.queue import NO_LIMIT, Queue, Tree, lineage
 from moorage_core.model.record_kinds import GENERIC_KINDS, TREE_NAME, RecordVersion, kind_of
+from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.service import Hold, NextRelease, Service, ServiceState
 from moorage_core.model.task import UNKNOWN_GROUP, Task
 from moorage_core.recovery.published import Published
+from moorage_core.schedules.firing import after_a_gap
 
 LOST = "the ledger was recovered without the record of this task or of its definition"
 

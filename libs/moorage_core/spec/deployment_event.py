@@ -37,6 +37,7 @@ from moorage_core.spec.fields import (
 )
 from moorage_core.spec.ingress import IngressList
 from moorage_core.spec.known_fields import check_field_names, fields_of, without_unknown_fields
+from moorage_core.spec.schedule import StatedSchedule, check_schedule
 from moorage_core.spec.stated_rules import Level, Spreads, Strategies, merge
 from moorage_core.spec.stored_documents import read_stored
 from moorage_core.spec.task_definition import TaskDefinition
@@ -132,6 +133,7 @@ class DeploymentEvent(Level):
     health_check_grace_period_seconds: Annotated[Number, Field(ge=0, lt=2**31)] | None = None
     before_release: BeforeRelease | None = None
     autoscaling: StatedAutoscaling | None = None
+    schedule: StatedSchedule | None = None
     ingress: IngressList = ()
     spread: Spreads = ()
     placement_strategy: Strategies = ()
@@ -236,6 +238,8 @@ def parse_event(data: dict[str, Any]) -> DeploymentEvent:
     if isinstance(stated, dict) and "taskDefinition" in stated and stated.get("tags"):
         event._drops_definition_tags = True
     _check_action_fields(event)
+    if event.schedule:
+        check_schedule(event.schedule, event.action, (n for n in data if data[n] is not None))
     if event.autoscaling:
         event.autoscaling.check()
     if event.action in ("apply", "upsert") and definition is None:

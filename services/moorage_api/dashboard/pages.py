@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from moorage_core.schedules.report import describe_schedule
-from moorage_core.model.schedule import Schedule
 from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, releases, services, tasks
 from moorage_api.dashboard.query import Query, first_rows, queue_choices
@@ -22,8 +20,10 @@ from moorage_core.explain import Situation, explain_service, of_drain
 from moorage_core.model import task_visibility
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.lifecycle import STOPPED
+from moorage_core.model.schedule import Schedule
 from moorage_core.model.task import Task
 from moorage_core.model.team_records import to_decide_on
+from moorage_core.schedules.report import describe_schedule
 from moorage_ledger import queries
 from moorage_ledger.activity import Activity
 
@@ -223,7 +223,9 @@ async def all_queues(request: PageRequest) -> Json:
 async def all_schedules(request: PageRequest) -> Json:
     cluster, query = request.situation.cluster, request.query
     found = query.matching(cluster.records(Schedule).values(), lambda each: each.name)
-    rows = query.paged(found, lambda it: it.name, lambda it: describe_schedule(it, cluster, RUNS_SHOWN))
+    rows = query.paged(
+        found, lambda it: it.name, lambda it: describe_schedule(it, cluster, RUNS_SHOWN)
+    )
     return {"schedules": rows}
 
 

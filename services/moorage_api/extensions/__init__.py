@@ -5,7 +5,6 @@ They are signed and sent as ECS's are, with the target `Moorage.NAME`. Each need
 
 from collections.abc import Awaitable, Callable
 
-from moorage_api.extensions import schedules
 from moorage_api.backend import Backend
 from moorage_api.exec_sessions.operations import start_exec
 from moorage_api.extensions import (
@@ -23,6 +22,7 @@ from moorage_api.extensions import (
     queues,
     rollback,
     routes,
+    schedules,
     secrets,
     task_pages,
     volumes,

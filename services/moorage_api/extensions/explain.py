@@ -1,18 +1,18 @@
-"""Moorage.Explain: finds the task, service or schedule that a name means, and explains its state."""
+"""Moorage.Explain: finds the task, service or schedule that a name means, and explains it."""
 
 import asyncio
 import re
 from collections.abc import Callable
 from functools import partial
 
-from moorage_core.explain.of_schedule import explain_schedule
-from moorage_api.extensions.schedules import find_schedule
 from moorage_api.backend import Backend
 from moorage_api.extensions.requests import Request, clusters_in_use, existing_cluster, read
+from moorage_api.extensions.schedules import find_schedule
 from moorage_api.long_requests import snapshot_of
 from moorage_core.ecs import Json
 from moorage_core.errors import Invalid, did_you_mean
 from moorage_core.explain import Explanation, Situation, explain_service, explain_task
+from moorage_core.explain.of_schedule import explain_schedule
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
 from moorage_core.model.record_kinds import kind_of

@@ -5,12 +5,9 @@ from typing import TypeVar
 
 import msgspec
 
-from moorage_core.model.service import ServiceState
-from moorage_core.schedules.report import runs_of
-from moorage_api.extensions.task_lookup import ledgers_to_search
-from moorage_api.extensions.schedules import find_schedule
 from moorage_api.backend import Backend
-from moorage_api.extensions.task_lookup import find_service, find_task
+from moorage_api.extensions.schedules import find_schedule
+from moorage_api.extensions.task_lookup import find_service, find_task, ledgers_to_search
 from moorage_controller.gateway_client import GatewayClient
 from moorage_core.ecs import Json
 from moorage_core.ecs.service_stats import describe_stats
@@ -29,7 +26,9 @@ from moorage_core.model.log_requests import (
     Outputs,
     TaskOutput,
 )
+from moorage_core.model.service import ServiceState
 from moorage_core.model.task import Task, group_of
+from moorage_core.schedules.report import runs_of
 from moorage_ledger import ClusterLedger, queries
 
 LAST_STOPPED = 5

@@ -11,6 +11,7 @@ from moorage_core import ecs
 from moorage_core.ecs import Json
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.lifecycle import RUNNING
+from moorage_core.model.schedule import Schedule
 from moorage_core.model.service import ServiceState
 from moorage_core.spec.fields import NAME_PATTERN, not_acted_on
 
@@ -57,6 +58,8 @@ async def delete_cluster(backend: Backend, request: Json) -> Json:
     ):
         if present:
             raise ApiError(f"ClusterContains{kind}Exception", f"The cluster still has {kind}")
+    if cluster.records(Schedule):
+        raise client_error("The cluster still has schedules")
     await backend.ledger.account.forget_cluster(cluster.name)
     await backend.ledger.delete_cluster(cluster.name)
     return {"cluster": await _describe(backend, cluster.name)}

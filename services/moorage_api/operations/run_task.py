@@ -50,6 +50,7 @@ from moorage_core.spec.field_use import Finding, findings
 from moorage_core.spec.fields import validate
 from moorage_core.spec.images import runtime_of
 from moorage_core.spec.overrides import check_overrides, overridden, zero_amounts
+from moorage_core.spec.schedule import TIME_LIMIT_TAG, read_time_limit
 from moorage_core.spec.secret_references import Found
 from moorage_core.spec.secret_uses import secret_uses
 from moorage_core.spec.secret_values import first_problem
@@ -114,8 +115,14 @@ async def start_task(backend: Backend, request: Json) -> Json:
     return {"tasks": list(started.values()), "failures": failures}
 
 
+def _with_tagged_fields(request: Json) -> Json:
+    """A time limit is no field of a service, so its tag is read apart."""
+    shared = [each for each in request.get("tags", []) if each.get("key") != TIME_LIMIT_TAG]
+    return with_tagged_fields(request | {"tags": shared})
+
+
 def _asks_for_gang(request: Json) -> bool:
-    stated = {"serviceName": "run", "gang": with_tagged_fields(request).get("gang")}
+    stated = {"serviceName": "run", "gang": _with_tagged_fields(request).get("gang")}
     return bool(validate(DeploymentEvent, stated).gang)
 
 
@@ -146,22 +153,21 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
     overrides = json.dumps(request["overrides"]) if request.get("overrides") else ""
     if len(overrides) > MAX_OVERRIDES:
         raise invalid(f"overrides: must be at most {MAX_OVERRIDES} characters")
-    warnings = _check_fields(request, revision.text)
+    warnings = _check_definition(revision.text) + check_fields(request)
     check_overrides(review(revision.text).usable, request.get("overrides", {}))
     definition = parse_definition(text := overridden(revision.text, overrides))
     check_network_mode(request, definition.network_mode)
     tags = read_tags(request.get("tags", []))
     group = request.get("group") or f"family:{revision.family}"
-    if group.startswith("service:") or len(group) > 255 + len("family:"):
-        raise invalid('group: must have at most 255 characters, and not begin with "service:"')
-    of_another_family = group.startswith("family:") and group != f"family:{revision.family}"
-    if of_another_family and backend.caller.is_bound:  # It would count in that family's rules.
-        raise invalid(f'group: must be family:{revision.family}, or not begin with "family:"')
+    check_group(backend.caller, group, revision.family)
+    time_limit = None
+    if TIME_LIMIT_TAG in tags:
+        time_limit = read_time_limit(tags[TIME_LIMIT_TAG], f"The tag {TIME_LIMIT_TAG}")
     if len(started_by := request.get("startedBy", "")) > 128:
         raise invalid("startedBy: must have at most 128 characters")
     # These fields mean the same as in a deployment event, so they are read as one.
     shared = ("placementConstraints", "placementStrategy", "queue", "priority")
-    stated = {name: each for name, each in with_tagged_fields(request).items() if name in shared}
+    stated = {name: each for name, each in _with_tagged_fields(request).items() if name in shared}
     defaults = {"serviceName": revision.family, "queue": backend.caller.default_queue}
     event = validate(DeploymentEvent, defaults | stated)
     instances = view.cluster.instances.values()
@@ -193,6 +199,7 @@ async def _task_template(backend: Backend, view: View, request: Json) -> Task:
         overrides=overrides,
         warnings=warnings + capability_warnings(text, capabilities, instances),
         tags=json.dumps(tags) if tags else "",
+        time_limit=time_limit,
         state=WAITING,
         since=now,
         reason="",
@@ -214,14 +221,27 @@ def _check_queue(
     return queue_rules.confinement(queue, runtime_of(definition))
 
 
-def _check_fields(request: Json, definition: str) -> tuple[str, ...]:
+def check_group(caller: Caller, group: str, family: str) -> None:
+    if group.startswith("service:") or len(group) > 255 + len("family:"):
+        raise invalid('group: must have at most 255 characters, and not begin with "service:"')
+    of_another_family = group.startswith("family:") and group != f"family:{family}"
+    if of_another_family and caller.is_bound:  # It would count in that family's rules.
+        raise invalid(f'group: must be family:{family}, or not begin with "family:"')
+
+
+def _check_definition(definition: str) -> tuple[str, ...]:
+    if (reviewed := review(definition)).refusals:
+        raise invalid(f"taskDefinition.{reviewed.refusals[0]}")
+    return tuple(reviewed.warnings)
+
+
+def check_fields(request: Json) -> tuple[str, ...]:
     """Refuses a field that cannot be honoured, and returns the warnings about the others."""
-    found, reviewed = findings("RunTask", request), review(definition)
-    refusals = [f"taskDefinition.{each}" for each in reviewed.refusals]
-    if refusals := refusals + [each.refusal for each in found if each.field_class is REFUSED]:
+    found = findings("RunTask", request)
+    if refusals := [each.refusal for each in found if each.field_class is REFUSED]:
         raise invalid(refusals[0])
     found += (Finding(path, WITHOUT_MEANING) for path in zero_amounts(request.get("overrides", {})))
-    return (*reviewed.warnings, *(each.warning("accepted") for each in found))
+    return tuple(each.warning("accepted") for each in found)
 
 
 async def _check_secrets(backend: Backend, revision: Revision, queue: str, definition: str) -> None:

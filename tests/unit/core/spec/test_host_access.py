@@ -37,7 +37,9 @@ OF_SERVICE = f"""
     {PLACEMENT} id action cluster serviceName deploymentId hookId desiredCount clientToken tags
     forceNewDeployment minHealthyTime healthCheckGracePeriodSeconds availabilityZoneRebalancing
     deploymentConfiguration deploymentController beforeRelease.command beforeRelease.container
-    beforeRelease.timeout gang gang
+    beforeRelease.timeout gang
+    schedule.expression schedule.timezone schedule.enabled schedule.overlap schedule.timeLimit
+    schedule.startWithin schedule.retries
 """
 OF_RUN_TASK = f"""
     {PLACEMENT} cluster clientToken tags count group startedBy overrides.cpu overrides.memory
