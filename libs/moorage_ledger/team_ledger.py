@@ -17,6 +17,7 @@ from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.other_names import without_other_names
 from moorage_core.model.record_kinds import R
+from moorage_core.model.schedule import Schedule
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
 from moorage_ledger.cluster import ClusterLedger
@@ -50,6 +51,9 @@ class TeamLedger(ClusterLedger):
     async def records(self, record_type: type[R], names: Collection[str]) -> dict[str, R]:
         if record_type is Service:
             return cast(dict[str, R], await self.services(names))
+        if record_type is Schedule:  # Each poll of `moorage logs` asks, so it takes no snapshot.
+            found = (await super().records(Schedule, names)).values()
+            return cast(dict[str, R], {s.name: s for s in found if self.caller.owns(s.queue)})
         visible = Cluster(await self.snapshot()).records(record_type)
         return {name: visible[name] for name in names if name in visible}
 

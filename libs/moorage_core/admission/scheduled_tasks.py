@@ -64,7 +64,8 @@ class ScheduledTasks:
                 raise Invalid(f"gang: {words}")
             task = replace(task, gang=Gang(id=ids[0], size=count))
         taken = self.volumes.take(author, task.demand) if author.is_bound else []
-        return Change(tasks=[replace(task, id=each) for each in ids], records=[*taken])
+        tasks = [replace(task, id=each) for each in ids]
+        return Change(tasks=tasks, records=[*taken], enters_queue=task.queue)
 
     def _template(
         self, author: Caller, event: DeploymentEvent, revision: Revision, schedule: Schedule

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
+from moorage_core.errors import Invalid
 from moorage_core.model.lifecycle import Instant
 from moorage_core.model.queue import DEFAULT_QUEUE
 from moorage_core.model.schedule_expression import read_expression
@@ -69,7 +70,10 @@ class Schedule(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         if not timing.enabled:
             return None
         start = timing.start_date or self.timing_since
-        expression = read_expression(timing.expression, timing.timezone)
+        try:
+            expression = read_expression(timing.expression, timing.timezone)
+        except Invalid:  # This host lacks the zone. One schedule must not stop the others.
+            return None
         firing = expression.next_after(max(instant, start - 1, self.timing_since - 1), start)
         return None if firing and timing.end_date and firing > timing.end_date else firing
 

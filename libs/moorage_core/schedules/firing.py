@@ -77,7 +77,12 @@ def advance(schedule: Schedule, stored: ScheduleStatus | None, context: Context)
             )
         )
         return Step(change)
-    is_done = firing is None and schedule.timing.enabled and not any(r.is_active for r in runs)
+    is_done = (
+        firing is None
+        and bool(runs)
+        and schedule.timing.enabled
+        and not any(r.is_active for r in runs)
+    )
     if is_done and schedule.delete_when_done:
         return Step(Change(delete=[RecordVersion.of(schedule)]))
     deadlines = (firing, *_deadlines(schedule, runs))

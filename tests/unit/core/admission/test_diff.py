@@ -77,4 +77,5 @@ def test_every_field_of_an_event_has_its_effect_on_tasks_stated():
         "serviceName",
         "deploymentId",
         "hookId",
+        "schedule",  # An event that has it states no service.
     }
