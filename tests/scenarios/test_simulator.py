@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator import put_back
+from tests.simulator import put_back, schedules
 
 SEEDS = 15
 
@@ -36,11 +36,21 @@ def test_the_promises_hold_under_faults_and_a_seed_replays_exactly():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+def test_no_firing_of_a_schedule_is_lost_or_doubled():
+    code, output = simulate(schedules.SEEDS[0], 3)
+    assert code == 0, output
+    assert "runs succeeded" in output
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("fault", "first", "complaint"),
     [
         (put_back.a_reservation_without_its_eni_check, 4, "RESOURCE:ENI: .* more is|eni=-"),
         (put_back.a_gang_that_is_reserved_task_by_task, 13, "a gang is partly reserved"),
+        (put_back.a_firing_that_is_dropped_in_an_outage, 300_000, "a firing is lost"),
+        (put_back.a_firing_that_a_restore_forgets, 300_001, "a firing is doubled"),
         (put_back.an_agent_that_queues_what_does_not_fit, 48, "queues what it has not admitted"),
         (put_back.a_deadline_that_restarts_with_its_service, 66, "a deadline of root.. passed"),
         (put_back.a_release_that_need_not_prove_itself, 69, "a bad release leaves"),
