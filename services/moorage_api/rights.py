@@ -178,6 +178,14 @@ _CLOUD_MAP = {
     "ListTagsForResource": READ,
 }
 
+_SCHEDULER = {
+    "CreateSchedule": WRITE,
+    "UpdateSchedule": WRITE,
+    "DeleteSchedule": WRITE,
+    "GetSchedule": READ,
+    "ListSchedules": READ,
+}
+
 _MOORAGE = {
     "StartExec": WRITE,
     "GetServiceHistory": READ,
@@ -193,6 +201,7 @@ _MOORAGE = {
     "GetInstanceList": READ,
     "GetInstanceSnapshot": READ,
     "GetVolumes": READ,
+    "GetScheduleList": READ,
     "GetProblems": READ,
     "GetRoutes": READ,
     "GetDeploymentProgress": READ,
@@ -233,6 +242,7 @@ _DASHBOARD = {
     "instances": READ,
     "instances/{name}": READ,
     "queues": READ,
+    "schedules": READ,
 }
 
 RULES: dict[str, dict[str, Right]] = {
@@ -243,6 +253,7 @@ RULES: dict[str, dict[str, Right]] = {
     "elbv2": _ELB,
     "application-autoscaling": _AUTOSCALING,
     "servicediscovery": _CLOUD_MAP,
+    "scheduler": _SCHEDULER,
     "Moorage": _MOORAGE,
     "stream": _STREAMS,
     "dashboard": _DASHBOARD,
