@@ -53,6 +53,7 @@ class ScalingUsers:
             self._load = chance.choice([0.2, 1.5, 2, 2.7, 3, 9])
             self._blind = self._run.stormy and chance.random() < 0.2
             if not self._run.stormy:
+                self._load = chance.choice([1.5, 2, 2.7, 3, 4.4])
                 return
             if chance.random() < 0.4:
                 self._version += chance.random() < 0.5
@@ -76,6 +77,7 @@ class ScalingUsers:
             self._counts.append(count)
 
     async def check_count_comes_to_rest(self):
+        self._deploy()  # The storm may have lost it.
         self._counts, seen = [], None
         while seen != len(self._counts):
             seen = len(self._counts)
