@@ -51,6 +51,7 @@ def test_no_firing_of_a_schedule_is_lost_or_doubled():
         (put_back.a_gang_that_is_reserved_task_by_task, 13, "a gang is partly reserved"),
         (put_back.a_firing_that_is_dropped_in_an_outage, 300_000, "a firing is lost"),
         (put_back.a_firing_that_a_restore_forgets, 300_001, "a firing is doubled"),
+        (put_back.an_autoscaler_with_no_gap_between_its_thresholds, 11, "does not come to rest"),
         (put_back.an_agent_that_queues_what_does_not_fit, 48, "queues what it has not admitted"),
         (put_back.a_deadline_that_restarts_with_its_service, 66, "a deadline of root.. passed"),
         (put_back.a_release_that_need_not_prove_itself, 69, "a bad release leaves"),

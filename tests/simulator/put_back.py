@@ -3,11 +3,14 @@
 Each takes a function like `setattr`. The product has no switch for any of them.
 """
 
+import dataclasses
+
 import msgspec
 
 from moorage_agent.agent import Agent
 from moorage_agent.cgroups import cpu_split
 from moorage_core.admission import apply
+from moorage_core.autoscaling import readings
 from moorage_core.model.agent_protocol import Report
 from moorage_core.model.commit import Change
 from moorage_core.model.deployment import Proof
@@ -58,6 +61,18 @@ def a_firing_that_is_dropped_in_an_outage(patch):
         return decide(schedule, runs, first, now) if now < first + 1000 else list(runs)
 
     patch(firing, "_with_due_firings", only_on_time)
+
+
+def an_autoscaler_with_no_gap_between_its_thresholds(patch):
+    read = readings.read
+
+    def eager(policy, usage, tasks, desired, now):
+        reading = read(policy, usage, tasks, desired, now)
+        if reading is None or reading.more or desired < 2:
+            return reading
+        return dataclasses.replace(reading, value=0, fewer=desired - 1)
+
+    patch(readings, "read", eager)
 
 
 def an_agent_that_queues_what_does_not_fit(patch):

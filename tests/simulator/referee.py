@@ -161,6 +161,8 @@ class Referee:
         self.drains.check(commit, before)
         self._check_evictions(commit, before)
         self._releases.check(commit, before, self.cluster)
+        if self._run.scaling:
+            self._run.scaling.check(commit, before)
         if script == "reserve":
             gangs.check_reservations(self._run, commit)
             self._check_placements(commit)

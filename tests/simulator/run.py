@@ -11,7 +11,7 @@ from collections import Counter
 from unittest import mock
 
 from moorage_core.model.resources import Resources
-from tests.simulator import broker, faults, gangs, ingress, schedules, store
+from tests.simulator import autoscaling, broker, faults, gangs, ingress, schedules, store
 from tests.simulator.clock import Loop
 from tests.simulator.machines import Machine
 from tests.simulator.processes import DEFAULT_TIMES, SERVICES, SHORT_TIMES, Process, running
@@ -42,6 +42,7 @@ class Run(logging.Handler):
         self._gangs = gangs.GangUsers(self, seed) if seed % 16 == 13 else None
         self.has_schedules = seed in schedules.SEEDS
         self.schedules = schedules.Schedules(self, random.Random(f"schedules {seed}"))
+        self.scaling = autoscaling.ScalingUsers(self, seed) if seed % 16 == 11 else None
         self.loop = Loop()
         self.has_default_times = seed % 5 == 4
         self.settings = DEFAULT_TIMES if self.has_default_times else SHORT_TIMES
@@ -83,6 +84,7 @@ class Run(logging.Handler):
             "moorage_agent.simulated.network._addresses": itertools.count(),
             "moorage_ledger.ledger.Connection": store.Connection,
             **{f"moorage_controller.kafka.{name}": getattr(broker, name) for name in names},
+            **(self.scaling.stand_ins() if self.scaling else {}),
         }
 
     def _end(self):
@@ -114,6 +116,8 @@ class Run(logging.Handler):
         await asyncio.sleep(chance.choice([0, 1.5, 1.5]))  # For the replicas to find each other.
         if self._gangs:
             self.in_background(self._gangs.work())
+        if self.scaling:
+            self.in_background(self.scaling.work())
         await users.rush()
         if self.has_default_times:
             self._faults.add(self.spawn(users.release_in_turn()))
@@ -152,6 +156,8 @@ class Run(logging.Handler):
         ]
         await asyncio.sleep(max(ends) + TAKEOVER_SECONDS - self.loop.time())
         self.tell("CALM")
+        if self.scaling:
+            await self.scaling.check_count_comes_to_rest()
         referee = self.referee
         while True:
             referee.check_agents_answer()
