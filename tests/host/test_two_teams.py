@@ -90,8 +90,9 @@ def experiment(registry, name="trial", container=(), **fields):
 
 
 def the_lab_cannot_reach_the_shop(lab, registry, port, shop_task):
-    seen = lab.types("moorage services; moorage tasks --all; moorage routes; moorage secret list")
-    seen += lab.types("moorage quota show; moorage volumes; aws ecs list-task-definitions")
+    seen = lab.types("moorage services && moorage tasks --all && moorage routes")
+    seen += lab.types("moorage secret list && moorage volume list")
+    seen += lab.types("moorage quota show && aws ecs list-task-definitions")
     assert "trial" in seen
     assert "shop" not in seen
     for command in "scale {} 0", "rollback {}", "logs {}", "explain {}", "exec {} -- true":

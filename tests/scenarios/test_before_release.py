@@ -312,6 +312,17 @@ async def test_a_rollback_fails_a_waiting_release_and_runs_nothing(serving, name
     assert len(runs(world)) == 2
 
 
+async def test_a_rollback_after_it_failed_does_not_undo_the_release_before(serving):
+    world = serving
+    await start(world, web(2))
+    await exits(world)
+    await start(world, web(3))
+    await exits(world, 1)
+    back = await start(world, {"action": "rollback", "serviceName": "web"})
+    assert world.result(back) == "rejected"
+    assert {task.definition for task in world.tasks()} == {"web:2"}
+
+
 async def test_the_stages_of_a_strategy_come_after_it(serving):
     world = serving
     blue_green = {"deploymentConfiguration": {"strategy": "BLUE_GREEN", "bakeTimeInMinutes": 5}}

@@ -84,6 +84,8 @@ async def test_each_rollback_goes_further_back_with_the_digests_that_ran(world, 
     world.crashes = lambda task: task.definition == "web:3"
     assert await world.deploy(with_breaker(version(3))) == "failed"
     await world.deploy({"action": "update", "serviceName": "web", "desiredCount": 3})
+    assert "failed, and it already runs web:2" in await rejection(world, ROLLBACK)
+    await world.deploy(RESTART)
 
     for definition, digest in ("web:2", TWO), ("web:1", ONE):
         assert await world.deploy(ROLLBACK) == "completed"
@@ -141,7 +143,7 @@ async def test_a_rollback_cancels_a_release_that_migrates_and_runs_no_migration(
     assert all(each.ending != "in progress" for each in entries)
 
     await world.deploy(version(2) | migrating)
-    assert await world.deploy(ROLLBACK) == "completed"
+    assert await world.deploy(ROLLBACK | {"taskDefinition": "web:1"}) == "completed"
     assert (running(world), len(world.started)) == (["web:1"] * 2, 2)
 
 

@@ -40,6 +40,12 @@ def choose(
             if rolled_back:  # Or a second rollback would undo the first.
                 passed.add(revision)
             elif revision not in passed:
+                if newest_first and _left_nothing_to_undo(newest_first[0], service):
+                    raise Invalid(
+                        f"taskDefinition: the last release of {service.name} failed, and it "
+                        f"already runs {service.spec.target.definition}. To go further back, "
+                        f"name a revision, as with --to {revision.definition}"
+                    )
                 return revision
         raise Invalid(f"serviceName: {service.name} has no earlier good revision to go back to")
     if named.isdecimal():
@@ -51,6 +57,15 @@ def choose(
         f"taskDefinition: {service.name} has completed no deployment of {named}"
         + (f". The latest that completed are {', '.join(latest)}" if latest else "")
     )
+
+
+def _left_nothing_to_undo(latest: SpecChange, service: Service) -> bool:
+    """Whether the last release was rolled back by itself, or its beforeRelease failed.
+
+    Whoever asks for a rollback then means that release, and not the good one before it.
+    """
+    by_itself = latest.kind is ChangeKind.ROLLBACK and latest.event is None
+    return by_itself or latest.deployment != service.deployment.id
 
 
 def as_update(revision: GoodRevision, service: Service, cluster: str) -> DeploymentEvent:
