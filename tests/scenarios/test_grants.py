@@ -290,3 +290,14 @@ def test_a_queue_that_states_grants_inherits_none():
     stated = [{"name": "root", "grants": ["devices"]}, {"name": "root.a", "grants": []}]
     grants = {each.name: each.grants for each in parse_quota({"queues": stated})[1]}
     assert grants == {"root": ("devices",), "root.a": (), "root.default": ("devices",)}
+
+
+async def test_a_teams_first_scaling_begins_no_deployment_and_confines_the_new_tasks(world):
+    await accepted(world, UNBOUND, member("web", 1, of="shop"))
+    [first], deployment = world.tasks(), world.service().deployment.id
+    await world.join("plain", "b", attributes=PROCESS_HOST)
+    await accepted(world, SHOP, action("update", desiredCount=4))
+    assert world.service().deployment.id == deployment
+    assert world.service().status.last_good == world.service().spec.target
+    assert first.id in {each.id for each in world.tasks()}
+    assert [each.instance for each in world.tasks()] == ["engine"] * 4

@@ -248,6 +248,8 @@ class Admission:
         wanted = with_strategy(wanted, target, active)
         rules = self._rules(caller)
         target = rules.check_update(event, active, wanted, target, revision)
+        if active and as_it_is:
+            active, wanted = (teams.confined_in_place(each, target) for each in (active, wanted))
 
         change = Change(revision=revision if is_new else None)
         change.records += self._take_volumes(caller, active, wanted, target, revision)

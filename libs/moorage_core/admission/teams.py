@@ -195,6 +195,17 @@ class ServiceRules:
         return revision.text
 
 
+def confined_in_place(service: Service, target: Target) -> Service:
+    """For a change of count. Its new tasks are kept in containers, and no deployment begins."""
+    before = service.spec.target
+    same = replace(target, capabilities=before.capabilities, runtime=before.runtime) == before
+    if not same or service.next_release:
+        return service
+    if service.status.last_good == before:
+        service = service.with_status(last_good=target)
+    return service.with_spec(target=target)
+
+
 def _only_scales_in(
     event: DeploymentEvent, asked: Service, wanted: Service, target: Target
 ) -> bool:
