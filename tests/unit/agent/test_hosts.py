@@ -131,6 +131,9 @@ def test_a_container_may_name_the_agents_own_user():
 def test_a_container_sees_only_the_gpus_that_it_was_given():
     assert request_for(("1", "3"))["HostConfig"]["DeviceRequests"][0]["DeviceIDs"] == ("1", "3")
     assert "NVIDIA_VISIBLE_DEVICES=void" in request_for()["Env"]
+    wants_all = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    variables = request_for(("1", "3"), environment=wants_all)["Env"]
+    assert [each for each in variables if "NVIDIA" in each] == ["NVIDIA_VISIBLE_DEVICES=1,3"]
 
 
 @pytest.mark.parametrize(

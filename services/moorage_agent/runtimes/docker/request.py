@@ -52,9 +52,8 @@ def container_request(instance: str, launch: Launch, surroundings: Surroundings)
 
 def _variables(launch: Launch, surroundings: Surroundings) -> dict[str, str]:
     variables = environment_of(launch, image_sets_port=surroundings.image_sets_port)
-    if not launch.gpu_ids:  # CUDA images ask for all of them.
-        variables["NVIDIA_VISIBLE_DEVICES"] = "void"
-    return variables
+    # NVIDIA's runtime acts on this, and CUDA images ask for all GPUs.
+    return variables | {"NVIDIA_VISIBLE_DEVICES": ",".join(launch.gpu_ids) or "void"}
 
 
 def _mount_settings(instance: str, launch: Launch) -> Json:
