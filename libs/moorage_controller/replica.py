@@ -80,6 +80,8 @@ class Replica:
         """The service sets this once it can do its work."""
         self.while_lost: WhileLost | None = None
         """What the service does while it waits for a restore."""
+        self.waits_for_kafka = service != "api"
+        """The API starts without Kafka, so that `explain` can say that it is down."""
         self.monitor = Monitor()
         self.monitor.checks.append(self._problem)
         self.monitor.readings.append(self._read_outboxes)
@@ -120,11 +122,15 @@ class Replica:
         async with contextlib.AsyncExitStack() as meanwhile:
             await with_retries(lambda: self._check_for_lost_ledger(meanwhile))
         await with_retries(lambda: self.ledger.prepare_to_write(self.settings.redis_allow_unsynced))
-        stated = self.settings.kafka_replication
-        self.replication = await with_retries(lambda: kafka.create_topics(self.endpoints, stated))
+        if self.waits_for_kafka:
+            await self.create_topics()
         if self.encryption_keys.path:
             await with_retries(self._key_holder.report)
         await with_retries(self._renew_lease)
+
+    async def create_topics(self) -> None:
+        stated = self.settings.kafka_replication
+        self.replication = await with_retries(lambda: kafka.create_topics(self.endpoints, stated))
 
     async def report_encryption_keys(self) -> None:
         while self.encryption_keys.path:

@@ -33,6 +33,8 @@ HURRY_SECONDS = 5
 TURNS_TO_FETCH = 20
 """Kafka gets this many turns of the event loop to bring a missing commit. Otherwise a process that
 is only short of CPU would reload for nothing."""
+WAIT_FOR_KAFKA_SECONDS = 3
+"""After this, a service that can do without Kafka starts. Sweeps keep its caches current."""
 SWEEPS_BEFORE_DROP = 30
 """An idle cluster's controller is dropped once it has been unused for this many sweep intervals."""
 
@@ -92,14 +94,20 @@ class Watch(Generic[C_co]):
         self._hurried.set()
 
     async def run(self) -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            consumer = await with_retries(lambda: self._follow(stack))
-            async with self._running:
-                await with_retries(self._load_occupied)
-                self.started.set()
-                self._running.create_task(self._keep_sweeping())
-                self._running.create_task(self._watch_peers())
-                self._running.create_task(self._consume(consumer))
+        async with contextlib.AsyncExitStack() as stack, self._running:
+            connecting = self._running.create_task(self._connect(stack))
+            patience = None if self._replica.waits_for_kafka else WAIT_FOR_KAFKA_SECONDS
+            await asyncio.wait([connecting], timeout=patience)
+            await with_retries(self._load_occupied)
+            self.started.set()
+            self._running.create_task(self._keep_sweeping())
+            self._running.create_task(self._watch_peers())
+            self._running.create_task(self._consume(await connecting))
+
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> AIOKafkaConsumer:
+        if not self._replica.waits_for_kafka:
+            await self._replica.create_topics()
+        return await with_retries(lambda: self._follow(stack))
 
     async def _follow(self, stack: contextlib.AsyncExitStack) -> AIOKafkaConsumer:
         endpoints = self._replica.endpoints
