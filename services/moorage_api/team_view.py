@@ -11,7 +11,7 @@ from moorage_api.view import Filter, View
 from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Change, ReservationRequest, Verdict
-from moorage_core.model.team_records import visible_to
+from moorage_core.model.team_records import TeamCache
 from moorage_core.scheduler.cache import SchedulerCache
 from moorage_ledger.team_ledger import TeamLedger
 
@@ -30,10 +30,10 @@ class TeamView(View):
 
     @cached_property
     def cluster(self) -> Cluster:  # type: ignore[override]
-        known, queues = self._whole.team_clusters, self._caller.queues
+        known, queues = self._whole.team_caches, self._caller.queues
         if queues not in known:
-            known[queues] = Cluster(visible_to(self._caller, self._whole.cluster))
-        return known[queues]
+            known[queues] = TeamCache(self._caller, self._whole.cluster)
+        return known[queues].cluster()
 
     @cached_property
     def scheduler_cache(self) -> SchedulerCache:  # type: ignore[override]

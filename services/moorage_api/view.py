@@ -7,10 +7,10 @@ from sortedcontainers import SortedList
 
 from moorage_controller.controller import Controller
 from moorage_controller.replica import Replica
-from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Commit
 from moorage_core.model.lifecycle import STOPPED
 from moorage_core.model.task import Task
+from moorage_core.model.team_records import TeamCache
 from moorage_core.scheduler.cache import SchedulerCache
 
 Filter = tuple[str, str]
@@ -47,12 +47,15 @@ class View(Controller):
         self._indexes: dict[Filter, SortedList] = {}
         self._filters_by_task: dict[str, frozenset[Filter]] = {}
         self._changed = set(self.cluster.tasks)
-        self.team_clusters: dict[tuple[str, ...], Cluster] = {}
-        """What the keys that are bound to these queues see, until the next commit."""
+        self.team_caches: dict[tuple[str, ...], TeamCache] = {}
+        """What the keys that are bound to these queues see."""
 
     def on_commit(self, commit: Commit) -> None:
         self.scheduler_cache.on_commit(commit)
-        self.team_clusters.clear()
+        for queues, cache in list(self.team_caches.items()):
+            cache.on_commit(commit)
+            if cache.is_far_behind:
+                del self.team_caches[queues]
         self._changed.update(task.id for task in commit.tasks)
         self._changed.difference_update(
             each for each in commit.retired if each not in self._filters_by_task

@@ -1,15 +1,30 @@
 """What a key that is bound to queues reads of the past, and of the tasks beside its own."""
 
+import asyncio
 import base64
+import contextlib
 import json
+import socket
 from functools import partial
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
+from moorage_api.service import serve
+from moorage_api.team_view import TeamView
+from moorage_api.view import View
 from moorage_controller.api_client import call
+from moorage_controller.replica import Replica, serve_as
+from moorage_controller.settings import Settings
 from moorage_core.errors import Invalid
-from tests.support.plane import until
+from moorage_core.model.caller import Caller
+from moorage_core.model.cluster import Cluster
+from moorage_core.model.lifecycle import WAITING
+from moorage_core.model.record_kinds import RECORD_KINDS
+from moorage_core.model.team_records import visible_to
+from tests.support.dashboard import logged_in
+from tests.support.plane import free_port, until
 from tests.support.specs import deletion, member, mounting, queue
 from tests.support.volumes import join
 
@@ -133,3 +148,67 @@ async def test_a_client_token_is_each_teams_own(teams):
         assert first["tasks"][0]["taskArn"] == again["tasks"][0]["taskArn"]
         ids.append(first["tasks"][0]["taskArn"])
     assert len(set(ids)) == 2
+
+
+async def test_a_teams_cache_follows_the_commits(world, teams, monkeypatch):
+    caller = Caller("shop", ("root.shop",))
+    await world.deploy(member("web", 2, of="shop"))
+    view = View(
+        SimpleNamespace(settings=None, ledger=world.ledger), await world.cluster_ledger.snapshot()
+    )
+    first, apply = TeamView(view, caller).cluster, world._apply
+    monkeypatch.setattr(world, "_apply", lambda commit: (apply(commit), view.apply(commit)))
+
+    for event in (
+        member("theirs", 2, of="lab"),
+        mounting(fields={"queue": "root.shop"}),
+        member("web", 3, of="shop", env={"V": 2}),
+        member("web", 3, of="lab"),
+        deletion("db"),
+    ):
+        await world.deploy(event)
+        assert view.cluster.sequence == world.cluster.sequence
+        kept = TeamView(view, caller).cluster
+        anew = Cluster(visible_to(caller, world.cluster))
+        assert kept is first
+        for kind in RECORD_KINDS:
+            assert kept.records(kind.type) == anew.records(kind.type)
+        assert (kept.groups, kept.queues) == (anew.groups, anew.queues)
+
+
+async def test_an_api_that_starts_without_kafka_explains(world, teams, redis, api, monkeypatch):
+    monkeypatch.setattr("moorage_controller.watch.WAIT_FOR_KAFKA_SECONDS", 0.1)
+    await world.deploy(member("web", 1, of="shop"))
+    with socket.socket() as no_kafka:
+        no_kafka.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free_port()}"
+        endpoints = msgspec.structs.replace(
+            api,
+            api_url=f"http://{address}",
+            redis_url=redis.url,
+            kafka_bootstrap=f"127.0.0.1:{no_kafka.getsockname()[1]}",
+        )
+        replica = Replica("api", endpoints, Settings(api_listen=address, sweep_interval=0.1))
+        serving = asyncio.create_task(serve_as(replica, serve))
+        try:
+            await until(lambda: replica.ready or serving.done())
+            explanation = await call_in(endpoints, world.name, "Moorage.Explain", name="web")
+            assert "agent-gateway service is not running" in json.dumps(explanation)
+            await world.deploy(member("later", 1, of="shop"))
+            assert len((await call_in(endpoints, world.name, "ListServices"))["serviceArns"]) == 2
+        finally:
+            serving.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await serving
+
+
+async def test_the_dashboard_counts_other_teams_tasks_and_names_none(world, teams, api):
+    await world.deploy(member("discreet", 2, 1024, of="lab"))
+    await world.deploy(member("web", 1, 4096, of="shop"))
+    key = await world.ledger.account.create_key("", True, ["root.shop"])
+    viewer = await logged_in(SimpleNamespace(endpoints=api), key)
+    [waiting] = world.tasks("web", WAITING)
+    for path in "overview", "stuck", "services/web", f"tasks/{waiting.id}":
+        page = json.dumps(await viewer.page(path, world.name))
+        assert "other teams" in page
+        assert "discreet" not in page

@@ -86,6 +86,15 @@ class Cluster:
             self.sequence = commit.sequence
         return True
 
+    def refresh(self, snapshot: Commit) -> None:
+        """Replaces every record but the tasks, of which `snapshot` has only those that changed."""
+        for table in self._tables.values():
+            if table is not self._table(Task):
+                table.clear()
+        self._merge(snapshot, ahead=False)
+        self._read_tree()
+        self.sequence = snapshot.sequence
+
     def _table(self, record_type: type[R]) -> dict[str, R]:
         return cast(dict[str, R], self._tables[kind_of(record_type).table])
 

@@ -6,7 +6,6 @@ is free on it, and nothing of who holds the rest. A kind of record that is not n
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -20,6 +19,8 @@ from moorage_core.model.load_balancing import Listener, LoadBalancer
 from moorage_core.model.other_names import without_other_names
 from moorage_core.model.service import Service
 from moorage_core.model.task import Task
+
+_FEW_TASKS = 1000
 
 
 def owns_service(caller: Caller, service: Service) -> bool:
@@ -67,11 +68,62 @@ def to_decide_on(caller: Caller, whole: Commit) -> Commit:
 
 def visible_to(caller: Caller, cluster: Cluster) -> Commit:
     """As a snapshot. It is for showing, and no change may be decided on it."""
-    tasks = own_tasks(caller, cluster.tasks.values())
+    tasks, totals = own_tasks(caller, cluster.tasks.values()), _Totals()
+    totals.add(tasks, 1)
+    return _snapshot(caller, cluster, tasks, totals)
+
+
+class TeamCache:
+    """Keeps what `visible_to` gives up to date. It reads only the tasks that have changed."""
+
+    def __init__(self, caller: Caller, whole: Cluster) -> None:
+        self._caller, self._whole = caller, whole
+        self._totals, self._stale = _Totals(), True
+        self._cluster = Cluster(Commit(cluster=whole.name, sequence=whole.sequence, at=0))
+        self._changed = {each.id for each in whole.tasks.values() if caller.owns(each.queue)}
+
+    def on_commit(self, commit: Commit) -> None:
+        self._stale = True
+        self._changed.update([each.id for each in commit.tasks], commit.retired)
+
+    @property
+    def is_far_behind(self) -> bool:
+        """Whether a new one would be no more work."""
+        return len(self._changed) > max(len(self._whole.tasks), _FEW_TASKS)
+
+    def cluster(self) -> Cluster:
+        if self._stale:
+            known, ids = self._cluster.tasks, self._changed
+            before = list(filter(None, map(known.get, ids)))
+            tasks = own_tasks(self._caller, filter(None, map(self._whole.tasks.get, ids)))
+            self._totals.add(before, -1)
+            self._totals.add(tasks, 1)
+            gone = {each.id for each in before} - {each.id for each in tasks}
+            snapshot = _snapshot(self._caller, self._whole, tasks, self._totals)
+            self._cluster.refresh(replace(snapshot, retired=tuple(gone)))
+            self._changed, self._stale = set(), False
+        return self._cluster
+
+
+class _Totals:
+    """How many of a caller's tasks are on each instance, and how many mount each shared volume."""
+
+    def __init__(self) -> None:
+        self.held, self.volumes = Counter[str](), Counter[str]()
+
+    def add(self, tasks: Iterable[Task], each: int) -> None:
+        for task in tasks:
+            if task.state is not STOPPED:
+                self.held[task.instance] += each
+            for name in task.demand.tied_volumes + task.demand.written_volumes:
+                self.volumes[name] += each
+
+
+def _snapshot(caller: Caller, cluster: Cluster, tasks: list[Task], totals: _Totals) -> Commit:
     services = own_services(caller, cluster.services.values())
-    demands = chain((t.demand for t in tasks), (s.spec.target.demand for s in services.values()))
-    volumes = sorted({v for each in demands for v in each.tied_volumes + each.written_volumes})
-    held = Counter(each.instance for each in tasks if each.state is not STOPPED)
+    demands = (each.spec.target.demand for each in services.values())
+    asked_for = {name for each in demands for name in each.tied_volumes + each.written_volumes}
+    volumes = sorted(asked_for | {name for name, count in totals.volumes.items() if count})
     queues = tuple(each for each in cluster.tree.queues if caller.owns(each.name))
     balancers = {b.arn: b for b in cluster.records(LoadBalancer).values() if caller.owns(b.queue)}
     listeners = cluster.records(Listener).values()
@@ -86,7 +138,7 @@ def visible_to(caller: Caller, cluster: Cluster) -> Commit:
         remaining_resources=tuple(
             replace(
                 each,
-                reservations=held[each.instance],
+                reservations=totals.held[each.instance],
                 tied_volumes=tuple(name for name in each.tied_volumes if name in volumes),
                 written_volumes=tuple(name for name in each.written_volumes if name in volumes),
             )

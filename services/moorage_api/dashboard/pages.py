@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
+from typing import TypeVar
 
 from moorage_api.backend import Backend
 from moorage_api.dashboard import instances, queues, releases, services, tasks
@@ -23,6 +24,8 @@ from moorage_core.model.task import Task
 from moorage_core.model.team_records import to_decide_on
 from moorage_ledger import queries
 from moorage_ledger.activity import Activity
+
+T = TypeVar("T")
 
 LOG_LINES = 300
 HISTORY_SHOWN = 10
@@ -45,18 +48,26 @@ class PageRequest:
     """On the page of one service, task or instance: its name or id."""
     query: Query
 
-    @cached_property
-    def to_explain(self) -> Situation:
-        """Other teams' tasks take capacity too. An explanation counts them, and names none."""
+    async def explained(self, explain: Callable[[Situation], T]) -> T:
+        """Other teams' tasks take capacity too. An explanation counts them, and names none.
+
+        That takes a copy of the whole cluster, so a bound key's is made in a thread.
+        """
         whole, caller = self.view.whole, self.backend.caller
         if not caller.is_bound:
-            return replace(self.situation, get_fleet=whole.scheduler_cache.fleet)
-        snapshot = to_decide_on(caller, snapshot_of(whole.cluster, self.situation.now))
-        return replace(self.situation, cluster=Cluster(snapshot), caller=caller)
+            return explain(replace(self.situation, get_fleet=whole.scheduler_cache.fleet))
+        snapshot = snapshot_of(whole.cluster, self.situation.now)
 
-    def causes(self, query: Query, size: int = tasks.CAUSES_ON_A_PAGE) -> Json:
+        def work() -> T:
+            cluster = Cluster(to_decide_on(caller, snapshot))
+            return explain(replace(self.situation, cluster=cluster, caller=caller))
+
+        return await self.backend.reading_threads.run(caller, work)
+
+    async def causes(self, query: Query, size: int = tasks.CAUSES_ON_A_PAGE) -> Json:
         stuck = tasks.stuck_among(self.situation.cluster.tasks.values(), self.situation)
-        return tasks.causes(stuck, self.to_explain if stuck else self.situation, query, size)
+        causes = partial(tasks.causes, stuck, query=query, size=size)
+        return await self.explained(causes) if stuck else causes(self.situation)
 
 
 Page = Callable[[PageRequest], Awaitable[Json]]
@@ -83,11 +94,12 @@ async def status(backend: Backend) -> Json:
 
 
 async def overview(request: PageRequest) -> Json:
+    stuck = await request.causes(Query(), CAUSES_SHOWN)
     situation, cluster = request.situation, request.situation.cluster
     hosts, present = instances.present(cluster, situation.hosts), services.present(situation)
     present.sort(key=lambda each: services.sort_key(each, situation))
     return {
-        "stuck": request.causes(Query(), CAUSES_SHOWN),
+        "stuck": stuck,
         "states": tasks.states(cluster.tasks.values(), situation.hosts),
         "concerns": task_visibility.count_concerns(cluster.tasks.values(), situation.hosts),
         "services": first_rows(present, lambda s: services.row(s, situation), SERVICES_SHOWN),
@@ -100,7 +112,7 @@ async def overview(request: PageRequest) -> Json:
 
 async def stuck_tasks(request: PageRequest) -> Json:
     return {
-        "stuck": request.causes(request.query),
+        "stuck": await request.causes(request.query),
         "stuckAfter": request.situation.control_plane.stuck_after,
     }
 
@@ -134,6 +146,7 @@ async def one_service(request: PageRequest) -> Json:
         await ledger.history.entries(service.name, HISTORY_SHOWN + 1, waiting=service.next_release)
     )
     deployments = await ledger.history.deployment_changes(service, DEPLOYMENTS_READ)
+    explanation = await request.explained(lambda s: explain_service(service, s, events, stopped))
     return {
         "service": services.details(service, situation),
         "release": releases.under_way(situation.cluster.name, service),
@@ -142,7 +155,7 @@ async def one_service(request: PageRequest) -> Json:
             "more": len(entries) > HISTORY_SHOWN,
         },
         "rollbackTarget": releases.rollback_target(service, deployments),
-        "explanation": explain_service(service, request.to_explain, events, stopped),
+        "explanation": explanation,
         "events": service_history.events(events, await ledger.history.adjustments(service)),
         **await _task_list(request, own, lambda task: task.group == service.group),
     }
@@ -177,7 +190,7 @@ async def _task(request: PageRequest) -> Task:
 
 
 async def one_task(request: PageRequest) -> Json:
-    return tasks.details(await _task(request), request.to_explain)
+    return await request.explained(partial(tasks.details, await _task(request)))
 
 
 async def logs(request: PageRequest) -> Json:
