@@ -11,6 +11,7 @@ from moorage_core.model.cluster import DEFAULT_CLUSTER
 from moorage_core.model.commit import Change, Commit, Position, Receipt, ReservationRequest
 from moorage_core.model.instance import Instance
 from moorage_core.model.lifecycle import STOPPED, Instant
+from moorage_core.model.load_balancing import Listener, LoadBalancer
 from moorage_core.model.queue import Queue, Tree
 from moorage_core.model.record_kinds import RECORD_KINDS, TREE_NAME, R, RecordKind, Records, kind_of
 from moorage_core.model.resources import Demand
@@ -204,7 +205,7 @@ class ClusterLedger:
         return await read_claims(self._redis, self.name, ports)
 
     async def queues_of(self, claimants: Collection[Claimant]) -> dict[Claimant, str]:
-        """For the services among them, in any cluster."""
+        """In any cluster. A listener is in the queue of its load balancer."""
         shared = self.task_definitions, self._seen, self._stopped_retention
         services = [each for each in claimants if each.table == kind_of(Service).table]
         queues: dict[Claimant, str] = {}
@@ -212,6 +213,12 @@ class ClusterLedger:
             names = {each.name for each in services if each.cluster == cluster}
             found = await ClusterLedger(self._redis, cluster, *shared).services(names)
             queues |= {Claimant.of(cluster, it): it.spec.target.queue for it in found.values()}
+        if len(services) < len(claimants):
+            kinds = kind_of(Listener), kind_of(LoadBalancer)
+            stored = await self.of_default_cluster().all_records(kinds)
+            owners = {each.arn: each.queue for each in stored.load_balancers}
+            for each in stored.listeners:
+                queues[Claimant.of(DEFAULT_CLUSTER, each)] = owners.get(each.load_balancer, "")
         return queues
 
     async def position(self, partition: int) -> Position | None:

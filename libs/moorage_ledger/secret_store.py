@@ -29,6 +29,8 @@ from moorage_core.model.ownership import (
     checked_queue,
     first_queue,
     queue_after,
+    share_is_full,
+    team_share,
 )
 from moorage_core.model.secret import (
     MAX_NOTED_JSON_KEYS,
@@ -204,6 +206,13 @@ class SecretStore:
 
         return await self.write(reference, moved)
 
+    async def _check_for_room(self) -> None:
+        count, share = await self.count(), team_share(MAX_SECRETS)
+        if count >= MAX_SECRETS:
+            raise StoreFull(f"The store is full: it holds {MAX_SECRETS} secrets")
+        if self._caller.is_bound and count >= share and len(await self.all()) >= share:
+            raise StoreFull(f"Name: {share_is_full(MAX_SECRETS, 'secrets')}")
+
     def _in_queue(self, secret: Secret, queue: str) -> Secret:
         checked_queue(self._caller, queue, "queue")
         tags = secret.tags | ({QUEUE_TAG: queue} if QUEUE_TAG in secret.tags else {})
@@ -239,8 +248,7 @@ class SecretStore:
                 raise StoreFull(f"The {secret.title} may have at most {MAX_STAGES} version stages")
             changes: list[AccountChange] = []
             if before is None:
-                if await self.count() >= MAX_SECRETS:
-                    raise StoreFull(f"The store is full: it holds {MAX_SECRETS} secrets")
+                await self._check_for_room()
                 changes.append(SecretDeleted(secret.id))  # An expired one may have left values.
             versions = before.versions if before else ()
             dropped = tuple(each.id for each in versions if not secret.version(each.id))

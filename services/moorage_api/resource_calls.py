@@ -20,7 +20,14 @@ from moorage_core.model.cloud_map import Namespace, Registry
 from moorage_core.model.cluster import DEFAULT_CLUSTER, Cluster
 from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.load_balancing import Listener, LoadBalancer, TargetGroup
-from moorage_core.model.ownership import QUEUE_TAG, NameTaken, first_queue, queue_after
+from moorage_core.model.ownership import (
+    QUEUE_TAG,
+    NameTaken,
+    first_queue,
+    queue_after,
+    share_is_full,
+    team_share,
+)
 from moorage_core.model.record_kinds import Record, RecordVersion, kind_of
 from moorage_core.model.routes import Membership
 from moorage_core.model.service import Service, ServiceState
@@ -112,6 +119,11 @@ class Call:
                 f"The tag {QUEUE_TAG}: a listener or a rule is in the queue of its load balancer, "
                 "so tag that instead"
             )
+
+    def check_share(self, count: int, limit: int, error: str, what: str) -> None:
+        """`count` is how many the caller would then have, and `limit` is the installation's."""
+        if self.backend.caller.is_bound and count > team_share(limit):
+            raise ApiError(error, f"Name: {share_is_full(limit, what)}")
 
     async def clusters(self) -> list[Cluster]:
         """Those that may have a service, with every team's."""

@@ -296,6 +296,44 @@ async def test_only_an_administrator_puts_two_teams_on_one_https_port(world, key
     assert await rejection(world, UNBOUND, secure(LAB)) is None
     assert await rejection(world, LAB, secure(LAB, path="/v2")) is None
 
+    await world.ledger.secrets.seen_by(LAB).put(parse_value_from("/lab-2"), "pem")
+    for name in "lab", "second":
+        event = routed(name, protocol="https", certificate="/lab-2", host="lab.test", path="/v2")
+        assert "only an administrator can add one" in await rejection(world, LAB, event)
+    event = routed("second", protocol="https", certificate="/lab", host="lab.test", path="/v3")
+    assert await rejection(world, LAB, event) is None
+
+
+async def test_one_team_cannot_use_up_the_installations_limits(world, api, monkeypatch):
+    for port in range(9000, 9016):
+        assert await rejection(world, SHOP, routed(f"on-{port}", port=port, host="a.test")) is None
+    reason = await rejection(world, SHOP, routed("more", port=9016))
+    assert reason.startswith("ingress: a team may have at most 16 of the proxies' ports")
+    assert await rejection(world, SHOP, routed("more", port=9000, host="b.test")) is None
+    assert await rejection(world, LAB, routed("lab", port=9016)) is None
+    await group_behind_listener(api.lab("elbv2"), "front", 9017)
+    monkeypatch.setattr("moorage_core.admission.claims.MAX_PORTS", 8)
+    assert "a team may have at most 2 " in await rejection(world, LAB, routed("third", port=9018))
+
+    for limit in (
+        "moorage_ledger.secret_store.MAX_SECRETS",
+        "moorage_api.elb.load_balancers.MAX_LOAD_BALANCERS",
+        "moorage_api.elb.target_groups.MAX_TARGET_GROUPS",
+        "moorage_api.cloud_map.namespaces.MAX_NAMESPACES",
+    ):
+        monkeypatch.setattr(limit, 4)
+    for name, operation, fields in (
+        ("ssm", "put_parameter", {"Value": "v", "Type": "String"}),
+        ("elbv2", "create_load_balancer", {}),
+        ("elbv2", "create_target_group", {"Protocol": "HTTP", "Port": 80}),
+        ("servicediscovery", "create_http_namespace", {}),
+    ):
+        suffix = ".local" if name == "servicediscovery" else ""
+        await getattr(api.shop(name), operation)(Name=f"one{suffix}", **fields)
+        refusal = await api.shop(name).refusal(operation, Name=f"two{suffix}", **fields)
+        assert "a team may have at most 1 " in refusal
+        await getattr(api.admin(name), operation)(Name=f"two{suffix}", **fields)
+
 
 async def test_a_team_cannot_take_anothers_name_in_dns_or_an_outside_one(world, api):
     shop, lab = api.shop("servicediscovery"), api.lab("servicediscovery")

@@ -24,7 +24,7 @@ from moorage_core.model.claims import (
 )
 from moorage_core.model.commit import Change, ClaimsVersion
 from moorage_core.model.load_balancing import Listener
-from moorage_core.model.ownership import NameTaken
+from moorage_core.model.ownership import NameTaken, share_is_full, team_share
 from moorage_core.model.record_kinds import Record, kind_of
 from moorage_core.model.service import Service, ServiceState
 from moorage_core.model.team_records import owns_service
@@ -54,7 +54,7 @@ class Claims:
         claimant = Claimant.of(cluster, listener)
         if conflict := self._port_conflict(claimant, PortClaim(listener.port, LISTENER), caller):
             raise Invalid(f"Port: {conflict}")
-        self._check_port_count(claimant, claims_of(listener)[0], "Port")
+        self._check_port_count(claimant, claims_of(listener)[0], "Port", caller)
         self.require_unchanged(change, listener)
 
     def check_service(
@@ -73,6 +73,9 @@ class Claims:
         claimant, routing = Claimant.of(cluster, wanted), wanted.spec.target.routing
         if before is None:
             self._check_name_is_free(claimant, caller)
+        if caller.is_bound and any(each.certificate for each in routing.routes):
+            services = list(services)
+            self._check_certificates(claimant, wanted, services, caller)
         had_ports, had_aliases = claims_of(before)
         ports, aliases = claims_of(wanted)
         new_ports, new_aliases = ports.keys() - had_ports, aliases.keys() - had_aliases
@@ -90,7 +93,7 @@ class Claims:
         for index, alias in enumerate(routing.aliases):
             if conflict := conflicts.get(AliasClaim.of(alias)):
                 raise Invalid(f"{_CONNECT}.services[{index}]: {conflict}")
-        self._check_port_count(claimant, ports, "ingress")
+        self._check_port_count(claimant, ports, "ingress", caller)
         self.require_unchanged(change, wanted)
 
         lost = {claim: conflict for claim, conflict in conflicts.items() if conflict}
@@ -139,15 +142,46 @@ class Claims:
             for held in others
         )
 
+    def _check_certificates(
+        self, claimant: Claimant, wanted: Service, services: list[Service], caller: Caller
+    ) -> None:
+        """On a port that teams share, only an administrator adds a certificate."""
+        in_use = {
+            (route.port, route.certificate)
+            for service in services
+            if service.state is ServiceState.ACTIVE and owns_service(caller, service)
+            for target in service.targets
+            for route in target.routing.routes
+        }
+        ports = {port for port, _ in in_use}
+        shared = {
+            each.port
+            for other, claims in self.ports.items()
+            if other != claimant and not self._owns(caller, other)
+            for each in claims
+        }
+        for index, route in enumerate(wanted.spec.target.routing.routes):
+            is_new = route.certificate and (route.port, route.certificate) not in in_use
+            if is_new and route.port in ports & shared:
+                raise Invalid(
+                    f"ingress[{index}].certificate: only an administrator can add one to port "
+                    f"{route.port}, which teams share, since it could answer for any host there"
+                )
+
     def _owns(self, caller: Caller, claimant: Claimant) -> bool:
         return caller.owns(self.queues.get(claimant, ""))
 
-    def _check_port_count(self, claimant: Claimant, wanted: PortClaims, field: str) -> None:
+    def _check_port_count(
+        self, claimant: Claimant, wanted: PortClaims, field: str, caller: Caller
+    ) -> None:
         in_use = {each.port for claims in self.ports.values() for each in claims}
         if all(each.port in in_use for each in wanted):
             return
-        others = (claims for other, claims in self.ports.items() if other != claimant)
-        if len({each.port for claims in (wanted, *others) for each in claims}) > MAX_PORTS:
+        after = self.ports | {claimant: wanted}
+        own = (held for by, held in after.items() if by == claimant or self._owns(caller, by))
+        if caller.is_bound and _count_ports(own) > team_share(MAX_PORTS):
+            raise Invalid(f"{field}: " + share_is_full(MAX_PORTS, "of the proxies' ports"))
+        if _count_ports(after.values()) > MAX_PORTS:
             raise Invalid(
                 f"{field}: the proxies serve at most {MAX_PORTS} ports, for all clusters together, "
                 f"and {len(in_use)} are in use. Services can share a port, by host or by path"
@@ -196,6 +230,10 @@ def port_conflict(wanted: PortClaim, held: PortClaim) -> str | None:
     if wanted.protocol != held.protocol:
         return f"port {held.port} already serves {held.protocol}, and only that, for"
     return None
+
+
+def _count_ports(claims: Iterable[PortClaims]) -> int:
+    return len({each.port for held in claims for each in held})
 
 
 def _overlap(one: PortClaim, other: PortClaim) -> bool:

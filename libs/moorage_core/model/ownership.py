@@ -69,6 +69,18 @@ def read_certificate_key(key: str) -> tuple[str, SecretScope]:
     return certificate, certificate_scope(queue)
 
 
+def team_share(limit: int) -> int:
+    """How much of one of the installation's limits a bound credential may fill."""
+    return limit // 4
+
+
+def share_is_full(limit: int, what: str) -> str:
+    return (
+        f"a team may have at most {team_share(limit)} {what}. "
+        "An administrator can make more, and hand them over"
+    )
+
+
 def first_queue(caller: Caller) -> str:
     """Of what the caller makes."""
     return caller.default_queue if caller.is_bound else ""

@@ -60,6 +60,8 @@ async def _create(call: Call, request: Json, *, has_dns: bool) -> Json:
             raise ApiError("NamespaceAlreadyExists", message, NamespaceId=stored.id)
     count = len(call.stored.whole.namespaces) + 1
     check_limit(count, MAX_NAMESPACES, "ResourceLimitExceeded", "namespaces")
+    own = len(call.stored.namespaces) + 1
+    call.check_share(own, MAX_NAMESPACES, "ResourceLimitExceeded", "namespaces")
     namespace = Namespace(
         name=name,
         version=0,

@@ -41,6 +41,8 @@ async def create_service(call: Call, request: Json) -> Json:
     check_limit(
         len(call.stored.whole.registries) + 1, MAX_REGISTRIES, "ResourceLimitExceeded", "services"
     )
+    own = len(call.stored.registries) + 1
+    call.check_share(own, MAX_REGISTRIES, "ResourceLimitExceeded", "services")
     custom = request.get("HealthCheckCustomConfig")
     registry = Registry(
         name=name,

@@ -38,6 +38,8 @@ async def create_load_balancer(call: Call, request: Json) -> Json:
     else:
         count = len(call.stored.whole.load_balancers) + 1
         check_limit(count, MAX_LOAD_BALANCERS, "TooManyLoadBalancers", "load balancers")
+        own = len(call.stored.load_balancers) + 1
+        call.check_share(own, MAX_LOAD_BALANCERS, "TooManyLoadBalancers", "load balancers")
         await call.commit(wanted)
     return {"LoadBalancers": [_describe(call, stored or wanted, await _dns_name(call))]}
 

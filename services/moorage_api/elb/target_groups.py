@@ -74,6 +74,8 @@ async def create_target_group(call: Call, request: Json) -> Json:
     else:
         count = len(call.stored.whole.target_groups) + 1
         check_limit(count, MAX_TARGET_GROUPS, "TooManyTargetGroups", "target groups")
+        own = len(call.stored.target_groups) + 1
+        call.check_share(own, MAX_TARGET_GROUPS, "TooManyTargetGroups", "target groups")
         await call.commit(wanted)
     return {"TargetGroups": _describe(call, [stored or wanted])}
 
