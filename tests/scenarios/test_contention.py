@@ -11,6 +11,7 @@ from moorage_api.view import View
 from moorage_controller.settings import Settings
 from moorage_core.admission.request import read_request
 from moorage_core.errors import Unavailable
+from moorage_core.model.caller import UNBOUND
 from moorage_core.model.commit import Change
 from moorage_deployment.controller import DeploymentController
 from moorage_ledger.lookup import load_admission
@@ -32,7 +33,9 @@ async def api_of(world):
     async def current_view(request):
         return view
 
-    return view, SimpleNamespace(view=current_view, now=world.ledger.now, ledger=world.ledger)
+    return view, SimpleNamespace(
+        view=current_view, now=world.ledger.now, ledger=world.ledger, caller=UNBOUND
+    )
 
 
 async def test_a_new_service_that_the_ledger_loses_before_the_reply_is_a_retriable_error(world):
