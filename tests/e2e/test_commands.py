@@ -404,7 +404,7 @@ def test_a_lowered_quota_is_foreseen_shown_and_enforced(shell):
 
     assert "root.shop: the queue is created" in apply(tree).stdout
     assert "already is as stated" in apply(tree).stdout
-    till = service("till", count=3) | {"queue": "root.shop.web"}
+    till = service("till", count=3) | {"queue": "root.shop.batch"}
     till["taskDefinition"]["cpu"] = 32
     shell.deploy(till, "--wait")
     lowered = tree.replace("tasks: 40", "tasks: 1")

@@ -29,6 +29,7 @@ async def test_tokens_logins_and_deleted_clusters_expire(plane, ecs):
         ("ticket", 900),
         ("session", 43_200),
         ("cluster", 86_400),
+        ("requests", -1),  # Limited in length instead.
     }
     await ecs.create_cluster(clusterName="preview")
     assert await lifetimes(plane, "moorage:{the account}:cluster:*") == {("cluster", -1)}

@@ -14,11 +14,14 @@ HOUR = 3_600_000
 
 
 def contents(redis):
-    """The size of each key with no expiry, except task definitions, leases and stopped tasks."""
+    """The size of each key with no expiry, except task definitions, leases and stopped tasks.
+
+    The request log is left out too. It has a limit of its own on its length.
+    """
     with Redis.from_url(redis.url) as raw:
         sizes = {b"hash": raw.hlen, b"list": raw.llen, b"zset": raw.zcard, b"stream": raw.xlen}
         keys = raw.keys("moorage:{default}:*") + raw.keys("moorage:{the account}:*")
-        keys = [key for key in keys if raw.ttl(key) == -1]
+        keys = [key for key in keys if raw.ttl(key) == -1 and b":requests:" not in key]
         return {key: sizes.get(raw.type(key), bool)(key) for key in keys if b":stopped" not in key}
 
 

@@ -46,7 +46,8 @@ async def test_no_service_asks_about_an_empty_a_deleted_or_a_steady_cluster(plan
 
     await falls_silent(plane.redis, "idle-")
     with Redis.from_url(plane.redis.url) as raw:
-        assert raw.info("clients")["blocked_clients"] <= 2  # The relay, and the quota inbox.
+        # For the outboxes, the request log and the quota inbox.
+        assert raw.info("clients")["blocked_clients"] <= 3
 
     await plane.join(cluster="idle-7")
     await plane.complete(service("web", 1) | {"cluster": "idle-7"})

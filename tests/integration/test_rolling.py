@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from moorage_cli.commands.drain import set_draining
+from moorage_api.extensions.drain import set_draining
 from moorage_core.ecs import describe_service
 from tests.support.plane import Hanging, until
 from tests.support.specs import DAEMON, checked, on_port, service, spread, with_breaker

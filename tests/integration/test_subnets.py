@@ -152,6 +152,7 @@ async def test_a_host_without_slots_keeps_its_awsvpc_tasks_and_takes_others(plan
         assert (await plane.answer(position))["result"] == "completed"
 
     await plane.up()
+    await plane.up("api")
     host = await Host("host").join(plane, session)
     await deploy("web", "awsvpc", desiredCount=1)
     await deploy("daemon", "awsvpc", schedulingStrategy="DAEMON")

@@ -103,7 +103,7 @@ async def test_a_name_changes_revision_at_the_shift_and_at_a_rollback(world, fee
         ({"action": "rollback", "serviceName": "web"}, "web:1"),
     ):
         await world.publish(event)
-        await world.settle()
+        await world.wait(120)  # Not so long that a pause times out.
         assert revisions() == {expected}
 
 
