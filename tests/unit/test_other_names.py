@@ -32,6 +32,11 @@ REMOVED_BY_A_PHRASE = {
 THE_READERS_OWN = {
     "scheduler/feasibility.py": ["name", *2 * ["queue.name"], *4 * ["self._name"]],
     "scheduler/fleet.py": ["name"],
+    "scheduler/gang_fit.py": [
+        "in_words(queue.max, [index])",
+        "queue.max[index] // wanted",
+        "queue.name",
+    ],
     "scheduler/volume_ties.py": ["task.id[:8]", "task.service"],
     "preemption/for_quota/choose_victims.py": [
         "', '.join(names[:_MAX_NAMED_QUEUES])",
@@ -45,6 +50,7 @@ THE_READERS_OWN = {
         *2 * ["task.id[:8]"],
     ],
     "explain/of_drain.py": ["name"],
+    "explain/of_gang.py": ["waiting.queue"],
     "explain/of_service.py": [
         "release.spec.target.definition",
         "service.status.blocker",
@@ -64,7 +70,7 @@ THE_READERS_OWN = {
     "explain/stall_remedies.py": ["queue"],
     "explain/traffic.py": ["each.name"],
     "explain/why_here.py": ["counts[host.id]"],
-    "explain/why_stopped.py": ["task.definition", "task.id[:8]", "task.queue"],
+    "explain/why_stopped.py": ["task.definition", *2 * ["task.id[:8]"], "task.queue"],
     "plan/deployment_plan.py": ["plan.service"],
 }
 """Or shared by all, as a host and the queues above its own are, or for administrators alone."""
