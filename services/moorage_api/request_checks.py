@@ -85,4 +85,5 @@ def one_page(
         keys = page.of(sorted((k for k in items if k < page.after or not token), reverse=True))
     else:
         keys = page.of_all(items)
-    return [items[key] for key in keys], {"NextToken": page.more.get("nextToken")}
+    more = {"NextToken": page.more["nextToken"]} if page.more else {}
+    return [items[key] for key in keys], more

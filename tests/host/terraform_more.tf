@@ -118,6 +118,19 @@ resource "aws_ecs_service" "fargate" {
   }
 }
 
+resource "aws_appautoscaling_scheduled_action" "mornings" {
+  name               = "mornings"
+  service_namespace  = aws_appautoscaling_target.web.service_namespace
+  scalable_dimension = aws_appautoscaling_target.web.scalable_dimension
+  resource_id        = aws_appautoscaling_target.web.resource_id
+  schedule           = "at(2099-01-01T08:00:00)"
+  timezone           = "Europe/Berlin"
+
+  scalable_target_action {
+    min_capacity = 3
+  }
+}
+
 resource "aws_ecs_service" "placed" {
   name                               = "placed"
   cluster                            = aws_ecs_cluster.more.id
