@@ -149,14 +149,18 @@ async def test_revoking_ends_what_open_connections_may_do(plane):
     assert await call(held, "Moorage.ListAccessKeys", {})
     with pytest.raises(MoorageError, match="refused the operator token"):
         await GatewayClient(plane.endpoints.gateway_url, held.kafka_password).census("default")
-    async with client_of(held) as client:
-        await client.deploy({})
+    # Not the SDK's, which would connect again once its stream of answers was refused.
+    async with bus.producer(held) as producer:
+        await producer.send_and_wait(bus.DEPLOYMENTS, b"{}")
 
         await revoke(plane.endpoints, name)
 
         async def refused():
-            [outcome] = await asyncio.gather(client.deploy({}), return_exceptions=True)
-            return isinstance(outcome, Unavailable) and str(outcome)
+            try:
+                with bus.as_forbidden(held):
+                    await producer.send_and_wait(bus.DEPLOYMENTS, b"{}")
+            except Unavailable as error:
+                return str(error)
 
         assert "does not allow" in await until(refused)
     with pytest.raises(Unavailable, match="refuses the credentials"):
