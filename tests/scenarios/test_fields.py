@@ -128,7 +128,7 @@ async def test_a_service_from_before_the_upgrade_scales_where_it_ran(world, monk
     arm = {"runtimePlatform": {"cpuArchitecture": "ARM64"}}
     event = release(arm, credentialSpecs=["credentialspec:arn"]) | EBS
     with monkeypatch.context() as before:
-        before.setattr("moorage_core.admission.admit.check_fields", lambda *_: None)
+        before.setattr("moorage_core.admission.update.check_fields", lambda *_: None)
         before.setattr("moorage_core.admission.apply.required_capabilities", lambda *_: ())
         await world.deploy(event)
 

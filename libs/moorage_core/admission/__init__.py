@@ -1,7 +1,8 @@
 """Accepts or rejects a deployment event, and works out the change to its service's record.
 
 `admit.Admission.admit` is the one entry point. The deployment service, the ECS API, plans and
-`restore --go-back` all use it. Its steps are:
+`restore --go-back` all use it. `state` has the records that it reads. `update` decides an
+event that creates or changes a service, in these steps:
 
 - `request`: reads the event.
 - `teams`: holds it to its caller's queues, and to what `queue_rules` says of each queue.

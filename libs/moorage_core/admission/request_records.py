@@ -1,7 +1,7 @@
 """What the request log says of a deployment event that came through Kafka."""
 
-from moorage_core.admission.admit import Decision
 from moorage_core.admission.request import AdmissionRequest
+from moorage_core.admission.state import Decision
 from moorage_core.ecs.request_records import names_in, printable
 from moorage_core.model.caller import Caller
 from moorage_core.model.lifecycle import Instant

@@ -1,11 +1,11 @@
 """Tasks' output and their use of resources, which their agents are asked for by the gateway."""
 
 import asyncio
-from typing import TypeVar
 
 import msgspec
 
 from moorage_api.backend import Backend
+from moorage_api.extensions import requests
 from moorage_api.extensions.schedules import find_schedule
 from moorage_api.extensions.task_lookup import find_service, find_task, ledgers_to_search
 from moorage_controller.gateway_client import GatewayClient
@@ -36,8 +36,6 @@ LAST_STOPPED = 5
 READ_SECONDS = 10
 """One silent agent must not use up the time of the whole request."""
 
-T = TypeVar("T")
-
 
 def gateway_of(backend: Backend) -> GatewayClient:
     if not (backend.endpoints.gateway_url and backend.endpoints.operator_token):
@@ -47,7 +45,7 @@ def gateway_of(backend: Backend) -> GatewayClient:
 
 async def list_log_sources(backend: Backend, request: Json) -> Json:
     """If a name is both a service's and the start of a task's id, the service wins."""
-    asked, now = _read(request, ListLogSources), backend.now()
+    asked, now = requests.read(request, ListLogSources), backend.now()
     if sum(map(bool, (asked.name, asked.task, asked.service))) != 1:
         raise Invalid("name, task, service: exactly one is required")
     if not asked.task and (of_schedule := await _sources_of_schedule(backend, asked)):
@@ -123,7 +121,7 @@ def _source(task: Task) -> LogSource:
 
 async def get_logs(backend: Backend, request: Json) -> Json:
     """A task that cannot be read has its own error, and the others are still answered."""
-    asked, gateway = _read(request, GetLogs), gateway_of(backend)
+    asked, gateway = requests.read(request, GetLogs), gateway_of(backend)
 
     ledger = backend.cluster_ledger(asked.cluster)
 
@@ -146,7 +144,7 @@ async def get_logs(backend: Backend, request: Json) -> Json:
 
 
 async def get_task_stats(backend: Backend, request: Json) -> Json:
-    asked = _read(request, GetTaskStats)
+    asked = requests.read(request, GetTaskStats)
     cluster, task = await find_task(backend, asked.task, asked.cluster, "task or service")
     if task.state is STOPPED:
         raise Invalid(f"Task {task.id[:8]} has stopped, so it uses nothing.")
@@ -159,7 +157,7 @@ async def get_task_stats(backend: Backend, request: Json) -> Json:
 
 
 async def get_service_stats(backend: Backend, request: Json) -> Json:
-    asked = _read(request, GetServiceStats)
+    asked = requests.read(request, GetServiceStats)
     if found := await find_service(backend, asked.service, asked.cluster):
         cluster, name = found
         view = await backend.view({"cluster": cluster})
@@ -169,14 +167,6 @@ async def get_service_stats(backend: Backend, request: Json) -> Json:
     if asked.missing_ok:
         return {}
     raise Invalid(f"There is no service {asked.service[:255]}.")
-
-
-def _read(request: Json, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(request, kind)
-    except msgspec.ValidationError as error:
-        problem, _, field = str(error).partition(" - at `$.")
-        raise Invalid(f"{field.rstrip('`') or 'request'}: {problem[:200]}") from None
 
 
 def _json(reply: msgspec.Struct) -> Json:

@@ -23,7 +23,7 @@ class InCluster(Request, frozen=True, kw_only=True):
     cluster: str = DEFAULT_CLUSTER
 
 
-R = TypeVar("R", bound=Request)
+R = TypeVar("R", bound=msgspec.Struct)
 
 
 def read(request: Json, kind: type[R]) -> R:
