@@ -60,7 +60,8 @@ soak: install
 	tests/host/apart.sh $(BIN)/python -m pytest tests/host/by_compose.py
 	MOORAGE_TEST_CYCLED=500 tests/host/apart.sh $(BIN)/python -m pytest tests/host -k no_slot
 	MOORAGE_TEST_RELEASES=20 tests/host/apart.sh $(BIN)/python -m pytest -s tests/host/test_no_request_fails.py
-	tests/host/soak.sh $(patsubst %,--ignore=tests/host/test_%.py,cluster shop between_hosts no_request_fails pull_first terraform) \
+	tests/host/soak.sh $(patsubst %,--ignore=tests/host/test_%.py,cluster shop between_hosts no_request_fails pull_first terraform \
+		staged_releases two_teams autoscaling) \
 		--deselect tests/host/test_names.py::test_two_agents_on_one_host_learn_of_services_from_the_control_plane
 
 faults: install

@@ -58,7 +58,8 @@ async def test_a_service_scales_out_and_in_and_no_request_fails(plane, tmp_path)
                 await usual.next(40)
             fell = time.time()
             scaled_in = await until_web(lambda web: web.spec.desired < 4, 400)
-            await until_web(steady_at(2), 60)
+            # To 3 if a reading from while the load was falling is among those of the 3 minutes.
+            await until_web(lambda web: steady_at(2)(web) or steady_at(3)(web), 60)
             await usual.next(40)
 
         failures = [each for load in loads for each in load.failures]
