@@ -109,6 +109,7 @@ class Referee:
         self._maybe_lost |= {*users.events, *users.previews, *users.decisions}
         self._maybe_lost -= self._facts.answers.keys()
         self._kafka_was_lost = True
+        self._facts.saw_kafka_lost()
 
     @check
     def saw_stop(self, task_id):
@@ -147,6 +148,7 @@ class Referee:
             return
         if self._repairing:  # This commit has reopened the ledger.
             self._repairing = False
+            self._facts.saw_repair(self.cluster.services.values())
             self._run.counts["recoveries"] += 1
             self._run.counts["gaps"] += b"may lack" in state[b"gap"]
             self._had_a_gap |= b"may lack" in state[b"gap"] or self._kafka_was_lost
