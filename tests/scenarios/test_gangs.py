@@ -261,6 +261,23 @@ async def test_a_gang_is_the_last_victim_and_is_preempted_whole(world):
     assert (len(world.tasks("high")), len(world.tasks("web", WAITING))) == (3, 6)
 
 
+@pytest.mark.parametrize("rival", [small(4), gang(6, name="other", of="shop")])
+async def test_a_gang_is_not_preempted_if_its_queue_would_fall_below_its_guarantee(world, rival):
+    await world.quota(*(queue(name, guaranteed={"cpu": 4096}) for name in ("shop", "lab")))
+    await world.deploy(gang(6))
+    # At once, since two gangs would go on to preempt each other for ever.
+    world.on_eviction = lambda *_: pytest.fail("the gang is preempted")
+    await send(world, rival, 60)
+    assert len(world.tasks()) == 6
+
+
+async def test_a_gang_takes_the_place_of_a_lower_one_within_their_queues_guarantee(world):
+    await world.quota(queue("shop"), queue("lab", guaranteed={"cpu": 6144}))
+    await world.deploy(gang(6))
+    await send(world, gang(6, name="high", priority=1))
+    assert (len(world.victims), len(world.tasks("high"))) == (6, 6)
+
+
 async def test_a_lowered_quota_leaves_no_part_of_a_gang(world):
     await world.deploy(gang(4))
     await world.quota(queue("shop"), queue("lab", "0s", cpu=3072))

@@ -110,15 +110,21 @@ class VictimChooser:
         return not owner.spec.daemon and owner.group != self._own_group
 
     def _keeps_guarantees(self, victims: Sequence[Task], contended: Collection[int]) -> bool:
-        """A queue that holds both a victim and the preemptor loses only the difference."""
-        gaining = lineage(self._entitlement.queue)
+        """A queue that holds both a victim and the preemptor loses only the difference.
+
+        A gang counts as one large task, both as a victim and as the preemptor.
+        """
+        projection, gaining = self._projection, lineage(self._entitlement.queue)
+        victims, spec = projection.with_their_gangs(victims), projection.service.spec
+        to_place = spec.desired - int(projection.task_counts.sum()) if spec.gang else 1
+        charge = tuple(amount * to_place for amount in self._entitlement.charge)
         for name in {name for task in victims for name in lineage(task.queue)}:
             if (guaranteed := self._cluster.queues[name].guaranteed) == NOTHING:
                 continue
             lost = total_charge(task for task in victims if name in lineage(task.queue))
-            gained = self._entitlement.charge if name in gaining else NOTHING
+            gained = charge if name in gaining else NOTHING
             net_loss = list(map(operator.sub, lost, gained))
-            left = list(map(operator.sub, self._projection.lasting_usage(name), net_loss))
+            left = list(map(operator.sub, projection.lasting_usage(name), net_loss))
             if not keeps_guarantee(guaranteed, left, net_loss, contended):
                 return False
         return True

@@ -11,7 +11,8 @@ loop, or it is held after a recovery. Standalone tasks never do.
 4. Nothing preempts while its queue, or a queue above that, is over its max. That queue is in a
    grace period, which preempting would cut short.
 5. A daemon's tasks are never victims. Tasks that are stopping count as stopped.
-6. A gang preempts only if all of it will then fit. A victim's whole gang is stopped with it.
+6. A gang preempts only if all of it will then fit. A victim's whole gang is stopped with it, and
+   counts for rule 3.
 """
 
 from collections.abc import Callable, Iterator, Sequence
