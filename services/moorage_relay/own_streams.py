@@ -12,7 +12,7 @@ from moorage_core.ecs import Json, eventbridge
 from moorage_core.ecs.team_events import without_other_teams
 from moorage_core.errors import Unavailable
 from moorage_core.model.commit import Commit
-from moorage_core.model.events import Answer, DeploymentChange, QuotaChange, ServiceAction
+from moorage_core.model.events import Answer, DeploymentChange, QuotaChange, RunEnded, ServiceAction
 from moorage_core.model.service import Revision, Service
 from moorage_core.spec.task_definition import parse_definition
 from moorage_ledger.cluster import ClusterLedger
@@ -119,6 +119,8 @@ def cluster_events(
                     owners = {sender}
                 case QuotaChange():
                     owners = readers.of_queue(event.queue.name)
+                case RunEnded():
+                    owners = readers.of_queue(event.queue)
                 case ServiceAction() | DeploymentChange():
                     if service := written.get(event.service) or stored.get(event.service):
                         owners = readers.of_queue(service.spec.target.queue)

@@ -4,9 +4,11 @@ import pytest
 
 from moorage_agent_gateway.instance_change import InstanceChange
 from moorage_core.admission.request import direct_request
+from moorage_core.ecs.eventbridge import cluster_event
 from moorage_core.model.agent_protocol import Report
 from moorage_core.model.caller import Caller
 from moorage_core.model.commit import Verdict
+from moorage_core.model.events import RunEnded
 from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Fault, StopCode
 from moorage_core.model.schedule import Schedule, ScheduleStatus
 from moorage_core.model.task import ContainerStatus
@@ -73,6 +75,30 @@ async def test_each_firing_starts_one_run_and_its_result_is_kept(world):
     assert await world.deploy(scheduled(retries=1)) == "completed"
     await advance(world)
     assert (len(results(world)), live(world)) == (2, [])
+
+
+async def test_each_result_is_announced_once_even_if_nothing_started(world):
+    await create(world, retries=1, startWithin="10m")
+    for _ in range(2):
+        await advance(world, HOUR)
+    await exits(world, 0)
+    await advance(world, 3 * HOUR)
+    await exits(world, 3)
+    await advance(world, 10)
+    [last] = live(world)
+    await exits(world, 4)
+
+    ended = (each for each in world.events if isinstance(each, RunEnded))
+    details = [cluster_event("default", each, 0, world.now)["detail"] for each in ended]
+    assert [(it["result"], it["firings"], it["attempts"]) for it in details] == [
+        ("skipped", 1, 0),
+        ("skipped", 2, 0),
+        ("succeeded", 1, 1),
+        ("missed", 2, 0),
+        ("failed", 1, 2),
+    ]
+    assert (details[-1]["scheduleName"], details[-1]["reason"]) == ("report", "app exited with 4")
+    assert [arn[-32:] for arn in details[-1]["taskArns"]] == [last.id]
 
 
 async def test_of_two_replicas_that_decide_a_firing_only_one_commits_it(world):

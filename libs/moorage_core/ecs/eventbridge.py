@@ -10,6 +10,7 @@ from moorage_core.model.events import (
     DeploymentChange,
     Event,
     QuotaChange,
+    RunEnded,
     ServiceAction,
 )
 from moorage_core.model.instance import Instance, RemainingResources
@@ -24,6 +25,7 @@ DEPLOYMENT_STATE_CHANGE = "ECS Deployment State Change"
 DEPLOYMENT_RESULT = "Moorage Deployment Result"
 QUOTA_CHANGE = "Moorage Quota Change"
 COMMAND_EXECUTED = "Moorage Command Executed"
+SCHEDULE_RESULT = "Moorage Schedule Result"
 TASK_STUCK = "Moorage Task Stuck"
 
 
@@ -86,6 +88,20 @@ def cluster_event(cluster: str, event: Event, dedup_key: object, at: Instant) ->
                 "createdAt": ecs.timestamp(at),
             }
             return envelope(COMMAND_EXECUTED, detail["taskArn"], dedup_key, at, detail)
+        case RunEnded(run=run):
+            detail = {
+                "clusterArn": ecs.cluster_arn(cluster),
+                "scheduleName": event.schedule,
+                "queue": event.queue,
+                "firing": ecs.timestamp(run.firing),
+                "firings": run.firings,
+                "result": run.state.value,
+                "reason": run.reason,
+                "attempts": run.attempt,
+                "taskArns": [ecs.task_arn(cluster, each) for each in run.tasks],
+                "updatedAt": ecs.timestamp(at),
+            }
+            return envelope(SCHEDULE_RESULT, detail["clusterArn"], dedup_key, at, detail)
         case Answer():
             cluster = event.cluster or cluster
             kind = DEPLOYMENT_RESULT

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from moorage_core.model.queue import Queue, Usage
+from moorage_core.model.schedule import Run
 from moorage_core.model.service import Request
 
 
@@ -71,4 +72,12 @@ class CommandExecuted(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     """The address from which the client, or a proxy in front of the API, connected."""
 
 
-Event = Answer | ServiceAction | DeploymentChange | QuotaChange | CommandExecuted
+class RunEnded(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """What became of a schedule's firing, even if it started nothing."""
+
+    schedule: str
+    queue: str
+    run: Run
+
+
+Event = Answer | ServiceAction | DeploymentChange | QuotaChange | CommandExecuted | RunEnded

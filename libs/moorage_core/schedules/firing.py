@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from moorage_core.errors import Invalid
 from moorage_core.model.commit import Change
 from moorage_core.model.durations import duration_in_words
+from moorage_core.model.events import Event, RunEnded
 from moorage_core.model.lifecycle import STOPPED, WAITING, Fault, Instant, StopCode, after
 from moorage_core.model.record_kinds import RecordVersion
 from moorage_core.model.schedule import (
@@ -76,6 +77,7 @@ def advance(schedule: Schedule, stored: ScheduleStatus | None, context: Context)
                 runs=_trimmed(runs),
             )
         )
+        change.events += _results(schedule, status, runs)
         return Step(change)
     is_done = (
         firing is None
@@ -121,7 +123,12 @@ def after_a_gap(schedule: Schedule, stored: ScheduleStatus | None, now: Instant)
         schedule_created_at=schedule.created_at,
         runs=_trimmed(runs),
     )
-    return Change(records=[revised])
+    return Change(records=[revised], events=_results(schedule, status, runs))
+
+
+def _results(schedule: Schedule, before: ScheduleStatus, runs: Sequence[Run]) -> list[Event]:
+    ended = (run for run in runs if not run.is_active and run not in before.runs)
+    return [RunEnded(schedule=schedule.name, queue=schedule.queue, run=run) for run in ended]
 
 
 def _tasks_to_stop(schedule: Schedule, runs: Sequence[Run], context: Context) -> Iterator[Task]:

@@ -5,8 +5,9 @@ import pytest
 from moorage_core.ecs.team_events import without_other_teams
 from moorage_core.model.commit import Commit
 from moorage_core.model.credential_kinds import Kind
-from moorage_core.model.events import Answer, QuotaChange, Result, ServiceAction
+from moorage_core.model.events import Answer, QuotaChange, Result, RunEnded, ServiceAction
 from moorage_core.model.queue import UNUSED
+from moorage_core.model.schedule import Run, RunState
 from moorage_core.model.service import Request
 from moorage_ledger.credentials import Credential, Readers
 from moorage_relay import own_streams, render
@@ -42,6 +43,10 @@ def quota_change(name):
         (action("gone"), set()),
         (quota_change("shop"), {"shop"}),
         (quota_change("root"), set()),
+        (
+            RunEnded(schedule="a", queue="root.lab", run=Run(firing=1, state=RunState.MISSED)),
+            {"lab"},
+        ),
         (answer(by="lab", topics_id=3), {"lab"}),
         (answer(by="lab", topics_id=9), set()),  # An earlier holder of the name sent it.
         (answer(by="lab"), set()),  # An access key of that name did.
