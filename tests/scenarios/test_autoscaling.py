@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from moorage_cli.commands.restore_go_back import go_back
+from moorage_core.autoscaling.readings import Tasks
 from moorage_core.autoscaling.trend import Trend
 from moorage_core.autoscaling.words import describe
 from moorage_core.model.lifecycle import ASSIGNED
@@ -27,6 +28,10 @@ async def world(ledger):
 async def warm(world, event):
     assert await world.deploy(event) == "completed"
     await world.wait(30)
+
+
+def described(world):
+    return list(describe(world.service(), Tasks.of(world.service(), world.cluster, world.now)))
 
 
 def update(**fields):
@@ -57,7 +62,7 @@ async def test_it_scales_out_soon_and_in_slowly_and_says_why(world):
     assert [(e.kind, e.change.by, e.cause) for e in entries[::-1]] == [
         ("scale", "autoscaling", said) for said in world.said()
     ]
-    limits, last = describe(world.service())
+    limits, last = described(world)
     assert (limits, last.partition(": ")[2]) == (
         "2 to 20 tasks, to keep CPU at 50%",
         world.said()[-1],
@@ -149,7 +154,7 @@ async def test_it_stops_at_the_limit_of_its_queue_and_at_its_max_and_says_so_onc
     [warning] = world.warned()
     assert "needs 10 tasks, but the quota of root.shop allows only 5: CPU was" in warning
     assert (world.errors(), world.service().status.steady) == ([], True)
-    assert warning in list(describe(world.service()))[-1]
+    assert warning in described(world)[-1]
     world.trend = Trend()
     await world.run(100)
     await world.quota(queue("shop", cpu=5000))
@@ -249,3 +254,22 @@ async def test_what_cannot_work_is_rejected_by_name(world):
         answer = world.answer(await world.publish(event))
         assert (answer.result, reason in answer.reason) == ("rejected", True), answer.reason
     assert not world.cluster.services
+
+
+async def test_a_plan_says_that_new_limits_start_tasks(world):
+    await warm(world, autoscaled())
+    plan = await world.plan(autoscaled(min=5))
+    assert (dict(plan.changes)["autoscaling"], len(plan.forecast.start)) == ("scale", 3)
+
+
+async def test_cpu_waits_for_new_tasks_for_a_bounded_time_and_says_so(world):
+    def says_so():
+        return any("under 30 s old" in each for each in described(world))
+
+    await warm(world, autoscaled())
+    world.cpu = 200
+    assert (says_so(), await world.run(14)) == (False, [4])
+    world.cpu = 400
+    assert (await world.run(26), says_so()) == ([], True)
+    [count] = await world.run(18)
+    assert count > 4

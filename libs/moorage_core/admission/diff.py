@@ -44,7 +44,7 @@ EFFECTS = {
     "desiredCount": Effect.SCALE,
     "schedulingStrategy": Effect.SCALE,
     "gang": Effect.SCALE,
-    "autoscaling": Effect.INERT,
+    "autoscaling": Effect.SCALE,
     "priority": Effect.INERT,
     "deploymentConfiguration": Effect.INERT,
     "enableExecuteCommand": Effect.INERT,

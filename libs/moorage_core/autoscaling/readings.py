@@ -45,6 +45,10 @@ class Tasks:
     settled: bool
     """Whether none is starting, and the state of each is known. Waiting ones carry no load."""
 
+    @property
+    def too_many_are_new(self) -> bool:
+        return self.running - self.warm > self.running * MOST_WARMING_UP
+
     @classmethod
     def of(cls, service: Service, cluster: Cluster, now: Instant) -> "Tasks":
         placed = [t for t in cluster.tasks_of(service.group) if t.live and t.state is not WAITING]

@@ -5,6 +5,7 @@ Deploy tools fail a release on an event with the word "unable", so none of these
 
 from collections.abc import Iterator
 
+from moorage_core.autoscaling.readings import WARM_UP_SECONDS, Tasks
 from moorage_core.autoscaling.trend import Streak
 from moorage_core.model import words
 from moorage_core.model.autoscaling import Autoscaling, Metric, ScalingPolicy
@@ -29,7 +30,7 @@ def limits(scaling: Autoscaling) -> str:
     return f"{scaling.min:,} to {words.count(scaling.max, 'task')}"
 
 
-def describe(service: Service) -> Iterator[str]:
+def describe(service: Service, tasks: Tasks) -> Iterator[str]:
     """For an explanation."""
     if (scaling := service.autoscaling) is None:
         return
@@ -46,6 +47,8 @@ def describe(service: Service) -> Iterator[str]:
         yield "With no task there is no load to measure, so no policy will start one"
     elif service.is_releasing or service.next_release:
         yield "It does not scale in until the release has ended"
+    if tasks.too_many_are_new and any(each.metric is Metric.CPU for each in scaling.policies):
+        yield f"CPU does not scale it out while so many tasks are under {WARM_UP_SECONDS} s old"
     if last := scaling.last_scaling:
         yield f"{local_time(last.at)}: {last.reason}"
     if impairment := scaling.impairment:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import urlencode
 
+from moorage_core.autoscaling.readings import Tasks
 from moorage_core.autoscaling.words import describe as describe_autoscaling
 from moorage_core.explain.checked_advice import checked, in_cluster
 from moorage_core.explain.diagnosis import Finding, diagnose, outage
@@ -84,7 +85,7 @@ def explain_service(
         ),
         why_here=tuple(_where_its_data_is(service, situation)),
         troubles=tuple(troubles),
-        autoscaling=tuple(describe_autoscaling(service)),
+        autoscaling=tuple(describe_autoscaling(service, Tasks.of(service, cluster, now))),
         traffic=traffic_of(service, cluster, most_targets=MAX_TARGETS) if reachable else None,
         trace_url=situation.link(f"search?{urlencode(search | {'lookback': '2d'})}"),
     )

@@ -10,7 +10,7 @@ import { historyPanel, releasePanel, strategyName } from "./releases.js";
 import { advice, troubles } from "./stuck.js";
 import { taskList } from "./tasks.js";
 import { trafficPanel } from "./traffic.js";
-import { usagePanel } from "./usage.js";
+import { autoscalingPanel, usagePanel } from "./usage.js";
 
 const TONES = {
   steady: "good",
@@ -185,6 +185,7 @@ export function servicePage(data) {
       ),
     ),
     usagePanel(data.usage),
+    autoscalingPanel(explanation.autoscaling),
     trafficPanel(explanation.traffic),
     historyPanel(service, history),
     taskList(tasks),

@@ -1,4 +1,4 @@
-// What a service's running tasks use, against what they reserve.
+// What a service's running tasks use, against what they reserve, and how its count follows that.
 
 import { h } from "../dom.js";
 import { badge, bar, note, panel } from "../components.js";
@@ -41,3 +41,7 @@ export const usagePanel = (usage) =>
       usage.notes.length > 0 && h("p", note(usage.notes.join(" "))),
     ),
   );
+
+export const autoscalingPanel = (lines = []) =>
+  lines.length > 0 &&
+  panel("Autoscaling", null, h(".padded", lines.map((line) => h("p", line))));
