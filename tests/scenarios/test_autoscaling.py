@@ -1,6 +1,7 @@
 """Target tracking and scheduled limits, with every time at its default."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from moorage_core.autoscaling.readings import Tasks
 from moorage_core.autoscaling.trend import Trend
 from moorage_core.autoscaling.words import describe
 from moorage_core.model.lifecycle import ASSIGNED
+from tests.support.dashboard import logged_in
 from tests.support.scaling_world import ScalingWorld, autoscaled
 from tests.support.specs import DAEMON, deletion, mounting, queue, service
 
@@ -273,3 +275,10 @@ async def test_cpu_waits_for_new_tasks_for_a_bounded_time_and_says_so(world):
     assert (await world.run(26), says_so()) == ([], True)
     [count] = await world.run(18)
     assert count > 4
+
+
+async def test_the_dashboards_service_page_has_the_limits(world, api):
+    await warm(world, autoscaled())
+    viewer = await logged_in(SimpleNamespace(endpoints=api))
+    page = await viewer.page("services/web", world.name)
+    assert page["explanation"]["autoscaling"][0] == "2 to 20 tasks, to keep CPU at 50%"
