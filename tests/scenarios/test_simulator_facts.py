@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from moorage_controller import kafka
+from moorage_core.ecs.eventbridge import DEPLOYMENT_RESULT
 from moorage_core.model.commit import Commit
 from moorage_core.model.events import Answer, Result
 from moorage_core.model.service import Request
@@ -22,7 +23,7 @@ def publish(checks, result):
     detail = {"position": "0:0", "recordTimestamp": 5, "result": result}
     for topic, value in {
         kafka.COMMIT_LOG: msgspec.msgpack.encode(commit),
-        kafka.CLUSTER_EVENTS: json.dumps({"detail": detail}),
+        kafka.CLUSTER_EVENTS: json.dumps({"detail-type": DEPLOYMENT_RESULT, "detail": detail}),
     }.items():
         checks.saw_record(SimpleNamespace(topic=topic, value=value))
 

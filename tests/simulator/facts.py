@@ -3,6 +3,7 @@
 import json
 
 from moorage_controller import kafka
+from moorage_core.ecs.eventbridge import DEPLOYMENT_RESULT
 from moorage_core.model.commit import decode_commit
 from moorage_core.model.events import Answer
 
@@ -58,8 +59,11 @@ class FactChecks:
                 first = self._revisions.setdefault(revision.name, revision.text)
                 assert first == revision.text, f"{revision.name} has changed its meaning"
         elif record.topic == kafka.CLUSTER_EVENTS:
-            detail = json.loads(record.value)["detail"]
-            if "result" in detail and not detail["position"].startswith("api"):
+            sent = json.loads(record.value)
+            detail = sent["detail"]
+            if sent["detail-type"] == DEPLOYMENT_RESULT and not detail["position"].startswith(
+                "api"
+            ):
                 event = detail["position"], detail["recordTimestamp"]
                 first = self.answers.setdefault(event, detail["result"])
                 if first != detail["result"]:

@@ -5,6 +5,7 @@ import json
 from collections import Counter, defaultdict
 
 from moorage_controller import kafka
+from moorage_core.ecs.eventbridge import DEPLOYMENT_RESULT, SCHEDULE_RESULT
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import decode_commit
 from moorage_core.model.lifecycle import (
@@ -280,10 +281,14 @@ class Referee:
             first = self._told[detail["taskArn"][-32:]].setdefault(detail["version"], told)
             assert first == told, "one version was published with two states"
         elif record.topic == kafka.CLUSTER_EVENTS:
-            detail = json.loads(record.value)["detail"]
-            self._run.schedules.saw_answer(detail)
-            if detail.get("result") == "failed":
-                self._failed.add(detail["requestId"])
+            sent = json.loads(record.value)
+            kind, detail = sent["detail-type"], sent["detail"]
+            if kind == SCHEDULE_RESULT:
+                self._run.schedules.saw_result(detail)
+            elif kind == DEPLOYMENT_RESULT:
+                self._run.schedules.saw_answer(detail)
+                if detail["result"] == "failed":
+                    self._failed.add(detail["requestId"])
 
     def check_agents_answer(self):
         """The agents' own books, at any time."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from moorage_controller.kafka import DEPLOYMENTS
+from moorage_core.ecs import timestamp
 from moorage_core.model.lifecycle import WAITING
 from moorage_core.model.schedule import RunState, Schedule, ScheduleStatus
 from moorage_core.schedules.report import next_firing, runs_of
@@ -24,7 +25,7 @@ class Schedules:
         """By task, from every commit that was ever made."""
         self._launches = defaultdict(list)
         """By schedule and firing."""
-        self._created = set()
+        self._created, self._announced = set(), set()
 
     async def create(self, storm_seconds):
         """A rate is at least a minute, so most firings in a short storm are of `at`."""
@@ -52,6 +53,9 @@ class Schedules:
         name = detail.get("serviceName", "")
         if name.startswith(("once", "minutely")) and detail.get("result") == "completed":
             self._created.add(name)
+
+    def saw_result(self, detail):
+        self._announced.add((detail["scheduleName"], detail["firing"], detail["result"]))
 
     def saw_start(self, machine):
         for attempt_id, (launch, _) in machine.runtime.running.items():
@@ -82,6 +86,8 @@ class Schedules:
             assert told == due, f"a firing is lost: {schedule.name} had {due}, and has {status}"
             for run in runs:
                 self._check_run(cluster, schedule, run)
+                announced = (schedule.name, timestamp(run.firing), run.state) in self._announced
+                assert announced or run.is_active or had_a_gap, f"nobody is told of {run}"
 
     def _check_run(self, cluster, schedule, run):
         self._run.counts[f"runs {run.state}"] += 1
