@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import dns.message
@@ -27,6 +28,14 @@ def stack(tmp_path_factory):
         stack.run(*up, MOORAGE_HEALTHY_AFTER="1", MOORAGE_RESTART_BACKOFF="0.1")
         stack.exports = stack.env()
         yield stack
+
+
+@pytest.fixture
+def writable():
+    """A directory for tasks, which run as `nobody` if the agent is root."""
+    with tempfile.TemporaryDirectory() as name:
+        (directory := Path(name)).chmod(0o777)
+        yield directory
 
 
 def tool(stack, *command, succeeds=True, **variables):
@@ -156,9 +165,9 @@ def test_run_reports_how_a_task_ended_and_stop_ends_one(stack, tmp_path):
     )
 
 
-def test_a_gang_stops_whole_when_one_of_its_tasks_does(stack, tmp_path):
+def test_a_gang_stops_whole_when_one_of_its_tasks_does(stack, writable):
     register(stack, "gang")
-    first_fails = f"mkdir {tmp_path}/first && exit 3; exec sleep 600"
+    first_fails = f"mkdir {writable}/first && exit 3; exec sleep 600"
     run = ("run", "gang", "--gang", "--count", "3", "--wait", "--", "sh", "-c", first_fails)
     assert "Its gang lost task" in stack.run(*run, succeeds=False).stdout
 
@@ -175,14 +184,14 @@ def test_a_gang_stops_whole_when_one_of_its_tasks_does(stack, tmp_path):
     aws(stack, "delete-service --service gang --force")
 
 
-def test_schedules_run_real_tasks_and_a_time_limit_stops_one(stack, tmp_path):
+def test_schedules_run_real_tasks_and_a_time_limit_stops_one(stack, tmp_path, writable):
     def last_run(name):
         [schedule] = stack.report("schedules", name)
         return [(run["result"], run["reason"]) for run in schedule["runs"][:1]]
 
     event = {
         "serviceName": "report",
-        "taskDefinition": definition("report", f"echo ran | tee -a {tmp_path}/runs"),
+        "taskDefinition": definition("report", f"echo ran | tee -a {writable}/runs"),
         "schedule": {"expression": "rate(1 day)"},
     }
     (path := tmp_path / "report.json").write_text(json.dumps(event))
@@ -215,7 +224,7 @@ def test_schedules_run_real_tasks_and_a_time_limit_stops_one(stack, tmp_path):
     path.write_text(json.dumps({"action": "delete", "serviceName": "report"}))
     stack.run("deploy", path, "--wait")
     assert stack.report("schedules") == []
-    assert (tmp_path / "runs").read_text() == "ran\n"
+    assert (writable / "runs").read_text() == "ran\n"
 
 
 def test_a_created_key_works_until_it_is_revoked(stack):

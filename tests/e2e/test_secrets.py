@@ -16,6 +16,7 @@ from redis import Redis
 
 from moorage_controller import kafka
 from moorage_core.spec.secret_uses import FILES_LABEL
+from moorage_ledger.backup import Backup
 from moorage_stack import software
 from tests.support.ecs import Ecs
 from tests.support.plane import until
@@ -71,7 +72,7 @@ async def kafka_records(stack):
     return b"".join(b"%r %b %r" % (r.key, r.value or b"", r.headers) for r in records)
 
 
-def redis_values(stack):
+def redis_values(url):
     """Its files are searched too, but Redis may compress those."""
     read = {b"string": ("GET",), b"hash": ("HGETALL",), b"set": ("SMEMBERS",)}
     read |= {
@@ -79,10 +80,18 @@ def redis_values(stack):
         b"zset": ("ZRANGE", 0, -1),
         b"stream": ("XRANGE", "-", "+"),
     }
-    with Redis.from_url(stack.administrator().redis_url) as redis:
+    with Redis.from_url(url) as redis:
         commands = [(key, read.get(redis.type(key))) for key in redis.keys("*")]
         values = [redis.execute_command(how[0], key, *how[1:]) for key, how in commands if how]
     return repr(values).encode()
+
+
+def backup_values(path, empty):
+    """It holds Redis's dumps, which are compressed, so an empty Redis reads them."""
+    with Redis.from_url(empty.url) as redis:
+        for entry in Backup.decode(path.read_bytes(), path.name).entries:
+            redis.restore(entry.key, 0, entry.dump)
+    return redis_values(empty.url)
 
 
 def traces(stack):
@@ -102,7 +111,7 @@ def files_in(root):
         yield str(path), gzip.decompress(content) if content[:3] == b"\x1f\x8b\x08" else content
 
 
-async def test_no_stored_byte_has_a_secrets_value(tmp_path):
+async def test_no_stored_byte_has_a_secrets_value(tmp_path, redis):
     with stack_in(tmp_path / "home") as stack:
         stack.run("up", "--detach")
         store(stack, "/shop/parameter", VALUES["PARAMETER"])
@@ -138,7 +147,8 @@ async def test_no_stored_byte_has_a_secrets_value(tmp_path):
         records = list(stack.home.root.glob("**/secrets/*"))
         for record in records:
             stored |= files_in(Path(json.loads(record.read_text())["directory"]))
-        stored["Kafka"], stored["Redis"] = await kafka_records(stack), redis_values(stack)
+        stored["Kafka"], stored["backup"] = await kafka_records(stack), backup_values(backup, redis)
+        stored["Redis"] = redis_values(stack.administrator().redis_url)
         stored["API"] = repr([await ecs.service(), await ecs.task(job["taskArn"])]).encode()
         stored["ps"] = repr([each.info for each in psutil.process_iter(["cmdline"])]).encode()
         if software.jaeger_is_available():
@@ -150,7 +160,7 @@ async def test_no_stored_byte_has_a_secrets_value(tmp_path):
         return {place for place, content in stored.items() if any(f in content for f in forms)}
 
     plain = places_with(PLAIN)
-    assert {"Kafka", "Redis", str(backup)} <= plain
+    assert {"Kafka", "Redis", "backup"} <= plain
     for part in "/redis/", "/kafka/", "/attempts/":
         assert any(part in place for place in plain), part
     on_tmpfs = places_with(VALUES["FILE"])
