@@ -368,6 +368,32 @@ async def test_the_new_revision_preempts_nobody(world):
     assert world.stopped == []
 
 
+@pytest.mark.parametrize(("old_cpu", "old_tasks"), [(1024, 3), (2048, 2)])
+async def test_capacity_that_new_tasks_preempted_goes_to_missing_old_ones(
+    ledger, old_cpu, old_tasks
+):
+    """Not back to the victims' service, which the next new tasks would preempt again."""
+
+    def shop(version, count, cpu):
+        return member("shop", count, cpu, of="shop", env={"V": version})
+
+    world = await TimedWorld.create(ledger)
+    await world.join("a")
+    await world.quota(queue("shop"), queue("lab"))
+    await world.release(shop(1, 1, old_cpu), 10)
+    await world.release(member("high", 4, 1024, of="lab", priority=5), 10)
+    await world.release(member("low", 1, 1024, of="lab"), 10)
+    await world.release(shop(1, 3, old_cpu), 10)
+    await world.release(staged(shop(2, 3, 1024), BLUE_GREEN), 10)
+    assert len(world.running(1, "shop")) == 1
+
+    await world.quota(queue("shop", guaranteed={"tasks": 3}), queue("lab"))
+    await world.wait(60)
+
+    assert len(world.running(1, "shop")) == old_tasks
+    assert [task.service for task in world.victims] == ["high", "high"]
+
+
 async def test_a_service_with_no_ports_bakes_too(world):
     await world.release(service("job", 2), 10)
     position = await world.publish(staged(service("job", 2, env={"V": 2}), BLUE_GREEN))

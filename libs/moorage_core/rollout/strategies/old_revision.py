@@ -12,7 +12,16 @@ from moorage_core.model.service import Service
 from moorage_core.model.strategy import Stage
 from moorage_core.model.task import FALLBACK, HEALTH_CHECK, Task
 from moorage_core.rollout import causes, fallback, messages
-from moorage_core.rollout.actions import Action, Actions, Stall, Start, Stop, WakeAt, WakeOnCapacity
+from moorage_core.rollout.actions import (
+    Action,
+    Actions,
+    Retire,
+    Stall,
+    Start,
+    Stop,
+    WakeAt,
+    WakeOnCapacity,
+)
 from moorage_core.rollout.strategies.rolling import least_trusted_first
 from moorage_core.rollout.view import ServiceView
 from moorage_core.scheduler.feasibility import Fit, Need
@@ -84,8 +93,12 @@ def _start(
     if view.now < (retry_at := view.service.status.fallback_backoff.retry_at):
         yield WakeAt(retry_at)
         return False
+    gave_way = [task for task in view.tasks.reserving.values() if task.cause == FALLBACK]
     if any(task.state is WAITING and task.nominated_instance for task in staying):
-        return False  # Until they are placed, the quota does not count them.
+        return bool(gave_way)  # Until they are placed, the quota does not count them.
+    if gave_way:
+        yield from _start_in_place_of(view, old, gave_way, missing)
+        return True
     instances = fallback.instances_for(view, old, staying, missing)
     for instance in instances[: max(view.left_in_batch, 0)]:
         yield Start(target=old.spec.target, nominated_instance=instance, cause=FALLBACK)
@@ -99,10 +112,32 @@ def _start(
     return False
 
 
+def _start_in_place_of(
+    view: ServiceView, old: Service, gave_way: list[Task], missing: int
+) -> Actions:
+    """On the capacity that is reserved by new tasks that have stopped for the old ones' sake."""
+    fit = Fit(view.fleet, Need.of(old), nominated=True)
+    places, wanted = fit.slots(), min(missing, fit.quota())
+    more_to_be_freed = {task.reserved_for_replacement for task in view.tasks.stopping}
+    for stopped in gave_way[: max(view.left_in_batch, 0)]:
+        instance = stopped.reserved_for_replacement
+        if wanted > 0 and places[row := view.fleet.row[instance]] > 0:
+            places[row] -= 1
+            wanted -= 1
+            yield Retire(stopped)
+            yield Start(target=old.spec.target, nominated_instance=instance, cause=FALLBACK)
+        elif instance not in more_to_be_freed:
+            yield Retire(stopped)
+
+
 def _take_capacity_back(
     view: ServiceView, old: Service, missing: int
 ) -> Generator[Action, None, bool]:
-    """New tasks that get no traffic yet give way, since they may have taken an old task's place."""
+    """New tasks that get no traffic yet give way, since they may have taken an old task's place.
+
+    Their capacity is reserved. If one had preempted for it, its victim's service would otherwise
+    take it back, only to be preempted by the next new task.
+    """
     tasks, staged = view.tasks, view.service.deployment.staged
     if staged is None or staged.stage not in (Stage.PRE_SCALE_UP, Stage.SCALE_UP):
         return False
@@ -115,9 +150,10 @@ def _take_capacity_back(
     places = fit.slots()
     useful = [task for task in placed if places[draft.row[task.instance]]] or placed
     useful.sort(key=lambda task: task.instance)  # One old task may need the capacity of several.
+    reason = f"Gave way to a task of {old.spec.target.definition}"
     for task in (*tasks.waiting(), *useful[: max(missing - len(leaving), 0)]):
         if view.left_in_batch > 0:
-            yield Stop(task, FALLBACK, reason=f"Gave way to a task of {old.spec.target.definition}")
+            yield Stop(task, FALLBACK, task.instance, reason=reason)
     return True
 
 
