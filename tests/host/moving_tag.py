@@ -14,6 +14,7 @@ from tests.support.specs import strategy, with_breaker
 
 async def test_a_release_keeps_its_digest_on_every_host(plane, engine, registry, tmp_path):
     await plane.up()
+    await plane.up("api")
     at = plane.endpoints
 
     def push(program):

@@ -46,19 +46,23 @@ async def output(gateway, order, name="app", until="\n"):
                 return text
 
 
-def processes(task, name=None):
+def processes(task, name=None, running=""):
+    """The oldest first. With `running`, only those that have it in their command line."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             variables = process.environ()
-            if variables.get("MOORAGE_TASK_ID") == task and name in (None, variables.get("WHO")):
-                found.append(process)
-    return found
+            is_its = variables.get("MOORAGE_TASK_ID") == task
+            is_named = name in (None, variables.get("WHO"))
+            if is_its and is_named and running in " ".join(process.cmdline()):
+                found.append((process.create_time(), process.pid, process))
+    return [process for *_, process in sorted(found)]
 
 
 def signal_all(group, number):
     for process in group:
-        process.send_signal(number)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 async def cores(groups, seconds):

@@ -134,6 +134,7 @@ async def test_stats_and_a_followed_log_that_outlasts_a_restart_of_the_agent(pla
 
 async def test_instances_names_a_host_that_cannot_enforce(plane, hosts):
     await plane.up()
+    await plane.up("api")
     hide = 'mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"'
     hosts[0].prefix = ["unshare", "--mount", "sh", "-c", hide, "sh"]
     for host in hosts:

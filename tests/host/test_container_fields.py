@@ -72,7 +72,7 @@ def namespace(kind):
     return f"readlink /proc/self/ns/{kind}"
 
 
-@pytest.fixture(scope="module", params=["dockerd", "podman"])
+@pytest.fixture(scope="module", params=["dockerd", pytest.param("podman", marks=pytest.mark.soak)])
 def either_engine(request):
     if request.param == "podman":
         yield request.getfixturevalue("engine")

@@ -29,7 +29,7 @@ from tests.host.rig import IDLE, RealHost, output, shell
 from tests.support.scripted_gateway import TOKEN, assignment
 
 
-@pytest.fixture(scope="module", params=["dockerd", "podman"])
+@pytest.fixture(scope="module", params=["dockerd", pytest.param("podman", marks=pytest.mark.soak)])
 def each_engine(request):
     if request.param == "podman":
         yield request.getfixturevalue("engine")

@@ -131,6 +131,7 @@ async def kill(shop, host):
     assert [each for each in later if each.sent > out_at] == []
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(400 + 60 * RELEASES)
 async def test_no_planned_change_fails_a_request(plane, tmp_path):
     plane.settings.clear()

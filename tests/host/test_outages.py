@@ -36,6 +36,7 @@ def fill(ballast):
                 raise
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(400)
 async def test_a_full_disk_stops_the_servers_and_loses_nothing(small_disk):
     with stack_in(small_disk / "home") as stack:

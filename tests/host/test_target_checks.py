@@ -52,9 +52,7 @@ async def follow_one_mode(gateway, mode, port):
     for order in (late, local, missing):
         assert {each.target_health for each in gateway.reports(order)} == {Health.UNKNOWN}
 
-    signal_all(
-        [each for each in processes(late.task) if "trap" in str(each.cmdline())], signal.SIGUSR2
-    )
+    signal_all(processes(late.task, running="trap"), signal.SIGUSR2)
     await gateway.reaches(late, RUNNING, target_health=Health.HEALTHY, target_failure="")
     return late
 
