@@ -29,7 +29,7 @@ test: install
 
 # The tests marked `slow`. Those that start a whole stack share one worker, so that one runs at a time.
 test-slow: install
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m slow $(SUITES)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "slow and not soak" $(SUITES)
 
 # Needs the git history, from which it installs the last release.
 test-upgrade: install
@@ -47,6 +47,7 @@ test-host: install
 soak: install
 	$(BIN)/python -m tests.simulator 0 1000
 	MOORAGE_TEST_FUZZ=20 $(BIN)/python -m pytest tests/scenarios/test_fuzz.py --timeout 1800
+	$(BIN)/python -m pytest -m soak $(SUITES)
 	$(BIN)/python -m tests.faults.campaign 1 2 3 4
 	$(BIN)/python -m pytest tests/faults/three_brokers.py
 	$(BIN)/python -m tests.bench.churn

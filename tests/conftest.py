@@ -24,20 +24,24 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # longest keeps one worker from running on alone at the end.
 LONGEST_FILES = [
     "tests/e2e/test_commands.py",
-    "tests/integration/test_credentials.py",
-    "tests/integration/test_watchdog.py",
     "tests/integration/test_stuck.py",
-    "tests/scenarios/test_simulator.py",
+    "tests/integration/test_api.py",
     "tests/integration/test_streams.py",
     "tests/unit/sdk/test_sdk.py",
 ]
 
 SLOW_FILES = {
     "tests/integration/test_credentials.py",
+    "tests/integration/test_monitoring.py",
+    "tests/integration/test_quota.py",
+    "tests/integration/test_recovery.py",
+    "tests/integration/test_rolling.py",
     "tests/integration/test_rolling_forward.py",
+    "tests/integration/test_tls.py",
     "tests/integration/test_watchdog.py",
+    "tests/scenarios/test_record_kinds.py",
 }
-"""Every test in these is `slow`, so that `make test` takes under five minutes."""
+"""Every test in these is `slow`, to keep `make test` short."""
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.stack import stack_in, wait_until
 
 
+@pytest.mark.soak
 def test_going_back_undoes_a_release_and_a_deletion(tmp_path):
     def deploy(name, seconds):
         container = {"name": "app", "memory": 32, "command": ["sleep", seconds]}

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 
 import psutil
+import pytest
 
 from tests.support.stack import MOORAGE, stack_in, wait_until, wait_until_healthy
 
 SLEEPER = {"name": "app", "memory": 32, "command": ["sleep", "600"]}
 
 
+@pytest.mark.soak
 def test_up_keeps_the_servers_for_a_restore_and_the_task_runs_on(tmp_path):
     event, backup = tmp_path / "event.json", str(tmp_path / "backup")
     definition = {"family": "web", "containerDefinitions": [SLEEPER]}

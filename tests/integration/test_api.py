@@ -20,6 +20,7 @@ from tests.support.plane import until
 from tests.support.specs import checked, definition, queue, service
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "taskdefs"
+ONLY_IN_THE_API = {"tags", "attributes", "connectivity", "connectivityAt"}
 BREAKER = {"deploymentCircuitBreaker": {"enable": True, "rollback": True}}
 
 
@@ -479,9 +480,16 @@ async def test_stream_events_parse_as_eventbridges_and_agree_with_describe_tasks
             if field == "attachments":  # As on ECS, events have a shorter name for the type.
                 assert {each["type"] for each in value} <= {"ElasticNetworkInterface"}
                 value = [each | {"type": "eni"} for each in value]
+            if field == "overrides":  # The API also names the containers that have none.
+                assert value.pop("containerOverrides") == [{"name": "app"}]
+                value["containerOverrides"] = []
             assert value == detail[field], field
-        assert task["containers"] == detail["containers"]
-        assert task.keys() - detail.keys() == {"tags"}
+        [container], [in_event] = task["containers"], detail["containers"]
+        for interface in container["networkInterfaces"]:
+            del interface["attachmentId"]
+        assert {field: container[field] for field in in_event} == in_event
+        assert container.keys() - in_event.keys() <= {"memory", "networkBindings"}
+        assert task.keys() - detail.keys() <= ONLY_IN_THE_API
         assert ("startedAt" in task) == (task["group"] == "service:web")
 
 

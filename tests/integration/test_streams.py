@@ -156,6 +156,7 @@ async def test_a_slow_reader_skips_nothing_of_a_topic_that_was_replaced(admin, c
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.timeout(150)
 async def test_a_bookmark_outlasts_kafkas_retention_of_offsets(admin, client, name):
     async with client.task_changes(group_id=name, service=name):
