@@ -13,6 +13,7 @@ from moorage import Unavailable
 from moorage_controller import kafka
 from moorage_controller.api_client import call
 from moorage_core.ecs.eventbridge import TASK_STUCK
+from tests.support.api import api_client
 from tests.support.names import look_up
 from tests.support.plane import until
 from tests.support.specs import member, queue, service
@@ -38,7 +39,7 @@ NEEDED_FOR = {
 
 class Checks:
     def __init__(self, traffic, api_urls=()):
-        self._traffic, self._api_urls = traffic, api_urls
+        self._traffic, self._api_urls = traffic, api_urls or [traffic.endpoints.api_url]
 
     async def prepare(self):
         """Undoes the last checks."""
@@ -84,9 +85,10 @@ class Checks:
         await until(lambda: len(self._traffic.tasks("tenant", "RUNNING")) == 1, PATIENCE)
 
     async def _limit_tenant(self, tasks):
+        at, _ = await self._first_api_to_answer()
         with contextlib.suppress(Unavailable):
-            tree = {"queues": [queue("shop", "1s", cpu=256 * tasks)]}
-            return await self._traffic.client.apply_quota(tree)
+            async with api_client(at) as client:
+                return await client.apply_quota({"queues": [queue("shop", "1s", cpu=256 * tasks)]})
         await asyncio.sleep(0.2)
         return None
 
@@ -121,12 +123,17 @@ class Checks:
         await until(traced, PATIENCE)
 
     async def description(self):
-        """From whichever replica answers first, as behind a load balancer."""
+        _, reply = await self._first_api_to_answer()
+        [anchor] = reply["services"]
+        assert anchor["runningCount"] == anchor["desiredCount"]
+
+    async def _first_api_to_answer(self):
+        """Its endpoints and its reply. A load balancer would choose that replica."""
 
         async def described(url):
             at = msgspec.structs.replace(self._traffic.endpoints, api_url=url)
             with contextlib.suppress(Unavailable):
-                return (await call(at, "DescribeServices", {"services": ["anchor"]}))["services"]
+                return at, await call(at, "DescribeServices", {"services": ["anchor"]})
             await asyncio.sleep(0.2)
             return None
 
@@ -135,8 +142,7 @@ class Checks:
             for url in self._api_urls
         ]
         try:
-            [anchor] = await next(asyncio.as_completed(asking))
+            return await next(asyncio.as_completed(asking))
         finally:
             for each in asking:
                 each.cancel()
-        assert anchor["runningCount"] == anchor["desiredCount"]
