@@ -24,7 +24,6 @@ from moorage_api import (
     sts,
 )
 from moorage_api.backend import Backend
-from moorage_api.caller import CALLER, Caller
 from moorage_api.calls import Call, oversee
 from moorage_api.client_address import candidates, explain_unstripped_path
 from moorage_api.errors import ApiError, invalid
@@ -46,6 +45,7 @@ from moorage_api.operations import (
 from moorage_api.other_services import refuse_other_services
 from moorage_api.scheduler_api.routes import SchedulerApi
 from moorage_api.signature import read_signature, signed_service, verify
+from moorage_api.signed_request import CURRENT_REQUEST, SignedRequest
 from moorage_core.ecs import Json
 from moorage_core.ecs.request_rules import check_request
 from moorage_core.errors import Invalid, Unavailable
@@ -116,9 +116,9 @@ class Dispatcher:
                 body = query_protocol.write_error(error, request_id)
             else:
                 body = msgspec.json.encode(error.body)
-        if caller := CALLER.get(None):
+        if signed := CURRENT_REQUEST.get(None):
             size = request.content.total_bytes + len(body)
-            self._backend.throttle.charge_for_size(caller.key, size)
+            self._backend.throttle.charge_for_size(signed.key, size)
         return web.Response(
             status=status,
             body=body,
@@ -218,14 +218,14 @@ class Dispatcher:
 
     async def _answer(self, request: web.Request) -> Json:
         target = request.headers.get("X-Amz-Target", "")
-        if target.partition(".")[0] == cloud_map.TARGET:
-            return await self._answer_cloud_map(request, target.partition(".")[2])
-        if target.partition(".")[0] == autoscaling.TARGET:
-            return await self._answer_autoscaling(request, target.partition(".")[2])
-        secret_api = secret_apis.BY_TARGET.get(target.partition(".")[0])
+        api, _, name = target.partition(".")
+        if api == cloud_map.TARGET:
+            return await self._answer_cloud_map(request, name)
+        if api == autoscaling.TARGET:
+            return await self._answer_autoscaling(request, name)
+        secret_api = secret_apis.BY_TARGET.get(api)
         key, body = await self._authenticate(request, secret_api.service if secret_api else "ecs")
         if secret_api:
-            name = target.partition(".")[2]
             call, backend = Call(key, secret_api.service, name, body), self._backend.acting_as(key)
             return await oversee(
                 backend, call, lambda: secret_api.answer(backend, key, name, _read_body(body))
@@ -243,7 +243,7 @@ class Dispatcher:
             message = f"A request may have at most {MAX_BODY_BYTES} bytes"
             raise ApiError("RequestEntityTooLargeException", message, 413) from None
         address = verify(signed, key.secret, body, candidates(request), request.method)
-        CALLER.set(Caller.of(key, request, address))
+        CURRENT_REQUEST.set(SignedRequest.of(key, request, address))
         return key, body
 
 

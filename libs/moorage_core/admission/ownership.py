@@ -77,7 +77,7 @@ class Ownership:
             raise not_registered(stated)
 
     def _owns_family(self, family: str) -> bool:
-        """Or can make it."""
+        """Also true of a family that does not exist yet."""
         queue = self.definitions.queues.get(family)
         return queue is None or self.caller.owns(queue)
 

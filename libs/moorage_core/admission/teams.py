@@ -16,6 +16,7 @@ from moorage_core.model.caller import Caller
 from moorage_core.model.cluster import Cluster
 from moorage_core.model.commit import Receipt
 from moorage_core.model.host_features import CONTAINERS_ONLY, SIMULATED_ONLY
+from moorage_core.model.ownership import NameTaken
 from moorage_core.model.queue import DEFAULT_QUEUE, Queue
 from moorage_core.model.runtimes import TaskRuntime
 from moorage_core.model.service import (
@@ -35,12 +36,12 @@ _CONFINING = frozenset({CONTAINERS_ONLY, SIMULATED_ONLY})
 
 
 def own_service(caller: Caller, event: DeploymentEvent, stored: Service | None) -> Service | None:
-    """Another team's is missing, except to an event that would create it. Raises `Invalid`."""
+    """None for another team's service. Raises `NameTaken` if the event would create it."""
     if stored is None or not caller.is_bound:
         return stored
     if not owns_service(caller, stored):
         if event.action in ("apply", "upsert"):
-            raise Invalid(f"serviceName: the name {event.service_name} is not available")
+            raise NameTaken("serviceName", event.service_name)
         return None
     # A rollback, even the circuit breaker's, would start tasks in the other queue.
     moving = not all(caller.owns(each.queue) for each in stored.targets)

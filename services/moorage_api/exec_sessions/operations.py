@@ -12,9 +12,9 @@ import msgspec
 
 from moorage_api.arns import name_in
 from moorage_api.backend import Backend
-from moorage_api.caller import CALLER
 from moorage_api.errors import invalid
 from moorage_api.exec_sessions.token import Session
+from moorage_api.signed_request import CURRENT_REQUEST
 from moorage_api.view import View
 from moorage_core import ecs
 from moorage_core.admission import queue_rules
@@ -136,11 +136,11 @@ async def _container(view: View, task: Task, stated: str) -> str:
 
 
 def _session(backend: Backend, cluster: Cluster, task: Task, start: Start) -> Json:
-    caller, task_arn = CALLER.get(), ecs.task_arn(cluster.name, task.id)
-    root = caller.address.host + caller.address.path.rstrip("/")
+    signed, task_arn = CURRENT_REQUEST.get(), ecs.task_arn(cluster.name, task.id)
+    root = signed.address.host + signed.address.path.rstrip("/")
     session = Session(
         id=f"ecs-execute-command-{secrets.token_hex(12)}",
-        key_id=caller.key.id,
+        key_id=signed.key.id,
         made_at=backend.now(),
         cluster=cluster.name,
         task=task.id,
@@ -154,7 +154,7 @@ def _session(backend: Backend, cluster: Cluster, task: Task, start: Start) -> Js
         "interactive": start.terminal is not None,
         "session": {
             "sessionId": session.id,
-            "streamUrl": f"{'wss' if caller.secure else 'ws'}://{root}{CLIENT_ROUTE}",
-            "tokenValue": session.token(caller.key.secret),
+            "streamUrl": f"{'wss' if signed.secure else 'ws'}://{root}{CLIENT_ROUTE}",
+            "tokenValue": session.token(signed.key.secret),
         },
     }

@@ -9,7 +9,7 @@ from moorage_api.client_address import Address
 from moorage_ledger.account import AccessKey
 
 
-class Caller(NamedTuple):
+class SignedRequest(NamedTuple):
     key: AccessKey
     address: Address
     """The API's, as the caller names it."""
@@ -22,4 +22,4 @@ class Caller(NamedTuple):
         return cls(key, address, secure)
 
 
-CALLER: ContextVar[Caller] = ContextVar("caller")
+CURRENT_REQUEST: ContextVar[SignedRequest] = ContextVar("current request")
