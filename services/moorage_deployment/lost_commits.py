@@ -27,6 +27,8 @@ class LostCommitReader:
         self._lost = LostCommits(generation, generation.founded, account, sharded=ledger.is_sharded)
         self._with_kept_commits = {topic: set[str]() for topic in published_commits.TOPICS}
         """The clusters of which each topic has a commit that the ledger kept."""
+        self._some_were_published = False
+        """Whether any commit that the ledger kept has left its outbox."""
 
     async def read(self) -> LostCommits:
         """Outboxes first: a commit leaves its outbox only once both topics have it."""
@@ -34,8 +36,10 @@ class LostCommitReader:
         if generation.cause is Cause.NO_BACKUP:
             lost.founded = await self._last_ledger()
         for name in await self._ledger.stored_clusters():
-            await self._cluster(name)
-            for _, record in await self._ledger.cluster(name).outbox.entries():
+            cluster = await self._cluster(name)
+            waiting = await self._ledger.cluster(name).outbox.entries()
+            self._some_were_published |= cluster.generation.kept > len(waiting)
+            for _, record in waiting:
                 if (commit := published_commits.readable(record)) and lost.is_own(commit):
                     lost.add(commit)
         for topic in published_commits.TOPICS:
@@ -96,6 +100,8 @@ class LostCommitReader:
             extent.reaches(generation.since, self._with_kept_commits[topic])
             for topic, extent in extents.items()
         )
+        none_expired = all(each.whole for each in extents.values())
+        lost.log_was_lost = self._some_were_published and none_expired and not lost.reaches_back
         if lost.clusters_with_a_gap() or (generation.cause is Cause.AFRESH and not log.whole):
             lost.decided_until = max(lost.decided_until, oldest or generation.at)
 

@@ -65,6 +65,17 @@ async def expire(plane, *topics):
             )
 
 
+async def lose(plane, *topics):
+    """The next service that starts creates them again."""
+    async with administering(plane.endpoints) as admin:
+
+        async def gone():
+            return set(topics).isdisjoint(await admin.list_topics())
+
+        await admin.delete_topics(list(topics))
+        await until(gone)
+
+
 def running_on(*agents):
     holdings = [each.report for agent in agents for each in agent.inventory().holdings]
     return {report.task for report in holdings if report.state is RUNNING}
@@ -209,6 +220,31 @@ async def test_across_a_gap_it_says_so_stops_no_task_and_reuses_no_number(plane,
     assert (await ecs.register(definition("shop")))["revision"] > 1000
     await plane.complete(shop("second"))
     assert len(running_on(agent) - before) == 2
+
+
+@pytest.mark.parametrize("is_lost", [True, False])
+async def test_a_failover_tells_a_log_that_kafka_has_lost_from_one_that_has_expired(
+    plane, ecs, tmp_path, is_lost
+):
+    """No process is left that saw the lost commit."""
+    await ecs.register(definition("shop"))
+    await published(plane)
+    with RedisServer(tmp_path / "standby") as standby:
+        await copy_and_promote(plane.redis, standby)
+        if is_lost:
+            await ecs.register(definition("shop", image="lost"))
+            await published(plane)
+        for name in (services := list(plane.running)):
+            await plane.stop(name)
+        await (lose if is_lost else expire)(plane, *published_commits.TOPICS)
+        await copy_and_promote(standby, plane.redis)
+    await plane.up(*services)
+    await until(lambda: is_repaired(plane))
+
+    await plane.complete(shop("next", 0))
+    target = (await plane.cluster()).services["shop"].spec.target
+    assert ("may lack changes" in (await plane.ledger.generation()).gap) == is_lost
+    assert (int(target.definition.removeprefix("shop:")) > 1000) == is_lost
 
 
 @pytest.mark.parametrize("still_in_transitions", [True, False])

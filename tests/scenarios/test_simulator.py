@@ -37,8 +37,13 @@ def test_the_promises_hold_under_faults_and_a_seed_replays_exactly():
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_seeds_that_have_found_faults_pass():
-    """A repair that overbooks, RunTask on a lost cluster, and a release behind a held daemon."""
-    code, output = simulate(178, 1, 1693, 1, 1698, 1)
+    seeds = {
+        178: "a repair that overbooks",
+        1693: "RunTask on a lost cluster",
+        1698: "a release behind a held daemon",
+        3171: "a revision's number that is used twice",
+    }
+    code, output = simulate(*(number for seed in seeds for number in (seed, 1)))
     assert code == 0, output
 
 

@@ -35,6 +35,8 @@ class LostCommits:
     clusters: dict[str, LostInCluster] = field(default_factory=dict)
     reaches_back: bool = False
     """Whether the log is known to reach back to before the first lost commit."""
+    log_was_lost: bool = False
+    """Whether Kafka lacks commits that were published, although none has expired."""
     decided_until: Instant = 0
     """Events before this time were decided, though no position of this ledger says so."""
     sharded: bool = False
@@ -95,11 +97,11 @@ class LostCommits:
         }
         if not broken and self.reaches_back:
             return refused
+        silent = {name for name, each in self.clusters.items() if not each.published.follows}
         if not broken and self.generation.cause is Cause.FAILOVER:
             # A log that is merely old proves nothing. But where commits are known to be missing,
             # Kafka may have had them and lost them, after their answers had been read.
-            return refused | self.clusters_cut_short()
-        silent = {name for name, each in self.clusters.items() if not each.published.follows}
+            return refused | self.clusters_cut_short() | (silent if self.log_was_lost else set())
         return refused | broken | silent
 
     def clusters_cut_short(self) -> set[str]:
