@@ -27,7 +27,7 @@ async def check_durability(connection: Connection, allow_unsynced: bool) -> None
         _check("Redis", config, allow_unsynced)
         return
     for address, url in (await connection.node_urls()).items():
-        node = Connection(url, connection.timeout)
+        node = Connection(f"{url}&wait=0", connection.timeout)
         try:
             _check(f"Redis at {address}", await _read_config(node), allow_unsynced)
         finally:

@@ -1,6 +1,7 @@
 """Which Redis to talk to: the one that a URL names, or the one that its Sentinels do."""
 
 import asyncio
+import contextlib
 import time
 from typing import Any, Protocol
 
@@ -9,12 +10,16 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from moorage_core.errors import Unavailable
-from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url, split_wait
 
 TRUST_SECONDS = 1
 """How long the Sentinels' answer is used before they are asked again."""
 ASK_SECONDS = 2
 STRAGGLER_SECONDS = 0.05
+RECOUNT_SECONDS = 10
+"""How soon a server at a fixed address is found to have gained a replica."""
+USUAL_LAG_SECONDS = 0.25
+"""A replica that takes longer may have gone."""
 BARRIER_CHANNEL = "moorage:barrier"
 
 
@@ -61,18 +66,50 @@ def too_few_replicas(copies: int, wanted: int) -> Unavailable:
     )
 
 
+async def _copies_made(client: Any, wanted: int, seconds: float) -> int:
+    """WAIT covers only its own connection's writes. So a message is published first: it reaches
+    the replicas after all earlier writes, and is not written to disk."""
+    barrier = client.pipeline(transaction=False).publish(BARRIER_CHANNEL, "")
+    _, copies = await barrier.wait(wanted, round(seconds * 1000)).execute()
+    return int(copies)
+
+
 class FixedPrimary:
+    """The server at one address. If it has a replica, that may take over the address.
+
+    Nothing says how many replicas it should have, so this waits only for those that are connected.
+    """
+
     def __init__(self, url: str, timeout: float) -> None:
-        self._client = client_for(url, timeout)
+        plain_url, self._wait = split_wait(url)
+        self._client, self._timeout = client_for(plain_url, timeout), timeout
+        self._wanted, self._counted_at = 0, float("-inf")
+        self._counting = asyncio.Lock()
 
     async def find(self) -> Any:
+        async with self._counting:
+            if self._wait and time.monotonic() - self._counted_at > RECOUNT_SECONDS:
+                await self._count_replicas()
         return self._client
 
     async def confirm(self, client: Any) -> None:
-        pass
+        copies = 0
+        for seconds in USUAL_LAG_SECONDS, self._timeout / 2:
+            if copies < self._wanted:
+                copies = await _copies_made(client, self._wanted, seconds)
+            if copies < self._wanted:
+                await self._count_replicas()
+        if copies < self._wanted:
+            raise too_few_replicas(copies, self._wanted)
 
     async def close(self) -> None:
         await self._client.aclose()
+
+    async def _count_replicas(self) -> None:
+        with contextlib.suppress(redis.ResponseError):  # A provider may not allow ROLE.
+            role, *about = await self._client.role()
+            self._wanted = min(self._wait, len(about[1])) if role == b"master" else 0
+        self._counted_at = time.monotonic()
 
 
 class SentinelPrimary:
@@ -98,11 +135,8 @@ class SentinelPrimary:
         return self._current
 
     async def confirm(self, client: Any) -> None:
-        """WAIT covers only its own connection's writes. So a message is published first: it
-        reaches the replicas after all earlier writes, and is not written to disk."""
         if wanted := self._url.wait:
-            barrier = client.pipeline(transaction=False).publish(BARRIER_CHANNEL, "")
-            _, copies = await barrier.wait(wanted, round(self._timeout * 500)).execute()
+            copies = await _copies_made(client, wanted, self._timeout / 2)
             if copies < wanted:
                 raise too_few_replicas(copies, wanted)
 

@@ -74,3 +74,11 @@ def pop_wait(options: dict[str, str]) -> int:
     if not re.fullmatch(r"[0-9]{1,2}", wait := options.pop("wait", "1")):
         raise ValueError("wait must be a number of replicas")
     return int(wait)
+
+
+def split_wait(url: str) -> tuple[str, int]:
+    """A plain URL as redis-py takes it, and its `wait`."""
+    address, _, query = url.partition("?")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    wait = pop_wait(options)
+    return f"{address}?{urlencode(options)}", wait

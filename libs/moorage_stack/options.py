@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from moorage_controller import tls
 from moorage_controller.settings import Mechanism, with_login
 from moorage_core.errors import Invalid
-from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url, split_wait
 from moorage_ledger.sharded.url import ClusterUrl, is_cluster_url
 from moorage_stack.ports import LOOPBACK
 
@@ -168,11 +168,14 @@ def _check_ingress(listen: Listen) -> None:
 
 
 def _check_redis_url(url: str) -> None:
-    if not (is_sentinel_url(url) or is_cluster_url(url)):
-        _check_url("--redis-url", url, "redis", "rediss", "unix")
-        return
     try:
-        (ClusterUrl if is_cluster_url(url) else SentinelUrl).parse(url)
+        if is_cluster_url(url):
+            ClusterUrl.parse(url)
+        elif is_sentinel_url(url):
+            SentinelUrl.parse(url)
+        else:
+            _check_url("--redis-url", url, "redis", "rediss", "unix")
+            split_wait(url)
     except ValueError as error:
         raise Invalid(f"--redis-url: {error}") from None
 

@@ -37,14 +37,14 @@ class RedisPing(msgspec.Struct, frozen=True, tag=True):
     def problem(self) -> str | None:
         import redis
 
-        from moorage_ledger.sentinel_url import is_sentinel_url
+        from moorage_ledger.sentinel_url import is_sentinel_url, split_wait
         from moorage_ledger.sharded.url import is_cluster_url
 
         if is_sentinel_url(self.url) or is_cluster_url(self.url):
             return asyncio.run(self._open_ledger())
         try:
             with redis.Redis.from_url(
-                self.url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT
+                split_wait(self.url)[0], socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT
             ) as client:
                 client.ping()
         except (redis.RedisError, ValueError) as error:

@@ -10,7 +10,7 @@ import redis
 
 from moorage_controller.settings import Endpoints, with_login
 from moorage_core.errors import MoorageError, Unavailable
-from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url, split_wait
 from moorage_ledger.sharded.topology import nodes_in
 from moorage_ledger.sharded.url import ClusterUrl, is_cluster_url
 from moorage_stack.access import rights
@@ -75,7 +75,7 @@ def _nodes(url: str) -> list[Node]:
     if is_cluster_url(url):
         return _cluster_nodes(ClusterUrl.parse(url))
     if not is_sentinel_url(url):
-        return [Node(url)]
+        return [Node(split_wait(url)[0])]
     parsed = SentinelUrl.parse(url)
     sentinels = [Node(each, is_sentinel=True) for each in parsed.sentinels]
     servers: dict[Node, None] = {}

@@ -71,8 +71,8 @@ def _own(operation: Operation, resource: Resource, name: str) -> list[Acl]:
 
 # Not @connection, whose CLIENT TRACKING tells the names of all keys.
 _GREET = ["+hello", "+ping", "+client|setinfo"]
-# The channel, ROLE and WAIT are for a Redis under Sentinels. WAIT is for Redis Cluster too.
 _FIND_SHARDS = ["+cluster|info", "+cluster|slots", "+cluster|shards"]
+# The channel, ROLE and WAIT are for a Redis that has replicas.
 _CONNECT = ["-@dangerous", *_GREET, "+select", "&moorage:barrier", "+publish", "+role", "+wait"]
 REDIS = [
     *("~moorage:*", "+@read", "+@write", "+@transaction", "+@scripting", "+time", *_CONNECT),

@@ -1,0 +1,61 @@
+"""A Redis at a plain URL, with a real replica."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+from redis import Redis
+
+from moorage_core.errors import MoorageError, Unavailable
+from moorage_ledger.connection import Connection
+from moorage_stack.access import redis_users
+from moorage_stack.probes import RedisPing
+from moorage_stack.servers import RedisServer
+from tests.support.plane import until
+
+
+@pytest.fixture
+async def servers(tmp_path):
+    with (
+        RedisServer(tmp_path / "primary") as primary,
+        RedisServer(tmp_path / "replica") as replica,
+        Redis.from_url(primary.url) as first,
+        Redis.from_url(replica.url) as second,
+    ):
+        first.config_set("repl-diskless-sync-delay", 0)
+        second.config_set("masterauth", primary.password)
+        second.replicaof("127.0.0.1", primary.port)
+        await until(lambda: first.role()[2])
+        yield primary, first, second
+
+
+async def test_a_write_waits_for_a_replica_for_as_long_as_that_is_connected(servers):
+    primary, raw, replica = servers
+    waiting, hasty = Connection(primary.url, 2), Connection(f"{primary.url}?wait=0", 2)
+    await until(lambda: raw.wait(1, 100))
+    await waiting.call("SET", "moorage:a", 1)
+    assert replica.get("moorage:a") == b"1"
+
+    os.kill(pid := replica.info()["process_id"], signal.SIGSTOP)
+    try:
+        assert await hasty.call("SET", "moorage:a", 2)
+        with pytest.raises(Unavailable, match="Too few replicas"):
+            await waiting.call("SET", "moorage:a", 3)
+        raw.client_kill_filter(_type="replica")
+        assert await waiting.call("SET", "moorage:a", 4)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+        await asyncio.gather(waiting.close(), hasty.close())
+
+
+async def test_every_reader_of_the_url_takes_wait_and_a_user_needs_no_right_to_role(servers):
+    primary, *_ = servers
+    assert RedisPing(f"{primary.url}?wait=2").problem() is None
+    rules = ["~moorage:*", "+@all", "-@dangerous"]
+    redis_users.set_user(f"{primary.url}?wait=2", "plain", "secret", rules)
+    connection = Connection(f"redis://plain:secret@127.0.0.1:{primary.port}", 2)
+    assert await connection.call("SET", "moorage:a", 1)
+    await connection.close()
+    with pytest.raises(MoorageError, match="wait must be a number"):
+        Connection(f"{primary.url}?wait=all", 2)
