@@ -209,6 +209,16 @@ async def test_a_read_only_key_may_only_describe():
         await API.answer(None, key, "ModifyRule", dict)
 
 
+@pytest.mark.parametrize(("scheme", "internal"), [("internal", True), ("internet-facing", False)])
+async def test_a_load_balancers_scheme_reaches_the_proxies(elb, ledger, scheme, internal):
+    await elb.listener(balancer=await elb.balancer(Scheme=scheme))
+    default = Cluster(snapshot := await ledger.cluster("default").snapshot())
+    assert (
+        by_port([listener_table(default, *snapshot.listeners)])[8080].listener.internal is internal
+    )
+    assert "Scheme" in await elb.refusal("create_load_balancer", Name="other", Scheme="Internal")
+
+
 async def test_the_tasks_of_another_cluster_are_served_by_a_listeners_rules(elb, world, ledger):
     blue, green = await elb.group("blue"), await elb.group("green", ProtocolVersion="HTTP2")
     listener = await elb.listener()

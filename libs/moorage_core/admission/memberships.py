@@ -238,8 +238,5 @@ def _about_group(
         )
     for arn in sorted(resources.load_balancers_by_group.get(group.arn, ())):
         balancer = resources.load_balancers.get(arn)
-        if balancer and (balancer.security_groups or balancer.scheme == "internal"):
-            yield (
-                f"the scheme and security groups of {balancer.name} are not acted on. "
-                "Whoever can reach the proxies' address can reach its listeners"
-            )
+        if balancer and balancer.security_groups:
+            yield f"the security groups of {balancer.name} are not acted on. {balancer.exposure}"

@@ -22,6 +22,16 @@ class LoadBalancer(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True
     queue: str = ""
     """Its owner, and that of its listeners and their rules. See `ownership`."""
 
+    @property
+    def internal(self) -> bool:
+        return self.scheme == "internal"
+
+    @property
+    def exposure(self) -> str:
+        """Who can reach it, for the warnings about its security groups."""
+        who = "Whoever has a private address and" if self.internal else "Whoever"
+        return f"{who} can reach the proxies' address can reach its listeners"
+
 
 class HealthCheck(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Times are in seconds."""

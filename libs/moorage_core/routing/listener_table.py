@@ -22,11 +22,13 @@ _PROTOCOLS: dict[str, Protocol] = {"HTTP": "http", "HTTPS": "https", "TCP": "tcp
 def listener_table(default_cluster: Cluster, listener: Listener) -> table.Table:
     groups, used = default_cluster.records(TargetGroup).values(), listener.target_groups
     balancers = default_cluster.records(LoadBalancer).values()
-    queue = next((each.queue for each in balancers if each.arn == listener.load_balancer), "")
+    balancer = next((each for each in balancers if each.arn == listener.load_balancer), None)
+    queue = balancer.queue if balancer else ""
     served = table.Listener(
         port=listener.port,
         protocol=_PROTOCOLS[listener.protocol],
         certificates=tuple(certificate_key(each, queue) for each in listener.certificates),
+        internal=balancer is None or balancer.internal,
     )
     return table.Table(
         listeners=(served,),

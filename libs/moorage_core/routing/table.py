@@ -17,6 +17,8 @@ class Listener(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     protocol: Protocol = "http"
     certificates: tuple[str, ...] = ()
     """Secrets. The first that works also serves the clients that ask for none of their names."""
+    internal: bool = False
+    """Whether it serves only clients with private addresses."""
 
 
 class Revision(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -19,13 +19,15 @@ async def create_load_balancer(call: Call, request: Json) -> Json:
     name, kind = requests.name_in(request), request.get("Type", "application")
     if kind not in _IN_ARN:
         raise Invalid("Type: must be application or network")
+    if (scheme := request.get("Scheme", "internet-facing")) not in ("internet-facing", "internal"):
+        raise Invalid("Scheme: must be internet-facing or internal")
     refuse_unsupported(request, "CustomerOwnedIpv4Pool", "IpamPools")
     wanted = LoadBalancer(
         name=name,
         version=0,
         arn=requests.new_arn("loadbalancer", f"{_IN_ARN[kind]}/{name}"),
         type=kind,
-        scheme=request.get("Scheme", "internet-facing"),
+        scheme=scheme,
         subnets=_subnets(request),
         security_groups=tuple(sorted(request.get("SecurityGroups", ()))),
         created_at=call.backend.now(),
@@ -140,14 +142,10 @@ def _warning(call: Call, balancer: LoadBalancer) -> str | None:
     stated = {
         "Subnets": bool(balancer.subnets),
         "SecurityGroups": bool(balancer.security_groups),
-        "Scheme": balancer.scheme == "internal",
         "SslPolicy": any(each.ssl_policy for each in call.stored.listeners_of(balancer.arn)),
     }
     unused = [field for field, is_stated in stated.items() if is_stated]
     unused += attributes.LOAD_BALANCER.without_effect(balancer.attributes)
     if not unused:
         return None
-    return (
-        f"Stored, but not acted on: {', '.join(unused)}. "
-        "Whoever can reach the proxies' address can reach every listener"
-    )
+    return f"Stored, but not acted on: {', '.join(unused)}. {balancer.exposure}"

@@ -40,6 +40,11 @@ GRACE_TIMEOUT = "300s"
 """For the requests in flight on a port that has lost its last route."""
 ANSWER_HEADER = "X-Moorage-Answer"
 TOKEN_HEADER = "X-Moorage-Token"
+PRIVATE_NETWORKS = (
+    *("127.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16"),
+    *("::1/128", "fc00::/7"),
+)
+"""The clients of an internal listener. Traefik on 0.0.0.0 accepts IPv6 too."""
 
 NO_TARGET = FixedAnswer(status=503, body="The service has no task that is ready.\n")
 
@@ -125,12 +130,24 @@ def dynamic(
     files = [{"certFile": str(path), "keyFile": str(path)} for path in certificates]
     tls = {"certificates": files, "stores": {"default": {"defaultCertificate": files[0]}}}
     if table.listener.protocol == "tcp":
-        return Configuration({"tls": tls} | _tcp(table.rules, backends, own))
-    http = _Http(backends, own, secure=table.listener.protocol == "https")
-    for rule in table.rules:
-        http.add(rule)
-    http.result.content["tls"] = tls
-    return http.result
+        section, result = "tcp", Configuration(_tcp(table.rules, backends, own))
+    else:
+        http = _Http(backends, own, secure=table.listener.protocol == "https")
+        for rule in table.rules:
+            http.add(rule)
+        section, result = "http", http.result
+    if table.listener.internal:
+        _allow_only_private_clients(result.content[section])
+    result.content["tls"] = tls
+    return result
+
+
+def _allow_only_private_clients(section: Json) -> None:
+    """Traefik judges by the connection's address, and not by any header."""
+    allowed = {"ipAllowList": {"sourceRange": PRIVATE_NETWORKS}}
+    section.setdefault("middlewares", {})["private"] = allowed
+    for router in section["routers"].values():
+        router["middlewares"] = ["private", *router.get("middlewares", ())]
 
 
 def encode(configuration: Configuration, token: str) -> tuple[bytes, str]:
