@@ -91,12 +91,12 @@ class Referee:
         self.drains = DrainChecks(run)
         self.cluster, self.held = self._read()
 
-    def _books(self):
+    def _books(self, cluster="default"):
         """A new one each time, which has witnessed nothing and so finds no rollback."""
         onlooker = Onlooker(self._run)
         definitions = TaskDefinitions(onlooker, None)
         return ClusterLedger(
-            onlooker, "default", definitions, SeenCommits(definitions.clear_cache), 3600
+            onlooker, cluster, definitions, SeenCommits(definitions.clear_cache), 3600
         )
 
     def _revision(self, name):
@@ -152,7 +152,8 @@ class Referee:
             return
         if self._repairing:  # This commit has reopened the ledger.
             self._repairing = False
-            self._facts.saw_repair(self.cluster.services.values())
+            previews = at_once(self._books("preview").snapshot()).services
+            self._facts.saw_repair([*self.cluster.services.values(), *previews])
             self._run.counts["recoveries"] += 1
             self._run.counts["gaps"] += b"may lack" in state[b"gap"]
             self._had_a_gap |= b"may lack" in state[b"gap"] or self._kafka_was_lost
