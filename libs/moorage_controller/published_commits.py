@@ -36,14 +36,18 @@ class Extent(NamedTuple):
         """Since when it has every record. None if it is empty."""
         return None if self.first_at is None else max([self.first_at, *self.cut_at.values()])
 
-    def reaches(self, start: Instant, with_earlier_commits: Collection[str]) -> bool:
-        """Whether it has every commit since then. Each partition expires at its own pace.
+    def reaches(self, start: Instant, end: Instant, with_earlier_commits: Collection[str]) -> bool:
+        """Whether it has every commit from `start` to `end`. Partitions expire at their own pace.
 
         It is known to hold an earlier commit of each of those clusters, which proves that for
-        their partitions, whatever the records' timestamps.
+        their partitions. But not for one that has nothing from before `end`: the relay sends a
+        restored outbox again.
         """
-        proved = {partition_of(each, self.partitions) for each in with_earlier_commits}
-        existed = bool(proved) or (self.first_at is not None and self.first_at <= start)
+        if (first_at := self.first_at) is None:
+            return False
+        partitions = {partition_of(each, self.partitions) for each in with_earlier_commits}
+        proved = {each for each in partitions if self.cut_at.get(each, first_at) <= end}
+        existed = bool(proved) or first_at <= start
         return existed and all(at <= start or each in proved for each, at in self.cut_at.items())
 
 

@@ -97,7 +97,7 @@ class LostCommitReader:
         oldest = min((each.oldest_at for each in extents.values() if each.oldest_at), default=None)
         nothing_kept = not any(each.generation.kept for each in lost.clusters.values())
         lost.reaches_back = (nothing_kept and log.whole) or any(
-            extent.reaches(generation.since, self._with_kept_commits[topic])
+            extent.reaches(generation.since, generation.at, self._with_kept_commits[topic])
             for topic, extent in extents.items()
         )
         none_expired = all(each.whole for each in extents.values())

@@ -10,6 +10,7 @@ from moorage_core.model.partitions import partition_of
 
 DAY = 86_400_000
 NOW = 1000 * DAY
+RESTORED_AT = NOW - DAY // 2
 OTHER = next(name for name in ("east", "west", "north") if partition_of(name, 4))
 
 
@@ -37,6 +38,8 @@ class Log:
         pytest.param((7, 40), (7, None), 38, [], False, id="one has expired since the backup"),
         pytest.param((7, 40), (7, None), 38, ["default"], False, id="a kept commit hides nothing"),
         pytest.param((7, 40), (7, None), 5, [], True, id="one had expired before the backup"),
+        pytest.param((0, 0.1), (0, None), 5, ["default"], False, id="lost, and an outbox resent"),
+        pytest.param((7, 0.1), (0, 40), 5, ["default"], False, id="expired, and an outbox resent"),
     ],
 )
 async def test_every_partition_must_reach_back_to_the_backup(
@@ -48,4 +51,4 @@ async def test_every_partition_must_reach_back_to_the_backup(
     monkeypatch.setattr(kafka, "partitions_of", partitions_of)
     log = Log({"default": default, OTHER: other})
     extent = await published_commits.extent(log, kafka.COMMIT_LOG, NOW)
-    assert extent.reaches(NOW - backup_age * DAY, with_earlier_commits) is reaches
+    assert extent.reaches(NOW - backup_age * DAY, RESTORED_AT, with_earlier_commits) is reaches
