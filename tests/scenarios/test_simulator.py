@@ -42,6 +42,7 @@ def test_the_seeds_that_have_found_faults_pass():
         1693: "RunTask on a lost cluster",
         1698: "a release behind a held daemon",
         3171: "a revision's number that is used twice",
+        4269: "a task that is stopped because its definition was lost",
     }
     code, output = simulate(*(number for seed in seeds for number in (seed, 1)))
     assert code == 0, output
