@@ -141,6 +141,8 @@ class InstanceChange:
             self._recover_task(holding, lost)
         self.apply_inventory(hello.inventory)
         held = {holding.report.attempt_id for holding in hello.inventory.holdings}
+        # A task that was placed after `reserved` was read has a reservation too.
+        reserved = {*reserved, *(task.attempt_id for task in self._tasks())}
         for task in self._tasks():
             if task.attempt_id in held:
                 continue
@@ -155,7 +157,7 @@ class InstanceChange:
                 reason = f"the agent on {hello.hostname} no longer has the capability {missing[0]}"
                 self._write(task.as_lost(self._now, reason))
         to_send = {task.attempt_id for task in self._tasks()}
-        self._reservations.release += sorted(set(reserved) - held - to_send)
+        self._reservations.release += sorted(reserved - held - to_send)
 
     def _recover_task(self, holding: Holding, lost: Mapping[str, int]) -> None:
         """If the commits that created or placed a task are lost, rebuilds it from the report."""
