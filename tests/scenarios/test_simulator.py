@@ -43,6 +43,8 @@ def test_the_seeds_that_have_found_faults_pass():
         1698: "a release behind a held daemon",
         3171: "a revision's number that is used twice",
         4269: "a task that is stopped because its definition was lost",
+        6113: "a reservation that leaks as an agent reconnects",
+        6219: "a gap that a second failover hides",
     }
     code, output = simulate(*(number for seed in seeds for number in (seed, 1)))
     assert code == 0, output

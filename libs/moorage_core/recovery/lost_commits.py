@@ -97,12 +97,20 @@ class LostCommits:
         }
         if not broken and self.reaches_back:
             return refused
-        silent = {name for name, each in self.clusters.items() if not each.published.follows}
         if not broken and self.generation.cause is Cause.FAILOVER:
             # A log that is merely old proves nothing. But where commits are known to be missing,
             # Kafka may have had them and lost them, after their answers had been read.
-            return refused | self.clusters_cut_short() | (silent if self.log_was_lost else set())
+            return refused | self.clusters_cut_short() | self._clusters_in_a_lost_log()
+        silent = {name for name, each in self.clusters.items() if not each.published.follows}
         return refused | broken | silent
+
+    def _clusters_in_a_lost_log(self) -> set[str]:
+        """Only the very next commit clears one. An earlier repair's may follow a gap of its own."""
+        return {
+            name
+            for name, each in self.clusters.items()
+            if self.log_was_lost and each.generation.kept + 1 not in each.published.follows
+        }
 
     def clusters_cut_short(self) -> set[str]:
         """Those whose last commits never reached Kafka, although some process saw them."""
