@@ -40,7 +40,8 @@ def test_the_sentinels_may_have_a_login_of_their_own_or_none(options, login):
         ("redis+sentinel://:secret/x@a/main", "HOST:PORT"),
         ("redis+sentinel://:secret@a/main?wait=-1", "wait"),
         ("redis+sentinel://:secret@a/main?wiat=0", "wiat"),
-        ("redis://:secret@a?wait=1", "wait"),
+        ("redis://:secret@a?wait=all", "wait"),
+        ("redis://:secret@a?wiat=1", "wiat"),
     ],
 )
 def test_a_bad_url_is_refused_without_repeating_its_password(url, cause):
