@@ -76,6 +76,8 @@ class Referee:
         self.quota_files = QuotaFiles()
         self._sequence = self._generation = 0
         self._stragglers = set()
+        self._in_doubt = set()
+        """Instances that had unconfirmed tasks, by epoch. Those may be declared lost meanwhile."""
         self._declared_lost = set()
         self._found_again = set()
         """Versions in which a task that was declared lost came back as unknown, after a repair."""
@@ -187,8 +189,10 @@ class Referee:
 
     def _awaits_its_agent_after_a_gap(self, instance):
         """A task's stop may be lost in the gap, and its successor's placement be known."""
-        in_doubt = any(task.unconfirmed for task in self.cluster.tasks_on(instance))
-        return in_doubt and not self.cluster.instances[instance].open
+        host = self.cluster.instances[instance]
+        if any(task.unconfirmed for task in self.cluster.tasks_on(instance)):
+            self._in_doubt.add((instance, host.epoch))
+        return (instance, host.epoch) in self._in_doubt and not host.open
 
     def _check_statuses(self, commit, before):
         latest = dict(before.tasks)
