@@ -14,6 +14,7 @@ from moorage_core.explain import Situation, explain_service, explain_task
 from moorage_core.explain.situation import DryRunBudget
 from moorage_core.model.commit import Change
 from moorage_core.model.lifecycle import ASSIGNED, RUNNING, STOPPED, STOPPING, WAITING, StopCode
+from moorage_core.model.service import Hold
 from tests.support.specs import (
     DAEMON,
     DISTINCT,
@@ -71,6 +72,19 @@ async def test_the_funnel_counts_what_each_rule_removes_and_the_nearest_come_fir
     ]
     holders = found.misses[1].lacks[0].holders
     assert [(each.name, each.amount) for each in holders] == [("db", 3000), ("cache", 500)]
+
+
+async def test_a_task_of_a_held_service_is_not_blamed_on_placement(world):
+    await world.join("a")
+    await world.publish(service("web", 1))
+    await world.settle(until=lambda: world.tasks("web", WAITING))
+    assert of_waiting(world).code == "UNPLACED"
+
+    held = world.service().with_status(hold=Hold(world.now), stalled=True, blocker="after a gap")
+    await world.commit(Change(service=held.amend(version=held.version + 1)))
+
+    found = of_waiting(world)
+    assert (found.code, found.cause) == ("SERVICE_HELD", "Its service is held: after a gap")
 
 
 async def follow(world, advice, spec):

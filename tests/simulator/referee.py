@@ -381,6 +381,8 @@ class Referee:
         cluster = self.cluster
         for task in cluster.tasks.values():
             explained = task.state is WAITING and task.blocker and task.reason
+            if task.state is WAITING and (service := cluster.services.get(task.service)):
+                explained = explained or (service.status.hold and service.status.blocker)
             keeps_a_seat = task.state is STOPPED and task.reserved_for_replacement
             assert task.state is RUNNING or explained or keeps_a_seat, f"stuck: {task}"
         for service in cluster.services.values():

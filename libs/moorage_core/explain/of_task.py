@@ -87,6 +87,10 @@ def explain_task(task: Task, situation: Situation) -> Explanation:
 def _why_waiting(funnel: Funnel, full: list[FullQueue], situation: Situation) -> Finding:
     """From the capacity as it is now, not from the task's blocker: placement may be down."""
     task = funnel.task
+    service = situation.cluster.services.get(task.service)
+    if service and service.status.hold and service.status.stalled and not task.blocker:
+        # Placement leaves out a task that its service would stop, and a held service stops none.
+        return Finding("SERVICE_HELD", f"Its service is held: {service.status.blocker}")
     if task.gang and (finding := why_gang_waits(task, situation)):
         return finding
     if funnel.feasible and not full:
