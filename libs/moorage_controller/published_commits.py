@@ -40,8 +40,8 @@ class Extent(NamedTuple):
         """Whether it has every commit from `start` to `end`. Partitions expire at their own pace.
 
         It is known to hold an earlier commit of each of those clusters, which proves that for
-        their partitions. But not for one that has nothing from before `end`: the relay sends a
-        restored outbox again.
+        their partitions. It proves nothing in a partition whose records are all later than `end`,
+        because the relay sends the commits in a restored outbox again.
         """
         if (first_at := self.first_at) is None:
             return False

@@ -105,7 +105,10 @@ class LostCommits:
         return refused | broken | silent
 
     def _clusters_in_a_lost_log(self) -> set[str]:
-        """Only the very next commit clears one. An earlier repair's may follow a gap of its own."""
+        """If Kafka lost its log: the clusters that lack the commit right after the last kept one.
+
+        An earlier repair's first commit does not count, since that repair may have had a gap too.
+        """
         return {
             name
             for name, each in self.clusters.items()

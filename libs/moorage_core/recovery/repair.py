@@ -237,7 +237,7 @@ def _tasks(
             change.reservations = ReservationUpdate(instances[task.instance], adopt=adopt)
             change.charge = [task]
         retired = task.id in repair.published.retired or not task.awaits_its_service
-        # If such a task does run, it is adopted, which needs it to be out of its service's view.
+        # It may be running after all, and the gateway adopts only a task that has been retired.
         unstarted = task.reason == LOST and bool(task.service) and not task.one_run
         retired = retired or task.unconfirmed or unstarted
         if task.state is STOPPED and retired:
