@@ -57,7 +57,7 @@ THE_READERS_OWN = {
         "service.status.blocker",
         *2 * ["task.id[:8]"],
     ],
-    "explain/of_task.py": ["task.id"],
+    "explain/of_task.py": ["service.status.blocker", "task.id"],
     "explain/remedies.py": [
         "each.id[:8]",
         "each.queue",
