@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from moorage_core.errors import Unavailable
 from moorage_core.model.lifecycle import Instant
-from moorage_core.recovery.generation import LEDGER_CLOSED
 from moorage_ledger.connection import Connection
-from moorage_ledger.keys import GENERATION_KEY, cluster_key
+from moorage_ledger.keys import cluster_key
 from moorage_ledger.scripts import ClusterScripts
 
 
@@ -29,15 +27,10 @@ class Outbox:
 
     async def oldest(self, limit: int, through: str) -> list[Entry]:
         """Raises while the ledger is closed, as it may lack the records that they refer to."""
-        found, closed = await self._redis.at_once(
-            ("XRANGE", self._key, "-", through, "COUNT", limit),
-            ("HEXISTS", GENERATION_KEY, "closed"),
-        )
-        if closed:
-            raise Unavailable(LEDGER_CLOSED)
-        # After a failover this clears the cache of task definitions, so that no event is rendered
-        # with a revision that was lost.
-        await self._scripts.sequence()
+        found = await self._redis.call("XRANGE", self._key, "-", through, "COUNT", limit)
+        # An empty commit detects a failover, so the repair finds the outbox as the failover left
+        # it. It also clears the cache of task definitions, which may hold a lost revision.
+        await self._scripts.commit([])
         return parse_entries(found)
 
     async def entries(self) -> list[Entry]:

@@ -26,9 +26,12 @@ class LostCommitReader:
         account = PublishedAccount(tokens_since=after(self._now, -TOKEN_RETENTION))
         self._lost = LostCommits(generation, generation.founded, account, sharded=ledger.is_sharded)
         self._with_kept_commits = {topic: set[str]() for topic in published_commits.TOPICS}
-        """The clusters of which each topic has a commit that the ledger kept."""
-        self._some_were_published = False
-        """Whether any commit that the ledger kept has left its outbox."""
+        """The clusters of which each topic has a kept commit that was published before the loss."""
+        self._still_in_outbox: dict[str, set[int]] = {}
+        """For each cluster that has published a kept commit: the commits in its outbox.
+
+        The relay sends those again after the loss, so they do not show how far back a topic goes.
+        """
 
     async def read(self) -> LostCommits:
         """Outboxes first: a commit leaves its outbox only once both topics have it."""
@@ -37,11 +40,14 @@ class LostCommitReader:
             lost.founded = await self._last_ledger()
         for name in await self._ledger.stored_clusters():
             cluster = await self._cluster(name)
-            waiting = await self._ledger.cluster(name).outbox.entries()
-            self._some_were_published |= cluster.generation.kept > len(waiting)
-            for _, record in waiting:
+            entries = await self._ledger.cluster(name).outbox.entries()
+            waiting = set[int]()
+            for _, record in entries:
                 if (commit := published_commits.readable(record)) and lost.is_own(commit):
                     lost.add(commit)
+                    waiting.add(commit.sequence)
+            if cluster.generation.kept > len(entries):
+                self._still_in_outbox[name] = waiting
         for topic in published_commits.TOPICS:
             start = after(generation.since, -CLOCKS_DIFFER_BY)
             async for commit, record in published_commits.since(self._consumer, topic, start):
@@ -57,7 +63,8 @@ class LostCommitReader:
         if commit.cluster not in lost.clusters and commit.at < lost.generation.since:
             return
         cluster = await self._cluster(commit.cluster)
-        if commit.sequence <= cluster.generation.kept:
+        may_be_resent = commit.sequence in self._still_in_outbox.get(commit.cluster, ())
+        if commit.sequence <= cluster.generation.kept and not may_be_resent:
             self._with_kept_commits[topic].add(commit.cluster)
         # The relay writes a commit to the commit log once its public events have been sent.
         if lost.add(commit) and topic == kafka.TRANSITIONS and commit.format == FORMAT:
@@ -101,7 +108,8 @@ class LostCommitReader:
             for topic, extent in extents.items()
         )
         none_expired = all(each.whole for each in extents.values())
-        lost.log_was_lost = self._some_were_published and none_expired and not lost.reaches_back
+        some_were_published = bool(self._still_in_outbox)
+        lost.log_was_lost = some_were_published and none_expired and not lost.reaches_back
         if lost.clusters_with_a_gap() or (generation.cause is Cause.AFRESH and not log.whole):
             lost.decided_until = max(lost.decided_until, oldest or generation.at)
 

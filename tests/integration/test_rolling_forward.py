@@ -22,6 +22,7 @@ from moorage_core.model.credential_kinds import Kind
 from moorage_core.model.lifecycle import RUNNING
 from moorage_core.model.task import UNKNOWN_GROUP
 from moorage_core.spec.secret_references import parse_value_from
+from moorage_ledger import Ledger
 from moorage_ledger.backup import Backup
 from moorage_ledger.keys import TASK_DEFINITIONS
 from moorage_ledger.revocations import ACCESS_KEYS, CREDENTIALS, REVOKED
@@ -245,6 +246,33 @@ async def test_a_failover_tells_a_log_that_kafka_has_lost_from_one_that_has_expi
     target = (await plane.cluster()).services["shop"].spec.target
     assert ("may lack changes" in (await plane.ledger.generation()).gap) == is_lost
     assert (int(target.definition.removeprefix("shop:")) > 1000) == is_lost
+
+
+async def test_commits_that_are_sent_again_after_a_failover_hide_no_gap(plane, ecs, tmp_path):
+    await ecs.register(definition("shop"))
+    await published(plane)
+    await plane.stop("relay")
+    await ecs.register(definition("other"))
+    waiting = await plane.ledger.cluster("default").outbox.entries()
+    with RedisServer(tmp_path / "standby") as standby:
+        await copy_and_promote(plane.redis, standby)
+        await plane.up("relay")
+        await ecs.register(definition("shop", image="lost"))
+        await published(plane)
+        for name in (services := list(plane.running)):
+            await plane.stop(name)
+        await lose(plane, *published_commits.TOPICS)
+        await kafka.create_topics(plane.endpoints)
+        for topic in published_commits.TOPICS:
+            await plane.producer.send_and_wait(topic, waiting[-1].commit, key=b"default")
+        await copy_and_promote(standby, plane.redis)
+    async with Ledger(plane.redis.url) as of_a_new_relay:
+        with pytest.raises(Unavailable, match="until the deployment service has repaired it"):
+            await of_a_new_relay.cluster("default").outbox.oldest(1, "+")
+    await plane.up(*services)
+    await until(lambda: is_repaired(plane))
+
+    assert "may lack changes" in (await plane.ledger.generation()).gap
 
 
 @pytest.mark.parametrize("still_in_transitions", [True, False])
