@@ -28,7 +28,7 @@ from moorage_core.model.service_names import SERVICE_NAMES
 from moorage_core.model.task import Task
 from moorage_core.recovery.generation import Generation
 from moorage_core.recovery.repair import LOST
-from moorage_core.recovery.unknown_tasks import may_be_lost
+from moorage_core.recovery.unknown_tasks import LostTask, may_be_lost
 from moorage_ledger import Reservations
 
 log = logging.getLogger(__name__)
@@ -212,7 +212,7 @@ class Gateway(Controller):
             self.wake_at(next_poll)
         registering = [session.instance for session in sessions if session.hello]
         reserved: Reservations = {}
-        lost: dict[str, int] = {}
+        lost: dict[str, LostTask] = {}
         if registering:
             read_at = self.replica.ledger.now()
             sequence, reserved = await self.ledger.reservations(registering)
@@ -238,11 +238,8 @@ class Gateway(Controller):
 
     async def _lost_tasks(
         self, sessions: list[Session], reserved: Reservations, generation: Generation
-    ) -> dict[str, int]:
-        """The tasks that registering agents run, and whose records a recovery may have lost.
-
-        Each is mapped to the ledger's generation.
-        """
+    ) -> dict[str, LostTask]:
+        """The tasks that registering agents run, and whose records a recovery may have lost."""
         suspects = {
             session: ids
             for session in sessions
@@ -262,18 +259,18 @@ class Gateway(Controller):
             )
             for task_id in own
         ]
-        stored = await self.ledger.tasks(ids)
-        tasks = (each.record for each in stored)
-        stopped = {task.id for task in tasks if not task.live and task.reason != LOST}
+        records = {each.record.id: each.record for each in await self.ledger.tasks(ids)}
+        stopped = {task.id for task in records.values() if not task.live and task.reason != LOST}
         if lost := set(ids) - stopped:
             log.warning(
                 "Agents run %d tasks that the ledger had lost. They keep running", len(lost)
             )
         current = await self.ledger.recovery.cluster_generation()
-        return dict.fromkeys(lost, current.number if current else 0)
+        number = current.number if current else 0
+        return {task_id: LostTask(number, records.get(task_id)) for task_id in lost}
 
     def _read(
-        self, session: Session, reserved: Collection[str], lost: Mapping[str, int]
+        self, session: Session, reserved: Collection[str], lost: Mapping[str, LostTask]
     ) -> InstanceChange | None:
         """Applies the session's messages. Returns None if it is no longer its instance's."""
         instance = self.cluster.instances.get(session.instance)

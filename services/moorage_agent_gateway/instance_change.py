@@ -32,7 +32,7 @@ from moorage_core.model.lifecycle import (
 )
 from moorage_core.model.task import MAX_REASON, STOP_GRACE, Task
 from moorage_core.model.task_network import SUBNET_ATTRIBUTE
-from moorage_core.recovery.unknown_tasks import found_on, unknown_task
+from moorage_core.recovery.unknown_tasks import LostTask, found_on, unknown_task
 from moorage_core.routing import draining
 
 MAX_QUARANTINE_SECONDS = 300
@@ -116,12 +116,12 @@ class InstanceChange:
         reserved: Collection[str],
         gateway: str,
         url: str,
-        lost: Mapping[str, int] = {},
+        lost: Mapping[str, LostTask] = {},
     ) -> None:
         """Makes the ledger agree with the agent, and opens the instance, in one step.
 
         `reserved` are the attempts with a reservation here. `lost` are tasks whose records
-        the ledger may have lost, each with its generation.
+        the ledger may have lost.
         """
         restarted = hello.number.process != self.instance.hello.process
         self._amend(
@@ -159,7 +159,7 @@ class InstanceChange:
         to_send = {task.attempt_id for task in self._tasks()}
         self._reservations.release += sorted(reserved - held - to_send)
 
-    def _recover_task(self, holding: Holding, lost: Mapping[str, int]) -> None:
+    def _recover_task(self, holding: Holding, lost: Mapping[str, LostTask]) -> None:
         """If the commits that created or placed a task are lost, rebuilds it from the report."""
         report, host = holding.report, self.instance
         task = self._revised.get(report.task) or self._cluster.tasks.get(report.task)

@@ -1,6 +1,7 @@
 """Tasks that an agent runs and the ledger has lost. They are recorded, and not stopped."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from moorage_core.model.agent_protocol import Hello, Holding
 from moorage_core.model.cluster import Cluster
@@ -16,12 +17,22 @@ ABOVE_ANY_PRIORITY = 10**9
 """So that nothing preempts such a task: it may be all that runs of a service that was lost."""
 
 
-def unknown_task(holding: Holding, host: Instance, generation: int, now: Instant) -> Task:
-    """A record for the task, in the state that its agent reports: STARTING or RUNNING."""
+class LostTask(NamedTuple):
+    generation: int
+    """The ledger's, which the task's version must be above."""
+    record: Task | None
+    """If the repair declared it lost: the record that it left."""
+
+
+def unknown_task(holding: Holding, host: Instance, lost: LostTask, now: Instant) -> Task:
+    """A record for the task, in the state that its agent reports: STARTING or RUNNING.
+
+    It keeps its time limit and its schedule, if they are known, so that its run still ends.
+    """
     running = holding.report.state is RUNNING
     return Task(
         id=holding.report.task,
-        version=generation + 1,
+        version=lost.generation + 1,
         group=UNKNOWN_GROUP,
         definition=UNKNOWN_DEFINITION,
         template_hash="",
@@ -39,6 +50,8 @@ def unknown_task(holding: Holding, host: Instance, generation: int, now: Instant
         simulated=host.simulated,
         created_at=now,
         started_at=now if running else 0,
+        schedule=lost.record.schedule if lost.record else "",
+        time_limit=lost.record.time_limit if lost.record else None,
     )
 
 
