@@ -87,6 +87,8 @@ class DrainChecks:
         """By service and delay: when the service last had it."""
         self._left_at = {}
         self._excused = set()
+        self._awaited = set()
+        """Victims, and the stopping tasks that a preemption has hastened for their capacity."""
 
     def saw_proxies_serve(self, tasks):
         self._dropped_at |= dict.fromkeys(self._served - tasks, self._run.loop.instant)
@@ -116,6 +118,8 @@ class DrainChecks:
                 is_planned = task.cause or task.stop_code == "UserInitiated"
                 if is_planned and not why_not_ready(known, before):
                     self._stops[task.id] = self._delay_for(task, before.services[task.service])
+            if task.id in self._stops and _is_preempted(task, commit):
+                self._awaited.add(task.id)
             if task.id in self._stops and task.state is not STOPPING:
                 self._excused.add(task.id)  # It was declared lost, or has exited.
             elif task.id in self._stops and not task.still_serves:
@@ -132,12 +136,12 @@ class DrainChecks:
         wait = self._stops[task_id] + DNS_TTL
         dropped_at = now if task_id in self._served else self._dropped_at.get(task_id, left_at)
         due = after(min(dropped_at, after(left_at, CONFIRMATION_SECONDS)), wait)
-        if self._may_be_preempted(cluster, task_id):
+        if task_id in self._awaited:
             due = min(due, after(left_at, PREEMPTION_SECONDS))
         assert now >= due, f"{task_id} got SIGTERM {due - now} ms before its drain had ended"
         self._run.counts["drains" if step.confirmed_at else "unconfirmed drains"] += 1
 
-    def _may_be_preempted(self, cluster, task_id):
-        """It is a victim, or a preemptor may be waiting for its capacity."""
-        preemptors = (task for task in cluster.tasks.values() if task.held_until)
-        return cluster.tasks[task_id].cause == "preemption" or any(preemptors)
+
+def _is_preempted(task, commit):
+    """It is a victim, or the commit that changes it also keeps capacity for a preemptor."""
+    return task.cause == "preemption" or any(each.held_until for each in commit.tasks)
