@@ -88,7 +88,7 @@ def _why_waiting(funnel: Funnel, full: list[FullQueue], situation: Situation) ->
     """From the capacity as it is now, not from the task's blocker: placement may be down."""
     task = funnel.task
     service = situation.cluster.services.get(task.service)
-    if service and service.status.hold and service.status.stalled and not task.blocker:
+    if service and service.status.held_until_deployed and not task.blocker:
         # Placement leaves out a task that its service would stop, and a held service stops none.
         return Finding("SERVICE_HELD", f"Its service is held: {service.status.blocker}")
     if task.gang and (finding := why_gang_waits(task, situation)):

@@ -277,6 +277,11 @@ class ServiceStatus(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=Tru
     unreleased: bool = False
     """The `beforeRelease` of a new service has yet to succeed, so it may start no task."""
 
+    @property
+    def held_until_deployed(self) -> bool:
+        """Whether it is held, and only a deployment can end that."""
+        return self.hold is not None and self.stalled
+
 
 class NextRelease(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A release that has been accepted, and begins once its `beforeRelease` has succeeded."""

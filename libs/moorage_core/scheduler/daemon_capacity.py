@@ -106,7 +106,7 @@ def _may_start(fleet: Fleet, daemon: Service, located: DaemonTasks) -> Mask:
     may_start = np.full(fleet.size, not daemon.deployment.failure)
     for where in located.holding.values():
         may_start &= ~where
-    held_until_deployed = daemon.status.hold and daemon.status.stalled
-    if held_until_deployed or daemon.status.backoff.attempts >= CRASH_LOOP_ATTEMPTS:
+    status = daemon.status
+    if status.held_until_deployed or status.backoff.attempts >= CRASH_LOOP_ATTEMPTS:
         may_start &= located.waiting
     return may_start

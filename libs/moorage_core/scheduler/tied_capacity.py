@@ -49,7 +49,7 @@ def _may_start(service: Service) -> bool:
     in_crash_loop = (
         backoff.attempts >= CRASH_LOOP_ATTEMPTS and backoff.failed_at >= status.steady_at
     )
-    return not (service.deployment.failure or in_crash_loop or (status.hold and status.stalled))
+    return not (service.deployment.failure or in_crash_loop or status.held_until_deployed)
 
 
 def _waits_its_turn(fleet: Fleet, service: Service, instance: str) -> bool:
