@@ -18,7 +18,7 @@ queries, lookup, planning
                   reads for listings and explanations, for admission, and for a dry run
 backup, backup_records
                   take and restore a backup, and read one without restoring it
-connection, primary, sentinel_url, durability
+connection, primary, sentinel_url, url_parts, durability
                   reach Redis, and check its settings
 sharded/          what Redis Cluster needs besides
 """

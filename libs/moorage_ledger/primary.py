@@ -10,7 +10,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from moorage_core.errors import Unavailable
-from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url, split_wait
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
+from moorage_ledger.url_parts import split_wait
 
 TRUST_SECONDS = 1
 """How long the Sentinels' answer is used before they are asked again."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from moorage_ledger.url_parts import address_of, addresses_in, pop_wait
+
 SCHEMES = ("redis+sentinel", "rediss+sentinel")
 USUAL_PORT = 26379
 
@@ -13,7 +15,6 @@ _URL = re.compile(
     r"(?i:(?P<scheme>rediss?)\+sentinel)://(?:(?P<login>[^/?]*)@)?(?P<hosts>[^/?@]+)"
     r"/(?P<name>[^/?]+)(?:/(?P<db>[0-9]*))?(?:\?(?P<query>.*))?"
 )
-_HOST = re.compile(r"(?P<host>[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0-9]{1,5}))?")
 
 
 def is_sentinel_url(url: str) -> bool:
@@ -53,32 +54,3 @@ class SentinelUrl:
     def server(self, host: str, port: int) -> str:
         """The plain URL of a server that a Sentinel has named."""
         return address_of(host, port).join(self._around_address)
-
-
-def address_of(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def addresses_in(hosts: str, what: str, usual_port: int) -> list[str]:
-    """Each as HOST:PORT, without repeats."""
-    addresses = []
-    for text in hosts.split(","):
-        match = _HOST.fullmatch(text.strip())
-        if not match or not 0 < (port := int(match["port"] or usual_port)) < 65536:
-            raise ValueError(f"each {what} must be HOST or HOST:PORT")
-        addresses.append(f"{match['host']}:{port}")
-    return list(dict.fromkeys(addresses))
-
-
-def pop_wait(options: dict[str, str]) -> int:
-    if not re.fullmatch(r"[0-9]{1,2}", wait := options.pop("wait", "1")):
-        raise ValueError("wait must be a number of replicas")
-    return int(wait)
-
-
-def split_wait(url: str) -> tuple[str, int]:
-    """A plain URL as redis-py takes it, and its `wait`."""
-    address, _, query = url.partition("?")
-    options = dict(parse_qsl(query, keep_blank_values=True))
-    wait = pop_wait(options)
-    return f"{address}?{urlencode(options)}", wait

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from moorage_controller import tls
 from moorage_controller.settings import Mechanism, with_login
 from moorage_core.errors import Invalid
-from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url, split_wait
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
 from moorage_ledger.sharded.url import ClusterUrl, is_cluster_url
+from moorage_ledger.url_parts import split_wait
 from moorage_stack.ports import LOOPBACK
 
 SERVICES = {

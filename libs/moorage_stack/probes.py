@@ -37,8 +37,9 @@ class RedisPing(msgspec.Struct, frozen=True, tag=True):
     def problem(self) -> str | None:
         import redis
 
-        from moorage_ledger.sentinel_url import is_sentinel_url, split_wait
+        from moorage_ledger.sentinel_url import is_sentinel_url
         from moorage_ledger.sharded.url import is_cluster_url
+        from moorage_ledger.url_parts import split_wait
 
         if is_sentinel_url(self.url) or is_cluster_url(self.url):
             return asyncio.run(self._open_ledger())

@@ -12,8 +12,8 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from moorage_core.errors import MoorageError, Unavailable
 from moorage_ledger.primary import ASK_SECONDS, STRAGGLER_SECONDS, client_for
-from moorage_ledger.sentinel_url import address_of
 from moorage_ledger.sharded.url import ClusterUrl
+from moorage_ledger.url_parts import address_of
 
 PAUSE_SECONDS = 0.05
 """The least time between two rounds of asking."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import parse_qsl, urlencode
 
-from moorage_ledger.sentinel_url import addresses_in, pop_wait
+from moorage_ledger.url_parts import addresses_in, pop_wait
 
 SCHEMES = ("redis+cluster", "rediss+cluster")
 USUAL_PORT = 6379

@@ -10,9 +10,10 @@ import redis
 
 from moorage_controller.settings import Endpoints, with_login
 from moorage_core.errors import MoorageError, Unavailable
-from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url, split_wait
+from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
 from moorage_ledger.sharded.topology import nodes_in
 from moorage_ledger.sharded.url import ClusterUrl, is_cluster_url
+from moorage_ledger.url_parts import split_wait
 from moorage_stack.access import rights
 
 TIMEOUT = 5
