@@ -28,9 +28,9 @@ class Outbox:
     async def oldest(self, limit: int, through: str) -> list[Entry]:
         """Raises while the ledger is closed, as it may lack the records that they refer to."""
         found = await self._redis.call("XRANGE", self._key, "-", through, "COUNT", limit)
-        # An empty commit detects a failover, so the repair finds the outbox as the failover left
-        # it. It also clears the cache of task definitions, which may hold a lost revision.
-        await self._scripts.commit([])
+        # This detects a failover, so that the repair finds the outbox as the failover left it.
+        # It also clears the cache of task definitions, which may hold a lost revision.
+        await self._scripts.refuse_if_closed()
         return parse_entries(found)
 
     async def entries(self) -> list[Entry]:

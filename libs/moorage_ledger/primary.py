@@ -1,7 +1,7 @@
 """Which Redis to talk to: the one that a URL names, or the one that its Sentinels do."""
 
 import asyncio
-import contextlib
+import logging
 import time
 from typing import Any, Protocol
 
@@ -13,6 +13,8 @@ from moorage_core.errors import Unavailable
 from moorage_ledger.sentinel_url import SentinelUrl, is_sentinel_url
 from moorage_ledger.url_parts import split_wait
 
+log = logging.getLogger(__name__)
+
 TRUST_SECONDS = 1
 """How long the Sentinels' answer is used before they are asked again."""
 ASK_SECONDS = 2
@@ -21,7 +23,13 @@ RECOUNT_SECONDS = 10
 """How soon a server at a fixed address is found to have gained a replica."""
 USUAL_LAG_SECONDS = 0.25
 """A replica that takes longer may have gone."""
+ALONE_AFTER_SECONDS = 10
+"""A replica that has gone may have been promoted, and be about to take over the address."""
 BARRIER_CHANNEL = "moorage:barrier"
+_CANNOT_COUNT = (
+    "Redis refused ROLE (%s), so Moorage waits for no replica, and a failover may lose its last "
+    "writes. Allow ROLE, or add `wait=0` to the URL to accept that."
+)
 
 
 class Primary(Protocol):
@@ -78,13 +86,16 @@ async def _copies_made(client: Any, wanted: int, seconds: float) -> int:
 class FixedPrimary:
     """The server at one address. If it has a replica, that may take over the address.
 
-    Nothing says how many replicas it should have, so this waits only for those that are connected.
+    Nothing says how many replicas it should have, so this waits for those that are connected, and
+    for a short time after one has gone.
     """
 
     def __init__(self, url: str, timeout: float) -> None:
         plain_url, self._wait = split_wait(url)
         self._client, self._timeout = client_for(plain_url, timeout), timeout
         self._wanted, self._counted_at = 0, float("-inf")
+        self._short_since: float | None = None
+        """Since when fewer replicas are connected than it waits for."""
         self._counting = asyncio.Lock()
 
     async def find(self) -> Any:
@@ -97,7 +108,7 @@ class FixedPrimary:
         copies = 0
         for seconds in USUAL_LAG_SECONDS, self._timeout / 2:
             if copies < self._wanted:
-                copies = await _copies_made(client, self._wanted, seconds)
+                copies = await self._copies_made(client, seconds)
             if copies < self._wanted:
                 await self._count_replicas()
         if copies < self._wanted:
@@ -106,11 +117,33 @@ class FixedPrimary:
     async def close(self) -> None:
         await self._client.aclose()
 
+    async def _copies_made(self, client: Any, seconds: float) -> int:
+        try:
+            return await _copies_made(client, self._wanted, seconds)
+        except redis.ResponseError as error:
+            raise Unavailable(
+                f"Moorage cannot wait for Redis's replica ({error}). That takes `+wait +publish "
+                f"&{BARRIER_CHANNEL}`. `wait=0` in its URL goes on without the replica."
+            ) from error
+
     async def _count_replicas(self) -> None:
-        with contextlib.suppress(redis.ResponseError):  # A provider may not allow ROLE.
+        try:
             role, *about = await self._client.role()
-            self._wanted = min(self._wait, len(about[1])) if role == b"master" else 0
+        except redis.ResponseError as error:
+            if self._counted_at < 0:
+                log.warning(_CANNOT_COUNT, error)
+        else:
+            self._note_replicas(min(self._wait, len(about[1])) if role == b"master" else 0)
         self._counted_at = time.monotonic()
+
+    def _note_replicas(self, count: int) -> None:
+        now = time.monotonic()
+        if count < self._wanted:
+            self._short_since = self._short_since or now
+            if now < self._short_since + ALONE_AFTER_SECONDS:
+                return
+            log.warning("A replica of Redis has gone, so Moorage now waits for %d", count)
+        self._wanted, self._short_since = count, None
 
 
 class SentinelPrimary:

@@ -87,6 +87,12 @@ class ClusterScripts:
             await self._sharded.check_primaries(self._request())
         await self._run("commit", self._request())
 
+    async def refuse_if_closed(self) -> None:
+        """First has this cluster's Redis check whether it has lost commits, even if it is full."""
+        request = self._request()
+        request.even_if_full = True
+        _outcome(await self._run("commit", request), 0)
+
     async def join_generation(self, witnessed: int = 0) -> None:
         """Like `detect_loss`. While the ledger is closed, it also gives this cluster a part in the
         new generation, even if all of its commits were lost.

@@ -283,6 +283,7 @@ class Request(_Table, kw_only=True):
     had_a_ledger: bool = False
     seen: int | None = None
     joins: bool = False
+    even_if_full: bool = False
     repairs: int | None = None
     reopens: RepairReport | None = None
 

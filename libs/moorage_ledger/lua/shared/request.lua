@@ -13,6 +13,11 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local latest = tonumber(redis.call('GET', KEYS[1]) or 0)
 
+-- At its `maxmemory`, Redis refuses a script only at its first write, and never for a deletion.
+if request.even_if_full then
+  redis.call('DEL', prefix .. 'no-such-key')
+end
+
 local EMPTY = {}
 
 -- Iterates over a list that may have been left out.
