@@ -26,12 +26,12 @@ class LostCommitReader:
         account = PublishedAccount(tokens_since=after(self._now, -TOKEN_RETENTION))
         self._lost = LostCommits(generation, generation.founded, account, sharded=ledger.is_sharded)
         self._with_kept_commits = {topic: set[str]() for topic in published_commits.TOPICS}
-        """The clusters of which each topic has a kept commit that was published before the loss."""
-        self._still_in_outbox: dict[str, set[int]] = {}
-        """For each cluster that has published a kept commit: the commits in its outbox.
-
-        The relay sends those again after the loss, so they do not show how far back a topic goes.
-        """
+        """The clusters of which each topic has a kept commit that shows how far back it goes."""
+        self._some_were_published = False
+        """Whether any commit that the ledger kept has left its outbox."""
+        self._in_outboxes: set[tuple[str, int]] = set()
+        """By cluster and number. The relay may have sent these again since the loss, so they show
+        how far back a topic goes only if no other commit can."""
 
     async def read(self) -> LostCommits:
         """Outboxes first: a commit leaves its outbox only once both topics have it."""
@@ -40,14 +40,12 @@ class LostCommitReader:
             lost.founded = await self._last_ledger()
         for name in await self._ledger.stored_clusters():
             cluster = await self._cluster(name)
-            entries = await self._ledger.cluster(name).outbox.entries()
-            waiting = set[int]()
-            for _, record in entries:
+            waiting = await self._ledger.cluster(name).outbox.entries()
+            self._some_were_published |= cluster.generation.kept > len(waiting)
+            for _, record in waiting:
                 if (commit := published_commits.readable(record)) and lost.is_own(commit):
                     lost.add(commit)
-                    waiting.add(commit.sequence)
-            if cluster.generation.kept > len(entries):
-                self._still_in_outbox[name] = waiting
+                    self._in_outboxes.add((name, commit.sequence))
         for topic in published_commits.TOPICS:
             start = after(generation.since, -CLOCKS_DIFFER_BY)
             async for commit, record in published_commits.since(self._consumer, topic, start):
@@ -63,8 +61,9 @@ class LostCommitReader:
         if commit.cluster not in lost.clusters and commit.at < lost.generation.since:
             return
         cluster = await self._cluster(commit.cluster)
-        may_be_resent = commit.sequence in self._still_in_outbox.get(commit.cluster, ())
-        if commit.sequence <= cluster.generation.kept and not may_be_resent:
+        may_be_resent = (commit.cluster, commit.sequence) in self._in_outboxes
+        is_proof = not (may_be_resent and self._some_were_published)
+        if is_proof and commit.sequence <= cluster.generation.kept:
             self._with_kept_commits[topic].add(commit.cluster)
         # The relay writes a commit to the commit log once its public events have been sent.
         if lost.add(commit) and topic == kafka.TRANSITIONS and commit.format == FORMAT:
@@ -108,8 +107,7 @@ class LostCommitReader:
             for topic, extent in extents.items()
         )
         none_expired = all(each.whole for each in extents.values())
-        some_were_published = bool(self._still_in_outbox)
-        lost.log_was_lost = some_were_published and none_expired and not lost.reaches_back
+        lost.log_was_lost = self._some_were_published and none_expired and not lost.reaches_back
         if lost.clusters_with_a_gap() or (generation.cause is Cause.AFRESH and not log.whole):
             lost.decided_until = max(lost.decided_until, oldest or generation.at)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
 import uuid
@@ -253,7 +254,11 @@ async def test_commits_that_are_sent_again_after_a_failover_hide_no_gap(plane, e
     await published(plane)
     await plane.stop("relay")
     await ecs.register(definition("other"))
-    waiting = await plane.ledger.cluster("default").outbox.entries()
+    await ecs.create_cluster(clusterName="new")
+    waiting = {
+        name: (await plane.ledger.cluster(name).outbox.entries())[-1].commit
+        for name in ("default", "new")
+    }
     with RedisServer(tmp_path / "standby") as standby:
         await copy_and_promote(plane.redis, standby)
         await plane.up("relay")
@@ -263,8 +268,8 @@ async def test_commits_that_are_sent_again_after_a_failover_hide_no_gap(plane, e
             await plane.stop(name)
         await lose(plane, *published_commits.TOPICS)
         await kafka.create_topics(plane.endpoints)
-        for topic in published_commits.TOPICS:
-            await plane.producer.send_and_wait(topic, waiting[-1].commit, key=b"default")
+        for topic, name in itertools.product(published_commits.TOPICS, waiting):
+            await plane.producer.send_and_wait(topic, waiting[name], key=name.encode())
         await copy_and_promote(standby, plane.redis)
     async with Ledger(plane.redis.url) as of_a_new_relay:
         with pytest.raises(Unavailable, match="until the deployment service has repaired it"):
@@ -300,7 +305,7 @@ async def test_a_last_commit_that_the_commit_log_refused_is_recovered_or_reporte
     if still_in_transitions:
         assert (report["gap"], next_revision) == (None, 3)
     else:
-        assert "may lack changes to default from" in report["gap"]
+        assert "may lack changes to default that" in report["gap"]
         assert next_revision > 1000
 
 

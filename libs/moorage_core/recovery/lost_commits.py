@@ -102,7 +102,7 @@ class LostCommits:
             # Kafka may have had them and lost them, after their answers had been read.
             return refused | self.clusters_cut_short() | self._clusters_in_a_lost_log()
         silent = {name for name, each in self.clusters.items() if not each.published.follows}
-        return refused | broken | silent
+        return refused | broken | silent | self._clusters_in_a_lost_log()
 
     def _clusters_in_a_lost_log(self) -> set[str]:
         """If Kafka lost its log: the clusters that lack the commit right after the last kept one.
@@ -133,7 +133,7 @@ def describe_gap(
     parts = []
     if with_a_gap:
         parts.append(
-            f"Kafka's commit log may lack changes to {_listed(with_a_gap)} from after the backup. "
+            f"Kafka's commit log may lack changes to {_listed(with_a_gap)} that Redis has lost. "
             "Deployment events of that time are not applied again. A service whose tasks differ "
             "from its recovered spec waits to be deployed, and no quota stops a task until the "
             "quota file is applied again."
