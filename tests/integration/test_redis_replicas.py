@@ -28,14 +28,15 @@ async def servers(tmp_path):
         first.config_set("repl-diskless-sync-delay", 0)
         second.config_set("masterauth", primary.password)
         second.replicaof("127.0.0.1", primary.port)
-        await until(lambda: first.role()[2])
+        await until(lambda: first.wait(1, 100))
+        # Redis refuses to shut down while it writes its first append-only file.
+        await until(lambda: not second.info("persistence")["aof_rewrite_in_progress"])
         yield primary, first, second
 
 
 async def test_a_write_waits_for_a_replica_for_as_long_as_that_is_connected(servers):
-    primary, raw, replica = servers
+    primary, _, replica = servers
     waiting, hasty = Connection(primary.url, 2), Connection(f"{primary.url}?wait=0", 2)
-    await until(lambda: raw.wait(1, 100))
     await waiting.call("SET", "moorage:a", 1)
     assert replica.get("moorage:a") == b"1"
 
@@ -54,7 +55,6 @@ async def test_it_goes_on_alone_only_some_time_after_its_replica_was_promoted(
 ):
     primary, raw, replica = servers
     connection = Connection(primary.url, 1)
-    await until(lambda: raw.wait(1, 100))
     await connection.call("SET", "moorage:a", 1)
 
     replica.replicaof("NO", "ONE")
@@ -79,7 +79,6 @@ async def test_a_user_who_may_not_wait_is_told_what_to_allow(servers):
 
 async def test_the_relay_can_empty_the_outbox_of_a_redis_that_is_full(servers):
     primary, raw, _ = servers
-    await until(lambda: raw.wait(1, 100))
     async with Ledger(primary.url) as ledger:
         await ledger.prepare_to_write(True)
         await ledger.create_cluster("east")
