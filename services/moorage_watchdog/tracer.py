@@ -86,6 +86,9 @@ class Tracer:
         await self._app.wait()
 
     async def _follow(self, stream: Any) -> None:
+        # Faust empties its queues at the end of a recovery, and may not fetch those records again.
+        # Without that, it still skips the records from before a rebalance.
+        self._app.flow_control._queues.discard(stream.channel.queue)
         async for event in stream.noack().events():
             async with self._batch_lock:
                 self._record(event)

@@ -10,6 +10,7 @@ import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from faust.transport.consumer import Consumer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client import REGISTRY
 
@@ -22,6 +23,7 @@ from moorage_core.model.resources import Demand
 from moorage_core.model.task import Task
 from moorage_watchdog import task_spans
 from moorage_watchdog.export import Exporter
+from moorage_watchdog.tracer import Tracer
 from tests.support.plane import until
 from tests.support.specs import deletion, service
 from tests.support.traces import spans_of, trace_with, traces
@@ -195,6 +197,45 @@ async def test_a_kill_repeats_and_bad_records_neither_lose_nor_double_a_span(pla
     await plane.up("watchdog", process=True)
     await publish_and_settle(first, commit(5, running), sequence=6)
     assert collector.names(task) == ["ASSIGNED", "WAITING", "reached RUNNING", "task web"]
+
+
+async def test_records_that_arrive_as_faust_ends_its_recovery_are_traced(
+    plane, collector, monkeypatch, caplog
+):
+    """Faust fetches during its last seek, and then empties the queues of its streams."""
+    now, seek, stream_may_read = plane.ledger.now(), Consumer.perform_seek, asyncio.Event()
+    before, *during = (new_task(now) for _ in range(4))
+
+    async def publish(sequence, task):
+        commit = Commit(cluster="in-recovery", sequence=sequence, at=now, tasks=(task,))
+        encoded = msgspec.msgpack.encode(commit)
+        return await plane.producer.send_and_wait(bus.TRANSITIONS, encoded, key=b"in-recovery")
+
+    async def slow_seek(consumer):
+        await seek(consumer)
+        *_, last = [await publish(*each) for each in enumerate(during, start=2)]
+        await until(lambda: consumer._read_offset[last.topic_partition] == last.offset)
+
+    async def slow_follow(tracer, stream, follow=Tracer._follow):
+        async with tracer._batch_lock:
+            following = asyncio.create_task(follow(tracer, stream))
+            await stream_may_read.wait()
+        await following
+
+    await plane.up("watchdog", process=True, zipkin_endpoint=collector.zipkin_endpoint)
+    await publish(1, before)
+    await until(lambda: collector.names(before))  # So that the next one has a table to recover.
+    for process in plane.running.pop("watchdog"):
+        process.terminate()
+        await process.wait()
+
+    caplog.set_level("INFO")
+    monkeypatch.setattr(Consumer, "perform_seek", slow_seek)
+    monkeypatch.setattr(Tracer, "_follow", slow_follow)
+    await plane.up("watchdog")
+    await until(lambda: f"Tracing {bus.TRANSITIONS}" in caplog.text)
+    stream_may_read.set()
+    await until(lambda: all(map(collector.names, during)))
 
 
 async def test_spans_are_dropped_and_counted_once_an_outage_has_lasted(collector, caplog):
