@@ -11,7 +11,7 @@ from moorage_core.model.commit import Change, Verdict
 from moorage_core.model.events import RunEnded
 from moorage_core.model.lifecycle import RUNNING, STOPPED, WAITING, Fault, StopCode
 from moorage_core.model.schedule import Schedule, ScheduleStatus
-from moorage_core.model.task import ContainerStatus
+from moorage_core.model.task import UNKNOWN_GROUP, ContainerStatus
 from moorage_core.recovery.going_back import ClusterInBackup, generic_changes
 from moorage_core.schedules import firing
 from moorage_core.schedules.report import result_of, runs_of
@@ -183,6 +183,15 @@ async def test_a_task_is_stopped_at_its_time_limit(world):
     await advance(world, 599)
     assert results(world) == ["running"]
     await advance(world, 1)
+    assert results(world) == ["failed: it reached its time limit of 10m"]
+
+
+async def test_a_run_whose_task_was_found_again_after_a_gap_still_has_its_time_limit(world):
+    await create(world, timeLimit="10m")
+    [task] = live(world)
+    as_found = task.revise(group=UNKNOWN_GROUP, schedule="", time_limit=None)
+    await world.commit(Change(tasks=[as_found]))
+    await advance(world, 600)
     assert results(world) == ["failed: it reached its time limit of 10m"]
 
 

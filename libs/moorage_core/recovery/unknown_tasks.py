@@ -25,10 +25,7 @@ class LostTask(NamedTuple):
 
 
 def unknown_task(holding: Holding, host: Instance, lost: LostTask, now: Instant) -> Task:
-    """A record for the task, in the state that its agent reports: STARTING or RUNNING.
-
-    It keeps its time limit and its schedule, if they are known, so that its run still ends.
-    """
+    """A record for the task, in the state that its agent reports: STARTING or RUNNING."""
     running = holding.report.state is RUNNING
     return Task(
         id=holding.report.task,
@@ -50,7 +47,6 @@ def unknown_task(holding: Holding, host: Instance, lost: LostTask, now: Instant)
         simulated=host.simulated,
         created_at=now,
         started_at=now if running else 0,
-        schedule=lost.record.schedule if lost.record else "",
         time_limit=lost.record.time_limit if lost.record else None,
     )
 

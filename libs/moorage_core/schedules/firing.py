@@ -60,6 +60,8 @@ def advance(schedule: Schedule, stored: ScheduleStatus | None, context: Context)
     if status.runs and not status.runs_of(schedule):
         return forget(status, context)
     now = context.now
+    if found := _tasks_found_again(schedule, context):
+        return Step(Change(tasks=found))
     if stopped := list(_tasks_to_stop(schedule, status.runs, context)):
         return Step(_stopping(stopped))
     runs = [_followed(schedule, run, context) for run in status.runs]
@@ -129,6 +131,15 @@ def after_a_gap(schedule: Schedule, stored: ScheduleStatus | None, now: Instant)
 def _results(schedule: Schedule, before: ScheduleStatus, runs: Sequence[Run]) -> list[Event]:
     ended = (run for run in runs if not run.is_active and run not in before.runs)
     return [RunEnded(schedule=schedule.name, queue=schedule.queue, run=run) for run in ended]
+
+
+def _tasks_found_again(schedule: Schedule, context: Context) -> list[Task]:
+    """A task that an agent reports after a gap has no schedule, so its run would never end."""
+    return [
+        task.revise(schedule=schedule.name, time_limit=task.time_limit or schedule.time_limit)
+        for task in context.tasks.values()
+        if task.state is not STOPPED and not task.schedule
+    ]
 
 
 def _tasks_to_stop(schedule: Schedule, runs: Sequence[Run], context: Context) -> Iterator[Task]:

@@ -41,9 +41,9 @@ def test_a_task_that_was_placed_and_stopped_since_the_reservations_were_read_is_
     assert change.change().reservations.release == [stopping.attempt_id]
 
 
-def test_a_task_that_is_found_again_keeps_its_time_limit_and_its_schedule():
+def test_a_task_that_is_found_again_keeps_its_time_limit():
     host = instance("a")
-    task = replace(assigned(waiting(), "a"), schedule="nightly", time_limit=60_000)
+    task = replace(assigned(waiting(), "a"), time_limit=60_000)
     running = Holding(Report(task=task.id, attempt=task.attempt, state=RUNNING), task.demand)
     lost = {task.id: LostTask(generation=100, record=task.as_lost(NOW, LOST))}
     cluster = Cluster(Commit(cluster="default", sequence=101, at=NOW, instances=(host,)))
@@ -52,5 +52,5 @@ def test_a_task_that_is_found_again_keeps_its_time_limit_and_its_schedule():
     change.connect(hello_from(host, running), (), "gateway", "url", lost)
 
     found = change.change().tasks[-1]
-    assert (found.id, found.group, found.schedule) == (task.id, UNKNOWN_GROUP, "nightly")
+    assert (found.id, found.group) == (task.id, UNKNOWN_GROUP)
     assert limit_ends(found) == NOW + 60_000
