@@ -116,7 +116,7 @@ class DrainChecks:
             known = before.tasks.get(task.id)
             if known and known.state is RUNNING and task.state is STOPPING and task.ports:
                 is_planned = task.cause or task.stop_code == "UserInitiated"
-                if is_planned and not why_not_ready(known, before):
+                if is_planned and task.service and not why_not_ready(known, before):
                     self._stops[task.id] = self._delay_for(task, before.services[task.service])
             if task.id in self._stops and _is_preempted(task, commit):
                 self._awaited.add(task.id)
