@@ -103,7 +103,7 @@ class Intake:
             return
         if last.offset >= 0:
             log.warning("%s was replaced; reading it from its start", self._partition.topic)
-            self._last = msgspec.structs.replace(last, offset=-1, decided_ahead=(), decided_until=0)
+            self._last = msgspec.structs.replace(last, offset=-1, decided_until=0)
         await consumer.seek_to_beginning(self._partition)
 
     async def _is_same_topic(self, consumer: Any, last: Position) -> bool:

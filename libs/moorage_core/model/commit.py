@@ -57,8 +57,9 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     # Only recovery sets these three.
     recovered: bool = False
     """If so, it replaces all earlier positions, and its ordinal need not follow theirs."""
-    decided_ahead: tuple[int, ...] = ()
-    """Later offsets that were decided, although the decision on the next offset was lost."""
+    decided_ahead: tuple[tuple[int, int], ...] = ()
+    """The offset and timestamp of later events that were decided, though an earlier one's decision
+    was lost."""
     decided_until: Instant = 0
     """Events older than this may have been decided in commits that the commit log lacks."""
 
@@ -68,7 +69,7 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def covers(self, offset: int, timestamp: int) -> bool:
         """Whether that event must not be decided again."""
-        ahead = offset in self.decided_ahead or timestamp < self.decided_until
+        ahead = (offset, timestamp) in self.decided_ahead or timestamp < self.decided_until
         return offset <= self.offset or ahead
 
     def followed_by(self, offset: int, timestamp: int) -> "Position":
@@ -78,7 +79,7 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
             ordinal=self.ordinal + 1,
             offset=offset,
             timestamp=timestamp,
-            decided_ahead=tuple(each for each in self.decided_ahead if each > offset),
+            decided_ahead=tuple(each for each in self.decided_ahead if each[0] > offset),
         )
 
 

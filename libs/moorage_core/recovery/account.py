@@ -100,10 +100,10 @@ def resume_position(
     resumed, ahead = stored, set(stored.decided_ahead)
     for before, position in pairwise([stored, *later]):
         follows = before is resumed and position.ordinal == before.ordinal + 1
-        if follows or position.recovered or gap:
+        if follows or gap or (position.recovered and not _rests_on_lost_commits(position, resumed)):
             resumed, ahead = position, set(position.decided_ahead)
-        else:
-            ahead.add(position.offset)
+        elif not position.recovered:
+            ahead.add((position.offset, position.timestamp))
     return msgspec.structs.replace(
         resumed,
         version=stored.version + 1,
@@ -111,3 +111,8 @@ def resume_position(
         recovered=True,
         decided_ahead=tuple(sorted(ahead)),
     )
+
+
+def _rests_on_lost_commits(recovered: Position, published: Position) -> bool:
+    """Whether an earlier repair, with no gap, counted decisions that have never reached Kafka."""
+    return recovered.offset > published.offset and not recovered.decided_until
