@@ -87,7 +87,7 @@ class Tracer:
 
     async def _follow(self, stream: Any) -> None:
         # Faust empties its queues at the end of a recovery, and may not fetch those records again.
-        # Without that, it still skips the records from before a rebalance.
+        # This one need not be emptied: the stream skips any record from before a rebalance.
         self._app.flow_control._queues.discard(stream.channel.queue)
         async for event in stream.noack().events():
             async with self._batch_lock:

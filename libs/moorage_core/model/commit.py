@@ -56,7 +56,7 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     # Only recovery sets these three.
     recovered: bool = False
-    """If so, it replaces all earlier positions, and its ordinal need not follow theirs."""
+    """If so, a repair wrote it, and its ordinal need not follow those of earlier positions."""
     decided_ahead: tuple[tuple[int, int], ...] = ()
     """The offset and timestamp of later events that were decided, though an earlier one's decision
     was lost."""
