@@ -356,6 +356,8 @@ class Referee:
     def _will_change_by_itself(self, task):
         if step := task.deactivating:
             return step.due_at > self._run.loop.instant - 1000
+        if task.state is WAITING and not task.service:  # It is stopped at its deadline.
+            return 0 <= self._run.loop.instant - task.deadline < 1000
         if task.state is not RUNNING:
             return False
         if task.health_checked and task.health is not Health.HEALTHY:
