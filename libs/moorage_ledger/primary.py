@@ -95,7 +95,7 @@ class FixedPrimary:
         self._client, self._timeout = client_for(plain_url, timeout), timeout
         self._wanted, self._counted_at = 0, float("-inf")
         self._short_since: float | None = None
-        """Since when fewer replicas are connected than it waits for."""
+        """When it first saw that a replica which it waits for had gone."""
         self._counting = asyncio.Lock()
 
     async def find(self) -> Any:
@@ -108,7 +108,7 @@ class FixedPrimary:
         copies = 0
         for seconds in USUAL_LAG_SECONDS, self._timeout / 2:
             if copies < self._wanted:
-                copies = await self._copies_made(client, seconds)
+                copies = await self._wait_for_copies(client, seconds)
             if copies < self._wanted:
                 await self._count_replicas()
         if copies < self._wanted:
@@ -117,7 +117,7 @@ class FixedPrimary:
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def _copies_made(self, client: Any, seconds: float) -> int:
+    async def _wait_for_copies(self, client: Any, seconds: float) -> int:
         try:
             return await _copies_made(client, self._wanted, seconds)
         except redis.ResponseError as error:

@@ -88,7 +88,7 @@ class ClusterScripts:
         await self._run("commit", self._request())
 
     async def refuse_if_closed(self) -> None:
-        """First has this cluster's Redis check whether it has lost commits, even if it is full."""
+        """Raises if the ledger awaits repair. It checks for a failover first, even at maxmemory."""
         request = self._request()
         request.even_if_full = True
         _outcome(await self._run("commit", request), 0)

@@ -87,7 +87,7 @@ class DrainChecks:
         """By service and delay: when the service last had it."""
         self._left_at = {}
         self._excused = set()
-        self._awaited = set()
+        self._preempted = set()
         """Victims, and the stopping tasks that a preemption has hastened for their capacity."""
 
     def saw_proxies_serve(self, tasks):
@@ -119,7 +119,7 @@ class DrainChecks:
                 if is_planned and task.service and not why_not_ready(known, before):
                     self._stops[task.id] = self._delay_for(task, before.services[task.service])
             if task.id in self._stops and _is_preempted(task, commit):
-                self._awaited.add(task.id)
+                self._preempted.add(task.id)
             if task.id in self._stops and task.state is not STOPPING:
                 self._excused.add(task.id)  # It was declared lost, or has exited.
             elif task.id in self._stops and not task.still_serves:
@@ -136,7 +136,7 @@ class DrainChecks:
         wait = self._stops[task_id] + DNS_TTL
         dropped_at = now if task_id in self._served else self._dropped_at.get(task_id, left_at)
         due = after(min(dropped_at, after(left_at, CONFIRMATION_SECONDS)), wait)
-        if task_id in self._awaited:
+        if task_id in self._preempted:
             due = min(due, after(left_at, PREEMPTION_SECONDS))
         assert now >= due, f"{task_id} got SIGTERM {due - now} ms before its drain had ended"
         self._run.counts["drains" if step.confirmed_at else "unconfirmed drains"] += 1

@@ -134,7 +134,7 @@ def _results(schedule: Schedule, before: ScheduleStatus, runs: Sequence[Run]) ->
 
 
 def _tasks_found_again(schedule: Schedule, context: Context) -> list[Task]:
-    """A task that an agent reports after a gap has no schedule, so its run would never end."""
+    """Gives back their schedule to tasks that were adopted after a gap, so that their runs end."""
     return [
         task.revise(schedule=schedule.name, time_limit=task.time_limit or schedule.time_limit)
         for task in context.tasks.values()
